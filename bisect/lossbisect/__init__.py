@@ -1,0 +1,1 @@
+"""Find the release, commit and function that moved a training loss."""

@@ -1,0 +1,1 @@
+"""The pipeline put together, one module for each command."""

@@ -1,0 +1,29 @@
+"""The failures that a user can act on. Any other exception is our own bug."""
+
+
+class LossbisectError(Exception):
+    """A cause, and a hint that names the way out."""
+
+    exit_code = 5
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message, hint)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.hint}" if self.hint else self.message
+
+
+class UsageError(LossbisectError):
+    """Bad usage or bad input."""
+
+    exit_code = 2
+
+
+class SetupError(LossbisectError):
+    """Trouble outside the probe's numbers: the index, the disk, the device, a broken end."""
+
+
+class Untestable(SetupError):
+    """One candidate can't be installed, built or run. A search steps around it."""

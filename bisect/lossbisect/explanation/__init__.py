@@ -1,0 +1,1 @@
+"""Why two candidates differ: where, in what way, and in which function."""

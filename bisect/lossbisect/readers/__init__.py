@@ -1,0 +1,1 @@
+"""Files and words as users save or type them."""

@@ -1,0 +1,204 @@
+"""What a command found. `Result` is `result.json`; `Outcome` adds what the report draws."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from lossbisect.trace import Trace
+
+RESULT_FORMAT = 1
+
+Kind = Literal["behaviour", "precision", "rng", "rounding", "unknown"]
+Status = Literal["found", "ambiguous", "no-change", "inconclusive", "same", "diverged", "error"]
+
+
+@dataclass(frozen=True)
+class Commit:
+    hash: str
+    subject: str
+    date: str
+    pull_request: int | None = None
+    # The web page of the pull request or else the commit, where the repository has one.
+    url: str | None = None
+
+
+@dataclass(frozen=True)
+class Location:
+    """The earliest thing that differs between the two sides."""
+
+    what: Literal[
+        "random state",
+        "initial weights",
+        "input batch",
+        "module output",
+        "loss",
+        "gradient",
+        "optimizer update",
+        "learning rate",
+    ]
+    step: int | None = None
+    # The module's path or the parameter's name.
+    name: str | None = None
+    module_class: str | None = None
+    good_dtype: str | None = None
+    bad_dtype: str | None = None
+
+
+@dataclass(frozen=True)
+class Change:
+    """Two neighbouring candidates, or the two sides of a check, whose numbers differ."""
+
+    packages: tuple[str, ...]
+    last_good: str
+    first_bad: str
+    moved_with: tuple[str, ...] = ()
+    # Candidates between the two that couldn't be tested. Any of them may be the first bad one.
+    untested: tuple[str, ...] = ()
+    undone_in: str | None = None
+    metric: str | None = None
+    first_step: int | None = None
+    steps_compared: int = 0
+    # The difference over the tolerance. None when that is no finite number, as with a NaN.
+    margin: float | None = None
+    kind: Kind = "unknown"
+    commit: str | None = None
+    # Proved by swapping: their old versions bring the good numbers back.
+    functions: tuple[str, ...] = ()
+    # Not proved, likeliest first. Empty when `functions` isn't.
+    suspects: tuple[str, ...] = ()
+    # A unified diff of `functions`, or else of the first suspects.
+    diff: str = ""
+    # One sentence for each experiment behind the verdict and the kind.
+    evidence: tuple[str, ...] = ()
+    location: Location | None = None
+    commit_details: Commit | None = None
+    # For a noisy probe: one minus the statistical test's corrected p-value.
+    confidence: float | None = None
+    # The `first_bad` of the earlier change whose numbers this one takes back.
+    undoes: str | None = None
+    variant: str | None = None
+    condition: str | None = None
+
+
+@dataclass(frozen=True)
+class TimelineEntry:
+    """One candidate of the range, in order."""
+
+    label: str
+    state: Literal["tested", "untestable", "not run"]
+    # Candidates that share a group agree, rounding aside. Groups are "A", "B", ... in order.
+    group: str | None = None
+    yanked: bool = False
+    cause: str | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    command: str
+    status: Status
+    # The answer in one plain sentence or two. For an error, its cause and the way out.
+    message: str = ""
+    exit_code: int = 0
+    # Probe processes that this invocation started. Stored runs don't count.
+    runs: int = 0
+    answer: int | None = None
+    changes: tuple[Change, ...] = ()
+    timeline: tuple[TimelineEntry, ...] = ()
+    # Choices made for the user, limits of the answer, and what to try next.
+    notes: tuple[str, ...] = ()
+    # The command line, without the program's name.
+    invocation: tuple[str, ...] = ()
+    # "platform", "processor", "device", "threads" and "lossbisect".
+    system: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One metric on both sides. The tuples run in step; None is a step that one side lacks."""
+
+    metric: str
+    steps: tuple[int, ...]
+    good: tuple[float | None, ...]
+    bad: tuple[float | None, ...]
+    tolerance: tuple[float, ...]
+    diverged: tuple[bool, ...]
+    rank: int | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    """The numbers of one compared pair."""
+
+    good_version: str
+    bad_version: str
+    curves: tuple[Curve, ...]
+    # Its index in `Result.changes`, or None for a pair that agrees.
+    change: int | None = None
+    variant: str | None = None
+    condition: str | None = None
+    # The `RunRecord.name` of each side. None for logs.
+    good_run: str | None = None
+    bad_run: str | None = None
+
+
+@dataclass(frozen=True)
+class GradientRow:
+    """One row of `gradients.csv`. A figure that means nothing for this parameter is None."""
+
+    variant: str | None
+    condition: str | None
+    parameter: str
+    cosine: float | None
+    rel_error: float | None
+    max_abs_diff: float | None
+    rms_error: float | None
+    norm_ratio: float | None
+    diverged: bool
+    # 0 for the parameter whose gradient the backward pass finishes first.
+    backward_order: int = 0
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """One probe process, or one attempt to install a candidate."""
+
+    # Unique within an outcome, and safe as a file name.
+    name: str
+    label: str
+    python: str
+    # Every package, as a line that pip takes: "torch==2.1.2", "peft @ git+https://...@HASH".
+    packages: tuple[str, ...]
+    arguments: tuple[str, ...] = ()
+    # The start and the end of what it printed.
+    log: str = ""
+    trace: Trace | None = None
+    failure: str | None = None
+    # Hub models that it read, and their revisions.
+    models: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ProbeRecord:
+    """What `repro/` needs in order to start the probe again."""
+
+    # A built-in probe's name, a script's file name, or the whole `--cmd`.
+    name: str
+    kind: Literal["built-in", "script", "command"]
+    # The script and the local Python files that it imported: relative path to text.
+    sources: dict[str, str] = field(default_factory=dict)
+    # Other local files that it read. They are named, never copied.
+    inputs: tuple[str, ...] = ()
+    variables: dict[str, str] = field(default_factory=dict)
+    max_steps: int | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """All that the output folder is drawn from."""
+
+    result: Result
+    tables: tuple[Table, ...] = ()
+    gradients: tuple[GradientRow, ...] = ()
+    runs: tuple[RunRecord, ...] = ()
+    probe: ProbeRecord | None = None

@@ -1,0 +1,1 @@
+"""Starting a probe in an environment, and keeping what it recorded."""

@@ -1,0 +1,1 @@
+"""Which candidate to try next. Pure functions, with no I/O."""
