@@ -1,0 +1,219 @@
+"""The metrics in what a program prints, read line by line."""
+
+import functools
+import re
+from dataclasses import dataclass
+
+from lossbisect.readers import names
+from lossbisect.readers.columns import Columns
+from lossbisect.readers.names import Words
+from lossbisect.trace import Trace
+
+# Every repeat in these patterns is bounded or anchored, so that time stays linear.
+_MAYBE_NUMBER = re.compile(r"[0-9]|[nN][aA][nN]|[iI][nN][fF](?![oOeE])")
+_ANSI = re.compile(r"\x1b?\[[0-9;]{1,20}m(?![\]s])|\x1b\[[0-9;?]{0,20}[A-Za-z]")
+_BAR = re.compile(
+    r"(?:\d{1,3}%\|[^|]{0,400}\|[^\[]{0,60}|\d[A-Za-z]{1,12} )"
+    r"\[\d[\d:]{3,10}[<,](?P<postfix>[^\]]{0,1000})\]"
+)
+_NOISE = re.compile(r"^\s{0,8}\$ |[Ww]arning\b|\bWARN|\[W[ \d\]]|[Dd]eprecat|\wError:|\bERROR\b.?:")
+_JOINED_STEP = re.compile(r"\b(step|iter|epoch|rank)[_-]?(?=\d)", re.IGNORECASE)
+_NUMBER = re.compile(
+    r"(?<![\w.@])(?<![a-z]-)"
+    r"(?P<number>[-+]?(?:(?:\d{1,3}(?:,\d{3}){1,5}\.\d{1,60}|\d{1,3}(?:,\d{3}){2,5}"
+    r"|\d{1,60},\d{1,60}(?![.,]\d)|\d{1,60}(?:\.\d{0,60})?|\.\d{1,60})(?:e[-+]?\d{1,3})?"
+    r"|(?:nan|inf(?:inity)?)\b))"
+    r"(?P<unit>[.:/-]\d[\d.:/]{0,40}|\w{1,40}"
+    r"| ?(?:[mnµu]?s|secs?|seconds?|mins?|minutes?|h|hours?|[kmgt]i?b|bytes|[a-z]{1,10}/(?:s|sec|it))"
+    r"\b(?! ?[:=]))?",
+    re.IGNORECASE | re.ASCII,
+)
+_WRAPPER = re.compile(r"(?:\b(?:tensor|array|(?:np\.|numpy\.)?float\d\d)\(|[\s'\"*`\[(#])+$", re.I)
+_LINK = re.compile(r"(?:[:=]>?|->|\bis|\bwas)$")
+_BREAK = re.compile(r"[,;|:=\t{}\[\]>]|\s-+\s|\.\s|\((?![^()]*\))|^[^(]*\)")
+_SPLIT_WORD = re.compile(r"(?<![\w/.-])[a-z]+(?![\w/.-])")
+_FILLERS = frozenset({"the", "at", "for", "after", "on", "in", "info", "current"})
+_LONGEST_LABEL = 100
+_LOSS = ("loss",)
+
+
+@dataclass(frozen=True)
+class _Label:
+    """What the text before a number says about it."""
+
+    words: Words
+    # A colon or an equals sign ties the name to the number.
+    linked: bool
+    step_rank: int
+    is_metric: bool
+    # From a heading such as `Validation:` or `Timings:`, which holds for the rest of the line.
+    split: str | None
+    incidental: bool
+    # Nothing but a wrapper such as `tensor(` stands before the number.
+    empty: bool
+
+
+@dataclass(frozen=True)
+class _Reading:
+    words: Words
+    text: str
+    step: int | None
+
+
+class PrintedNumbers:
+    """Feed it lines; it keeps the metrics and never raises."""
+
+    def __init__(self) -> None:
+        self._named = Columns()
+        self._in_bars = Columns()
+        self._bare = Columns()
+        self._last_bar: list[tuple[Words, str]] = []
+        # From a line that holds a step and no metric, for the lines below it.
+        self._announced: int | None = None
+
+    @property
+    def last_step(self) -> int:
+        """The highest step of any loss so far, else of any metric."""
+        return self._best().last_step
+
+    def trace(self) -> Trace:
+        return self._best().trace()
+
+    def feed(self, line: str) -> None:
+        if not _MAYBE_NUMBER.search(line):
+            return
+        for part in _ANSI.sub("", line).replace("\N{MINUS SIGN}", "-").splitlines():
+            start = 0
+            for bar in _BAR.finditer(part) if "[" in part else ():
+                self._read_bar(f"{part[start : bar.start()]} | {bar['postfix']}")
+                start = bar.end()
+            self._read(part[start:])
+
+    def _best(self) -> Columns:
+        if self._named.has_loss:
+            return self._named
+        if self._in_bars.has_loss:
+            return self._in_bars
+        return self._named or self._bare or self._in_bars
+
+    def _read_bar(self, text: str) -> None:
+        # How often a bar is redrawn, and the count that it shows, depend on the clock.
+        shown = [(found.words, found.text) for found in _scan(text)[0] if found.words]
+        if shown and shown != self._last_bar:
+            self._last_bar = shown
+            for words, number in shown:
+                self._in_bars.add(words, number, None)
+
+    def _read(self, line: str) -> None:
+        if _NOISE.search(line):
+            return
+        readings, step, rank = _scan(line)
+        if step is not None:
+            self._announced = None if readings else step
+        elif readings:
+            step = self._announced
+        for found in readings:
+            columns = self._named if found.words else self._bare
+            own = step if found.step is None else found.step
+            columns.add(found.words or _LOSS, found.text, own, rank)
+
+
+def _scan(line: str) -> tuple[list[_Reading], int | None, int | None]:
+    """A line's metrics, its step and its process's rank. A lone number has no words."""
+    line = _JOINED_STEP.sub(r"\1 ", line)
+    readings: list[_Reading] = []
+    step = rank = split = waiting = listed = None
+    surest = start = 0
+    incidental = stepped = False
+    for match in _NUMBER.finditer(line):
+        before = line[max(start, match.start() - _LONGEST_LABEL) : match.start()]
+        first, start = start == 0, match.end()
+        label, text, unit = _label(before), match["number"], match["unit"]
+        split = label.split or split
+        incidental |= label.incidental
+        words, follows_step, stepped = label.words, stepped, False
+        if label.step_rank:
+            count = _count(text) if not unit or unit[0] == "/" else None
+            if count is not None and label.step_rank >= surest:
+                if label.step_rank > surest:
+                    readings = [_Reading(found.words, found.text, None) for found in readings]
+                step, surest = count, label.step_rank
+            # `loss at step 3: 0.5` names its metric before the step.
+            waiting = words[:-1] if names.is_measure(words[:-1]) else None
+            stepped = count is not None
+            continue
+        if unit:
+            continue
+        if words[-1:] == ("rank",):
+            rank = _count(text)
+            continue
+        text = _with_point(text)
+        whole = text.lstrip("+-").isdigit()
+        if listed and before.strip() == ",":
+            words = listed
+        elif not words and follows_step and waiting and label.linked:
+            words = waiting
+        elif not words:
+            if ((first and label.empty) or (follows_step and label.linked)) and _ends(line, start):
+                readings.append(_Reading((), text, step))
+            listed = None
+            continue
+        elif not _is_named(label, incidental, loose=step is not None or not whole):
+            listed = None
+            continue
+        else:
+            listed = words if before.rstrip().endswith("[") else None
+        if split and split != "train" and not any(map(names.split_of, words)):
+            words = (split, *words)
+        readings.append(_Reading(words, text, step))
+    return readings, step, rank
+
+
+def _is_named(label: _Label, incidental: bool, loose: bool) -> bool:
+    if not label.is_metric or (incidental and not names.is_loss(label.words)):
+        return False
+    return label.linked or (loose and names.is_measure(label.words[-1:]))
+
+
+def _ends(line: str, start: int) -> bool:
+    rest = line[start : start + _LONGEST_LABEL].strip()
+    return not rest.strip("])") or rest.lstrip("]").startswith((", grad_fn", ", dtype", ", device"))
+
+
+@functools.lru_cache(maxsize=4096)
+def _label(before: str) -> _Label:
+    text = _WRAPPER.sub("", before)
+    link = _LINK.search(text)
+    if link:
+        text = text[: link.start()]
+    name = _BREAK.split(text)[-1]
+    heading = text[: len(text) - len(name)].lower()
+    words = tuple(word for word in names.words_of(name) if word not in _FILLERS)
+    is_option = name.rstrip().rpartition(" ")[2].startswith("--")
+    is_metric = not is_option and len(words) <= 6 and names.metric_name(words) is not None
+    step_rank = 0 if is_option else names.step_rank(words)
+    about = _SPLIT_WORD.findall(heading) + list(words if step_rank or "epoch" in words else ())
+    splits = [split for split in map(names.split_of, about) if split]
+    title = _BREAK.split(heading.rstrip(" :{'\""))[-1]
+    return _Label(
+        words,
+        linked=link is not None,
+        step_rank=step_rank,
+        is_metric=is_metric,
+        split=splits[-1] if splits else None,
+        incidental=names.is_incidental(names.words_of(title)),
+        empty=not text and not link,
+    )
+
+
+def _count(text: str) -> int | None:
+    head, _, tail = text.partition(",")
+    digits = text.replace(",", "") if len(tail) % 4 == 3 else head
+    digits = digits.removesuffix(".0").removesuffix(".")
+    return int(digits) if digits.isdigit() and len(digits) < 16 else None
+
+
+def _with_point(text: str) -> str:
+    if text.count(",") == 1 and "." not in text:
+        return text.replace(",", ".")
+    return text.replace(",", "")
