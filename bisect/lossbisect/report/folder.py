@@ -1,0 +1,177 @@
+"""The output folder: write it, open it again, redraw it, zip it."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import re
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock
+
+from lossbisect import storage
+from lossbisect.errors import SetupError, UsageError
+from lossbisect.report import manifest as ledger
+from lossbisect.report.manifest import Manifest
+from lossbisect.report.scrub import scrub
+from lossbisect.result import RESULT_FORMAT, Outcome, Result
+
+OUTCOME_FORMAT = 1
+TRACE_FORMAT = 1
+
+DATA = "outcome.json"
+BUNDLE = "lossbisect-report.zip"
+_LOCK = ".lossbisect.lock"
+
+
+def check_writable(out: Path) -> None:
+    """Fail now, and not after hours of runs. Leaves nothing behind."""
+    hint = "Give --out a folder that you can write to."
+    nearest = next(p for p in (out.absolute(), *out.absolute().parents) if os.path.lexists(p))
+    if not os.path.isdir(nearest):
+        raise UsageError(f"Can't write results to {out}: {nearest} is not a folder.", hint)
+    try:
+        with tempfile.TemporaryFile(dir=nearest):
+            ledger.read_manifest(out)  # Refuses a folder that a newer lossbisect wrote.
+    except OSError as error:
+        raise UsageError(f"Can't write results to {out}: {error.strerror}.", hint) from error
+
+
+def result_json(result: Result) -> str:
+    """What `--json` prints."""
+    return _json(scrub(Outcome(result)).result, RESULT_FORMAT, indent=2)
+
+
+def write_outcome(outcome: Outcome, out: Path) -> None:
+    outcome = scrub(outcome)
+    wanted = _describe(outcome)
+    with _locked(out) as present:
+        drawn = present.files.keys() - {BUNDLE}
+        if present.drawn_from == wanted.drawn_from and _all_intact(out, present):
+            ledger.publish(out, present, wanted, _records(outcome), keep=drawn)
+            return
+        files = _draw(outcome)
+        if present.files and present.findings != wanted.findings:
+            present = ledger.move_aside(out, present)
+        ledger.publish(out, present, wanted, files)
+
+
+def load_outcome(folder: Path) -> Outcome:
+    if not os.path.isfile(folder / DATA):
+        raise UsageError(
+            f"{folder} holds no lossbisect result: it has no {DATA}.",
+            "Name the folder that a command wrote, which is its --out.",
+        )
+    outcome = storage.load(folder / DATA, Outcome, OUTCOME_FORMAT)
+    for curve in (curve for table in outcome.tables for curve in table.curves):
+        sides = (curve.good, curve.bad, curve.tolerance, curve.diverged)
+        if any(len(side) != len(curve.steps) for side in sides):
+            raise storage.DamagedFile(f"{folder / DATA} is damaged: its columns differ in length.")
+    return outcome
+
+
+def redraw(folder: Path) -> Outcome:
+    """Draw every file again from the stored data."""
+    load_outcome(folder)  # Leave no lock file in a folder that isn't ours.
+    with _locked(folder) as present:
+        outcome = scrub(load_outcome(folder))
+        ledger.publish(folder, present, _describe(outcome), _draw(outcome))
+    return outcome
+
+
+def zip_bundle(folder: Path) -> Path:
+    """Zip our files as we wrote them. The user's files and edits were never scrubbed."""
+    load_outcome(folder)
+    with _locked(folder) as present:
+        if present.drawn_from and _all_intact(folder, present):
+            files = {name: (folder / name).read_bytes() for name in present.files if name != BUNDLE}
+            contents = present
+        else:
+            outcome = scrub(load_outcome(folder))
+            files, contents = _draw(outcome), _describe(outcome)
+        hashes = {name: (ledger.fingerprint(content),) for name, content in files.items()}
+        listing = _json(replace(contents, files=dict(hashes)), ledger.MANIFEST_FORMAT)
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as bundle:
+            for name, content in sorted({**files, ledger.MANIFEST: listing.encode()}.items()):
+                bundle.writestr(f"{Path(BUNDLE).stem}/{name}", content)
+        after = present if present.files else replace(contents, drawn_from="")
+        ledger.publish(folder, present, after, {BUNDLE: buffer.getvalue()}, keep=present.files)
+    return folder / BUNDLE
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[Manifest]:
+    check_writable(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / _LOCK):
+            present = ledger.read_manifest(folder)
+            yield ledger.move_aside(folder, present) if present.moving_to else present
+    except OSError as error:
+        raise SetupError(
+            f"Can't write results to {folder}: {error.strerror or error}.",
+            "Make room there or give another --out. Finished runs are cached.",
+        ) from error
+
+
+def _all_intact(folder: Path, manifest: Manifest) -> bool:
+    return all(
+        ledger.is_intact(folder, manifest, name) for name in manifest.files.keys() - {BUNDLE}
+    )
+
+
+def _describe(outcome: Outcome) -> Manifest:
+    """Notes, logs and the like may differ between two results that found the same."""
+    result = replace(outcome.result, runs=0)
+    found = replace(outcome, result=replace(result, notes=(), timeline=(), system={}), runs=())
+    findings = storage.digest(storage.to_plain(found))
+    return Manifest(
+        findings, storage.digest(findings, storage.to_plain(Outcome(result, runs=outcome.runs)))
+    )
+
+
+def _json(value: object, version: int, indent: int | None = None) -> str:
+    plain = {"format": version, **storage.to_plain(value)}
+    return json.dumps(plain, indent=indent, allow_nan=False)
+
+
+def _records(outcome: Outcome) -> dict[str, bytes]:
+    """The only files that mention `Result.runs`."""
+    return {
+        DATA: f"{_json(outcome, OUTCOME_FORMAT)}\n".encode(),
+        "result.json": f"{_json(outcome.result, RESULT_FORMAT, indent=2)}\n".encode(),
+    }
+
+
+def _draw(outcome: Outcome) -> dict[str, bytes]:
+    from lossbisect.report import spreadsheets
+
+    texts = {"divergence.csv": spreadsheets.divergence_csv(outcome.tables)}
+    if outcome.gradients:
+        texts["gradients.csv"] = spreadsheets.gradients_csv(outcome.gradients)
+    texts |= _run_files(outcome)
+    return _records(outcome) | {name: text.encode() for name, text in texts.items()}
+
+
+def _run_files(outcome: Outcome) -> dict[str, str]:
+    files = {}
+    taken: set[str] = set()
+    for run in outcome.runs:
+        name = re.sub(r"[^\w.+=,@-]", "_", run.name, flags=re.ASCII).lstrip(".")[:200] or "run"
+        if name.lower() in taken:
+            name += f"-{len(taken)}"
+        taken.add(name.lower())
+        failure = f"\n[lossbisect] {run.failure}\n" if run.failure else ""
+        files[f"runs/{name}/log.txt"] = run.log + failure
+        lines = [f"# Python {' '.join(run.python.split())}", *run.packages, ""]
+        files[f"runs/{name}/packages.txt"] = "\n".join(lines)
+        if run.trace:
+            files[f"runs/{name}/trace.json"] = _json(run.trace, TRACE_FORMAT) + "\n"
+    return files

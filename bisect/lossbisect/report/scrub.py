@@ -1,0 +1,195 @@
+"""Takes secrets, the user name and the home path out of an outcome, before anything is drawn."""
+
+from __future__ import annotations
+
+import dataclasses
+import getpass
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from lossbisect.result import Outcome
+
+REDACTED = "REDACTED"
+
+_TOKEN = re.compile(
+    r"(?<![A-Za-z0-9])(?:hf_(?=[a-z]*[A-Z0-9]|[a-z]{30})[A-Za-z0-9]{16,}|gh[pousr]_[A-Za-z0-9]{16,}"
+    r"|github_pat_\w{20,}|glpat-[\w-]{20,}|pypi-AgE[\w-]{20,}|xox[abprs]-[\w-]{10,}"
+    r"|sk-(?=[\w-]{0,40}[A-Z0-9])[\w-]{20,}|(?:AKIA|ASIA)[A-Z0-9]{16}"
+    r"|eyJ[\w-]{10,2000}\.[\w-]{10,}\.[\w-]+)"
+)
+_PRIVATE_KEY = re.compile(r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)[A-Za-z0-9+/=\s\\]+")
+_HEADER = re.compile(
+    r"(?i)(\bauthorization[\"']?[:=] ?[\"']?(?:bearer|basic|token) +|\bbearer +(?=\S{0,99}\d|\S{20}))"
+    r"[\w.~+/=-]{4,}"
+)
+_URL_LOGIN = re.compile(r"://(?!git@)[^\s/\"']{1,2000}@")
+_URL_QUERY = re.compile(
+    r"(?i)([?&](?:[\w-]{0,30}(?:token|signature|credential|secret|password)|sig|(?:api_?)?key)=)"
+    r"[^\s&#\"']+"
+)
+_SECRET_WORD = r"(?:token|secret|password|passwd|passphrase|credentials?|key)"
+_ASSIGNMENT = re.compile(
+    rf"(?i)(?<![\w-])(?P<name>[\w-]{{0,60}}{_SECRET_WORD})"
+    r"(?P<link>[\"']?\]?(?:: ?str)? ?[=:] ?| +)"
+    r"(?:(?P<quote>[\"'])(?P<quoted>[^\"'\n]{1,4000})(?P=quote)|(?P<bare>[^\s\"'`,;&(){}]+))"
+)
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f]")
+
+# Machine learning is full of tokens and keys that are no secret.
+_VOCABULARY = re.compile(
+    "pad|eos|bos|eot|unk|sep|cls|mask|next|last|first|per|special|start|end|stop|image|new|max"
+)
+_KEY_KINDS = re.compile("api|access|secret|private|account|license|auth|wandb|openai|hf")
+# Accounts with these names identify nobody, and the words turn up in ordinary text.
+_ORDINARY_NAMES = re.compile(
+    r"(?i)(?:.{0,3}|\d+|root|test|model|user|admin|guest|nobody|ubuntu|debian|runner|build|docker"
+    r"|data|train|trainer|eval|loss|step|good|main|python|torch|numpy|transformer|accelerate|cuda"
+    r"|adam|bert|albert|bart|llama|gemma|pythia|gpt2|mark|will|work|worker|home|local|default"
+    r"|agent|node|service|server|demo|probe|result|report|lossbisect|nightly|release|linux)s?"
+)
+# These fields hold our own fixed words.
+_FIXED_FIELDS = frozenset({"command", "status", "kind", "state", "what", "source"})
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether a variable or an argument looks as if it holds a credential."""
+    words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+    if not words or value.lower() in ("", "true", "false", "none", "null"):
+        return False
+    last, before = words[-1], words[-2] if len(words) > 1 else ""
+    if last == "key":
+        return bool(_KEY_KINDS.fullmatch(before))
+    if last in ("token", "authtoken"):
+        return not (_VOCABULARY.fullmatch(before) or _is_number(value) or value[0] in "<[")
+    return last in ("apikey", "secret", "credential", "credentials") or last.endswith(
+        ("password", "passwd", "passphrase")
+    )
+
+
+def scrub(outcome: Outcome, *, identity: bool = True) -> Outcome:
+    """The outcome without secrets and, if `identity`, without the user's name and home."""
+    pairs = [*os.environ.items(), *(outcome.probe.variables.items() if outcome.probe else ())]
+    for arguments in (outcome.result.invocation, *(run.arguments for run in outcome.runs)):
+        pairs += [(name, value) for _, name, value in _named_values(arguments)]
+    secrets = {value for name, value in pairs if is_secret(name, value) and _is_distinct(value)}
+    scrubbed: Outcome = _Scrubber(secrets, identity).walk(outcome)
+    return scrubbed
+
+
+def _is_number(text: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?\d[\d.]*(?:e[-+]?\d+)?", text))
+
+
+def _is_distinct(value: str) -> bool:
+    """Whether a secret can be replaced wherever it occurs, without harm to other text."""
+    return not _is_number(value) and len(value) >= (8 if value.isalpha() else 6)
+
+
+def _named_values(arguments: Sequence[str]) -> Iterator[tuple[int, str, str]]:
+    for index, argument in enumerate(arguments):
+        if match := re.fullmatch(r"(?s)(?:--(?:env|vary|across)=)?([\w.-]+)=(.*)", argument):
+            yield index, match[1], match[2]
+        before = arguments[index - 1] if index else ""
+        if re.fullmatch(r"--[\w.-]+", before) and not argument.startswith("--"):
+            yield index, before, argument
+
+
+def _identity_rules() -> list[tuple[re.Pattern[str], str, bool]]:
+    """Patterns, their replacements, and whether each is safe in source code."""
+    home = os.path.expanduser("~").rstrip("/")
+    homes = [re.escape(path) for path in (os.path.realpath(home or "/"), home) if len(path) > 1]
+    anyone = r"/(?:home|Users)/[\w.@-]*\w"
+    rules = [(rf"(?<![\w.~-])(?:{'|'.join([*homes, anyone])})(?![\w-]|\.\w)", "~", True)]
+    with suppress(KeyError, OSError):  # A container's user may have no name.
+        user = getpass.getuser()
+        name = re.escape(user)
+        places = r"/scratch/|/users?/|pytest-of-|torchinductor_|\bUSER(?:NAME)?=|\bLOGNAME="
+        rules.append((rf"({places}){name}(?![\w-])", r"\1USER", True))
+        if not _ORDINARY_NAMES.fullmatch(user):
+            rules.append((rf"(?<=/){name}(?![\w-]|\.\w)", "USER", True))
+            rules.append((rf"(?<![^\W_]){name}(?![^\W_])", "USER", False))
+    return [(re.compile(pattern), new, in_code) for pattern, new, in_code in rules]
+
+
+class _Scrubber:
+    def __init__(self, secrets: set[str], identity: bool) -> None:
+        self._secrets = sorted(secrets, key=len, reverse=True)
+        self._rules = _identity_rules() if identity else []
+        self._seen: dict[tuple[str, bool], str] = {}
+
+    def walk(self, value: Any, field: str = "") -> Any:
+        if isinstance(value, str):
+            return value if field in _FIXED_FIELDS else self._text(value, code=field == "diff")
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return type(value)(**{name: self.walk(v, name) for name, v in vars(value).items()})
+        if isinstance(value, dict):
+            return {
+                self._text(key): REDACTED
+                if field == "variables" and is_secret(key, item)
+                else self._text(item, code=field == "sources" and key.endswith(".py"))
+                for key, item in value.items()
+            }
+        if field in ("invocation", "arguments"):
+            value = list(value)
+            for index, name, item in _named_values(tuple(value)):
+                if is_secret(name, item):
+                    value[index] = value[index].removesuffix(item) + REDACTED
+            return tuple(map(self._text, value))
+        if isinstance(value, tuple) and value and not isinstance(value[0], int | float | None):
+            return tuple(map(self.walk, value))
+        return value
+
+    def _text(self, text: str, code: bool = False) -> str:
+        if (text, code) not in self._seen:
+            self._seen[text, code] = self._clean(text, code)
+        return self._seen[text, code]
+
+    def _clean(self, text: str, code: bool) -> str:
+        # Undecodable arguments hold lone surrogates, and a colour code can split a token.
+        text = _ESCAPES.sub("", text.encode("utf-8", "backslashreplace").decode())
+        for secret in self._secrets:
+            text = text.replace(secret, REDACTED)
+        text = _TOKEN.sub(REDACTED, text)
+        text = _URL_LOGIN.sub("://", text)
+        # Most of a long log holds none of these words, and looking for them is far quicker.
+        lower = text.lower()
+        if "bearer" in lower or "authorization" in lower:
+            text = _HEADER.sub(rf"\1{REDACTED}", text)
+        if "?" in text:
+            text = _URL_QUERY.sub(rf"\1{REDACTED}", text)
+        if any(word in lower for word in ("token", "secret", "pass", "credential", "key")):
+            text = _PRIVATE_KEY.sub(rf"\1{REDACTED}", text)
+            text = _redact_assignments(text, code)
+        for pattern, replacement, in_code in self._rules:
+            if in_code or not code:
+                text = pattern.sub(replacement, text)
+        return text
+
+
+def _redact_assignments(text: str, code: bool) -> str:
+    pieces, copied, position = [], 0, 0
+    while match := _ASSIGNMENT.search(text, position):
+        position = match.end("link")
+        if _assigns_secret(match, code):
+            start, position = match.span("quoted" if match["quote"] else "bare")
+            pieces += [text[copied:start], REDACTED]
+            copied = position
+    return "".join(pieces) + text[copied:]
+
+
+def _assigns_secret(match: re.Match[str], code: bool) -> bool:
+    name, link, value = match["name"], match["link"], match["quoted"] or match["bare"]
+    if not is_secret(name, value) or value.startswith(("$", "{", "=", "--")):
+        return False
+    if link.isspace():  # In prose, "the token is" assigns nothing.
+        return name.startswith("--") and not code
+    if name == "token" and len(value) < 8:  # A piece of a tokenised sentence.
+        return False
+    if match["quote"]:
+        return True
+    if code or match.string.startswith("(", match.end()):
+        return False
+    return link == "=" or name.isupper() or bool(re.search(r"\d", value))

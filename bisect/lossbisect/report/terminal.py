@@ -1,0 +1,84 @@
+"""The answer as it is printed. Lines are never wrapped or cut, so a CI log can be searched."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from lossbisect.report import columns, wording
+from lossbisect.report.scrub import scrub
+from lossbisect.result import Outcome, Result
+
+_DIFF_LINES = 30
+_MOST_TABLES = 4
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def print_outcome(outcome: Outcome, console: Console) -> None:
+    # The user's own paths help on their own screen, but a CI log must not hold a token.
+    outcome = scrub(replace(outcome, runs=()), identity=False)
+    for index, paragraph in enumerate(_paragraphs(outcome)):
+        text = Text("\n").join([Text(), *paragraph] if index else paragraph)
+        if not console.encoding.startswith("utf"):
+            text = Text(text.plain.encode(console.encoding, "replace").decode(console.encoding))
+        console.print(text, soft_wrap=True)
+
+
+def _paragraphs(outcome: Outcome) -> Iterator[list[Text]]:
+    result = outcome.result
+    yield [_sentence(wording.answer(result), "bold")]
+    for index in range(len(result.changes)):
+        yield list(_change(result, index))
+    tables = columns.ranked_tables(outcome)
+    for index, table in enumerate(tables[:_MOST_TABLES]):
+        for grid in columns.number_grids(outcome, table, 8 if index else 14):
+            yield list(_grid(grid, numbers=range(5)))
+    if len(tables) > _MOST_TABLES:
+        yield [Text(f"divergence.csv holds all {len(tables)} compared pairs.")]
+    hidden = any(entry.state == "untestable" for entry in result.timeline)
+    if result.timeline and (result.command == "scan" or hidden):
+        yield list(_grid(wording.timeline_grid(result), numbers=range(0)))
+    for grid in wording.gradient_grids(outcome.gradients, 6):
+        yield list(_grid(grid, numbers=range(1, 5)))
+    if result.notes:
+        yield [Text("Notes", "bold"), *(Text("  - ") + _sentence(note) for note in result.notes)]
+
+
+def _sentence(sentence: str, style: str = "") -> Text:
+    text = Text(style=style)
+    for piece, is_code in wording.split_code(sentence):
+        text.append(f"`{piece}`" if is_code else piece, "cyan" if is_code else None)
+    return text
+
+
+def _change(result: Result, index: int) -> Iterator[Text]:
+    change = result.changes[index]
+    yield Text(wording.change_heading(result, index), "bold")
+    facts = wording.change_facts(change)
+    width = max(len(fact.name) for fact in facts) + 2
+    for fact in facts:
+        for number, line in enumerate(fact.lines):
+            name = "" if number else f"{fact.name}:"
+            yield Text.assemble("  ", (name.ljust(width), "dim"), _sentence(line))
+    if change.diff:
+        yield Text()
+        for line in wording.short_diff(change.diff, _DIFF_LINES).splitlines():
+            yield Text(f"    {line}".rstrip(), _DIFF_STYLES.get(line[:1], ""))
+
+
+def _grid(grid: wording.Grid, numbers: range) -> Iterator[Text]:
+    """Rich's own tables would cut digits to fit a narrow console."""
+    yield _sentence(grid.title, "bold")
+    rows = [grid.header, *grid.rows]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for position, row in enumerate(rows):
+        line = ""
+        for column, (cell, width) in enumerate(zip(row, widths, strict=True)):
+            padding = " " * (width - cell_len(cell))
+            line += f"  {padding}{cell}" if column in numbers else f"  {cell}{padding}"
+        marked = "yellow" if numbers and row[-1] else ""
+        yield Text(line.rstrip(), marked if position else "dim")

@@ -1,0 +1,225 @@
+"""What the terminal, the Markdown and the page all say, as plain text with `code` marks."""
+
+from __future__ import annotations
+
+import math
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from lossbisect.result import Change, GradientRow, Location, Result, TimelineEntry
+
+KINDS = {
+    "behaviour": "a different computation",
+    "precision": "the same mathematics, with some value held in another dtype",
+    "rng": "the same computation on different random numbers",
+    "rounding": "the same mathematics and dtypes, in another order or kernel",
+    "unknown": "the evidence doesn't settle it",
+}
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table of text."""
+
+    title: str
+    header: tuple[str, ...]
+    rows: tuple[tuple[str, ...], ...]
+
+
+@dataclass(frozen=True)
+class Fact:
+    name: str
+    lines: tuple[str, ...]
+
+
+def split_code(text: str) -> list[tuple[str, bool]]:
+    """The pieces of a sentence, each with whether it stood between backticks."""
+    pieces = re.split(r"`([^`\n]+)`", text)
+    return [(piece, index % 2 == 1) for index, piece in enumerate(pieces) if piece]
+
+
+def answer(result: Result) -> str:
+    return result.message or f"{result.command}: {result.status}"
+
+
+def command_line(result: Result) -> str:
+    return shlex.join(["lossbisect", *result.invocation])
+
+
+def listed(items: Sequence[str], limit: int = 12) -> str:
+    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + more
+
+
+def figure(value: float | None, digits: int = 3) -> str:
+    if value is None:
+        return "-"
+    return "NaN" if math.isnan(value) else f"{value:.{digits}g}"
+
+
+def setting(variant: str | None, condition: str | None) -> str:
+    return ", ".join(part for part in (variant, condition) if part)
+
+
+def change_title(change: Change) -> str:
+    title = f"{', '.join(change.packages)} {change.last_good} -> {change.first_bad}".strip()
+    variant = None if change.variant == change.first_bad else change.variant
+    under = setting(variant, change.condition)
+    return f"{title} ({under})" if under else title
+
+
+def change_heading(result: Result, index: int) -> str:
+    title = change_title(result.changes[index])
+    count = len(result.changes)
+    return f"Change {index + 1} of {count}: {title}" if count > 1 else title
+
+
+def change_facts(change: Change) -> list[Fact]:
+    facts = {
+        "Kind": [f"{change.kind}: {KINDS[change.kind]}"],
+        "First differs in": [change.location and _place(change.location)],
+        "Evidence": change.evidence,
+        "Proved by swapping": [f"`{name}`" for name in change.functions],
+        "Suspects, not proved": [f"`{name}`" for name in change.suspects],
+        "Commit": _commit(change),
+        "Difference": [_difference(change)],
+        "Confidence": [change.confidence is not None and _confidence(change.confidence)],
+        "Moved with it": [listed(change.moved_with)],
+        "Untested": [change.untested and f"{listed(change.untested)} (could be the first bad)"],
+        "Undoes": [change.undoes and f"the change in {change.undoes}"],
+        "Undone in": [change.undone_in],
+    }
+    kept = (Fact(name, tuple(str(x) for x in lines if x)) for name, lines in facts.items())
+    return [fact for fact in kept if fact.lines]
+
+
+def short_diff(diff: str, limit: int) -> str:
+    lines = diff.splitlines()
+    more = [f"... {len(lines) - limit:,} more lines in result.json"] if len(lines) > limit else []
+    return "\n".join([*(line[:400] for line in lines[:limit]), *more])
+
+
+def _confidence(confidence: float) -> str:
+    return "over 99.99%" if confidence > 0.9999 else f"{confidence:.2%}"
+
+
+def _place(location: Location) -> str:
+    text: str = location.what
+    if location.name:
+        text += f" of `{location.name}`"
+    if location.module_class:
+        text += f" ({location.module_class})"
+    if location.step is not None:
+        text += f", at step {location.step}"
+    if location.good_dtype != location.bad_dtype:
+        text += f"; dtype {location.good_dtype or '?'} -> {location.bad_dtype or '?'}"
+    return text
+
+
+def _commit(change: Change) -> list[str | None]:
+    details = change.commit_details
+    if details is None:
+        return [change.commit and f"`{change.commit}`"]
+    return [f"`{details.hash[:12]}` {details.subject} ({details.date[:10]})", details.url]
+
+
+def _difference(change: Change) -> str:
+    parts = []
+    if change.metric:
+        start = "" if change.first_step is None else f" from step {change.first_step}"
+        parts.append(f"`{change.metric}`{start}")
+    if change.margin is not None:
+        margin = f"{change.margin:,.0f}" if 100 <= change.margin < 1e7 else figure(change.margin)
+        parts.append(f"{margin} times the tolerance")
+    if count := change.steps_compared:
+        parts.append(f"{count:,} step{'s' * (count != 1)} compared")
+    return "; ".join(parts)
+
+
+def timeline_grid(result: Result) -> Grid:
+    """A row for each stretch of neighbours that behave alike."""
+    arrivals = {change.first_bad: change for change in result.changes}
+    keys, stretch = [], 0
+    for entry in result.timeline:
+        stretch += entry.label in arrivals
+        untestable = entry.state == "untestable"
+        keys.append((stretch, entry.group, untestable, untestable and _cause(entry)))
+    rows = []
+    for _, pairs in groupby(zip(keys, result.timeline, strict=True), key=lambda pair: pair[0]):
+        entries = [entry for _, entry in pairs]
+        first = entries[0]
+        group = "x" if first.state == "untestable" else first.group or "?"
+        rows.append((group, _span(entries), _remarks(entries, arrivals.get(first.label))))
+    return Grid("Timeline", ("group", "candidates", "remarks"), tuple(rows))
+
+
+def _cause(entry: TimelineEntry) -> str:
+    return " ".join((entry.cause or "cause unknown").split())
+
+
+def _span(entries: Sequence[TimelineEntry]) -> str:
+    first, last = entries[0].label, entries[-1].label
+    return first if len(entries) == 1 else f"{first} .. {last} ({len(entries)})"
+
+
+def _remarks(entries: Sequence[TimelineEntry], change: Change | None) -> str:
+    remarks = []
+    if change:
+        remarks.append("changed" if change.kind == "unknown" else f"{change.kind} change")
+        remarks += [f"undoes {change.undoes}"] if change.undoes else []
+        remarks += [f"undone in {change.undone_in}"] if change.undone_in else []
+    if entries[0].state == "untestable":
+        remarks.append(f"untestable: {_cause(entries[0])}")
+    if skipped := sum(entry.state == "not run" for entry in entries):
+        remarks.append(f"{skipped} not run")
+    if yanked := [entry.label for entry in entries if entry.yanked]:
+        remarks.append(f"yanked: {listed(yanked)}")
+    return "; ".join(remarks)
+
+
+def by_setting(rows: Sequence[GradientRow]) -> dict[str, list[GradientRow]]:
+    """Each variant's rows in backward order. Variants that diverge come first."""
+    groups: dict[str, list[GradientRow]] = {}
+    for row in sorted(rows, key=lambda row: row.backward_order):
+        groups.setdefault(setting(row.variant, row.condition), []).append(row)
+    return dict(sorted(groups.items(), key=lambda item: not any(r.diverged for r in item[1])))
+
+
+def gradient_grids(rows: Sequence[GradientRow], limit: int) -> list[Grid]:
+    """For each variant its worst parameters, and where the error enters the backward pass."""
+    grids = []
+    for name, group in by_setting(rows).items():
+        title = f"Gradients ({name})" if name else "Gradients"
+        diverged = [index for index, row in enumerate(group) if row.diverged]
+        count = f"{len(diverged) or 'none'} of {len(group)} parameters diverged; worst first"
+        worst = sorted(group, key=_badness, reverse=True)[: limit if diverged else 3]
+        grids.append(_gradient_grid(f"{title}: {count}", worst))
+        if diverged:
+            start = max(diverged[0] - 2, 0)
+            entry = f"in backward order, the error enters at `{group[diverged[0]].parameter}`"
+            grids.append(_gradient_grid(f"{title}: {entry}", group[start : start + limit]))
+    return grids
+
+
+def _badness(row: GradientRow) -> tuple[bool, float]:
+    error = row.rel_error or 0.0
+    return row.diverged, math.inf if math.isnan(error) else error
+
+
+def _gradient_grid(title: str, rows: Sequence[GradientRow]) -> Grid:
+    header = ("parameter", "cosine", "rel. error", "max diff", "norm ratio", "")
+    cells = (
+        (
+            row.parameter,
+            figure(row.cosine, 6),
+            figure(row.rel_error),
+            figure(row.max_abs_diff),
+            figure(row.norm_ratio, 4),
+            "diverged" if row.diverged else "",
+        )
+        for row in rows
+    )
+    return Grid(title, header, tuple(cells))
