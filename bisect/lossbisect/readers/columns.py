@@ -3,7 +3,7 @@
 import math
 from array import array
 
-from lossbisect.readers.names import Words, is_loss, is_measure, metric_name
+from lossbisect.readers.names import Words, is_loss, is_measure, metric_name, split_of
 from lossbisect.trace import Series, Trace
 
 MAX_METRICS = 2_000
@@ -111,11 +111,10 @@ class Columns:
             self.full = True
             return None
         # Beside `loss`, `train_loss` is another quantity: Trainer's closing mean.
-        if (name, rank) in self._named:
-            name = "_".join(words)
-        while (name, rank) in self._named:
-            name += "_other"
-        column = self._named[name, rank] = self._spelled[words, rank] = Column(words)
+        owner = self._named.get((name, rank))
+        if owner and _says_train(owner.words) != _says_train(words):
+            name = f"train_{name}" if _says_train(words) else f"other_{name}"
+        column = self._spelled[words, rank] = self._named.setdefault((name, rank), Column(words))
         return column
 
     def trace(self) -> Trace:
@@ -125,3 +124,7 @@ class Columns:
             if column.steps and not column.is_counter
         )
         return Trace(series, source="printed", complete=not self.full)
+
+
+def _says_train(words: Words) -> bool:
+    return "train" in map(split_of, words)

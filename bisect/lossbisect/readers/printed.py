@@ -24,8 +24,8 @@ _NUMBER = re.compile(
     r"|\d{1,60},\d{1,60}(?![.,]\d)|\d{1,60}(?:\.\d{0,60})?|\.\d{1,60})(?:e[-+]?\d{1,3})?"
     r"|(?:nan|inf(?:inity)?)\b))"
     r"(?P<unit>[.:/-]\d[\d.:/]{0,40}|\w{1,40}"
-    r"| ?(?:[mnµu]?s|secs?|seconds?|mins?|minutes?|h|hours?|[kmgt]i?b|bytes|[a-z]{1,10}/(?:s|sec|it))"
-    r"\b(?! ?[:=]))?",
+    r"| ?(?:[mnµu]?s|secs?|seconds?|mins?|minutes?|h|hours?|[kmgt]i?b|bytes"
+    r"|[a-z]{1,10}/(?:s|sec|it))\b(?! ?[:=]))?",
     re.IGNORECASE | re.ASCII,
 )
 _WRAPPER = re.compile(r"(?:\b(?:tensor|array|(?:np\.|numpy\.)?float\d\d)\(|[\s'\"*`\[(#])+$", re.I)

@@ -1,0 +1,99 @@
+"""An environment, from any of the files in which people keep one."""
+
+import os
+import re
+from pathlib import Path
+from typing import Literal
+
+from lossbisect.errors import UsageError
+from lossbisect.readers import conda, folders, listings, locks
+from lossbisect.readers.pins import EnvironmentFile, Pins, parse_requirement
+from lossbisect.readers.printed import PrintedNumbers
+from lossbisect.readers.requirements import MAX_ENVIRONMENT_BYTES, logical_lines, read_requirements
+from lossbisect.readers.text import read_start, read_text
+
+__all__ = ["EnvironmentFile", "is_environment", "read_environment"]
+
+_Format = Literal["lock", "conda yaml", "conda list", "pip json", "pip list", "report", "pins"]
+_SNIFF = 32 << 10
+_SIGNS: tuple[tuple[_Format, re.Pattern[str]], ...] = (
+    ("lock", re.compile(r"^\[\[packages?\]\]", re.M)),
+    ("conda yaml", re.compile(r"^dependencies:", re.M)),
+    ("conda list", re.compile(r"^(?:# packages in environment|# Name +Version|@EXPLICIT)", re.M)),
+    ("pip json", re.compile(r'\A\s*\[\s*\{(?=[^}]*"name")(?=[^}]*"version")')),
+    ("pip list", listings.PIP_HEADER),
+)
+# Forms with no heading, known by most of their lines.
+_ROWS: tuple[tuple[_Format, re.Pattern[str]], ...] = (
+    ("conda list", re.compile(r"[\w.-]+(?:=\d[^\s=]*=\w\S*|\s+\d\S*\s+(?:py|h)\w\S*(?:\s+\S+)?)")),
+    ("pip list", re.compile(r"[\w.-]+\s+\d+\.\d+\.\d\S*")),
+)
+
+
+def read_environment(path: Path) -> EnvironmentFile:
+    pins, source = Pins(), str(path)
+    if os.path.isdir(path):
+        try:
+            folders.read_folder(path, pins)
+        except OSError as error:
+            raise UsageError(f"Can't read {path}: {error.strerror}.", "Check the path.") from error
+        return pins.finish(source)
+    text = read_text(path, MAX_ENVIRONMENT_BYTES)
+    match _format(text[:_SNIFF]):
+        case "lock":
+            locks.read_lock(text, source, pins)
+        case "conda yaml":
+            conda.read_conda_yaml(text, path, pins)
+        case "conda list":
+            conda.read_conda_list(text, source, pins)
+        case "pip json":
+            listings.read_pip_json(text, source, pins)
+        case "pip list":
+            listings.read_pip_list(text, source, pins)
+        case "report":
+            listings.read_report(text, source, pins)
+        case _:
+            read_requirements(text, path, pins)
+    return pins.finish(source)
+
+
+def is_environment(path: Path) -> bool:
+    """Tells an environment from a log by its start. It never raises, nor drains a pipe."""
+    try:
+        if path.is_dir():
+            return bool(folders.site_folders(path))
+        text = read_start(path, _SNIFF) if path.is_file() else ""
+    except (UsageError, OSError):
+        return False
+    kind = _format(text)
+    if kind in ("pip list", "report"):
+        # Training scripts often print their environment first.
+        numbers = PrintedNumbers()
+        for line in text.split("\n"):
+            numbers.feed(line)
+        return "loss" not in numbers.trace().metrics
+    return kind is not None or (bool(text) and path.name.startswith("requirements"))
+
+
+def _format(text: str) -> _Format | None:
+    for kind, sign in _SIGNS:
+        if sign.search(text):
+            return kind
+    lines = [line for _, line in logical_lines(text) if not line.startswith("```")]
+    if 2 * sum(map(_is_pin, lines)) >= len(lines) > 0:
+        return "pins"
+    if any(match[2][:1].isdigit() for match in listings.REPORT_LINE.finditer(text)):
+        return "report"
+    for kind, row in _ROWS:
+        if 2 * sum(bool(row.fullmatch(line)) for line in lines) > len(lines):
+            return kind
+    if all(map(parse_requirement, lines)) and any(map(_is_pin, lines)):
+        return "pins"
+    return None
+
+
+def _is_pin(line: str) -> bool:
+    requirement = parse_requirement(line)
+    if requirement:
+        return bool(requirement.specifier or requirement.url)
+    return line.startswith(("-r ", "-c ", "-e ", "git+", "--index-url", "--extra-index-url"))

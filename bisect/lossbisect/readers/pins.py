@@ -1,0 +1,154 @@
+"""What an environment file asks for, gathered into requirements that an index can serve."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+
+from lossbisect.errors import UsageError
+
+MAX_PACKAGES = 20_000
+_LOGIN = re.compile(r"(?<=://)[^/\s]{1,1000}@|\?\S+")
+LOCAL = "Ignored, being installed from a local path"
+
+
+@dataclass(frozen=True)
+class EnvironmentFile:
+    # PEP 508, with canonical names.
+    requirements: tuple[str, ...]
+    # Such as "3.11".
+    python: str | None = None
+    # What was ignored or altered, and why.
+    notes: tuple[str, ...] = ()
+
+
+def shown(text: str) -> str:
+    """A line of the user's, fit for a message: short, and without a URL's credentials."""
+    return _LOGIN.sub("", text)[:120]
+
+
+def parse_requirement(text: str) -> Requirement | None:
+    try:
+        return Requirement(text) if len(text) < 20_000 else None
+    except (ValueError, SyntaxError, RecursionError):
+        return None
+
+
+class Pins:
+    def __init__(self) -> None:
+        self.python: str | None = None
+        self._found: dict[tuple[str, str], Requirement] = {}
+        self._notes: dict[str, dict[str, None]] = defaultdict(dict)
+
+    def __bool__(self) -> bool:
+        return bool(self._found)
+
+    def note(self, reason: str, subject: str) -> None:
+        self._notes[reason][shown(subject)] = None
+
+    def set_python(self, version: str) -> None:
+        match = re.match(r"([23]\.[0-9]{1,2})(?![0-9])", version.strip())
+        self.python = match[1] if match else self.python
+
+    def pin(self, name: str, version: str, place: str, marker: str = "") -> None:
+        self.add_text(f"{name}=={version}", place, marker)
+
+    def add_text(self, text: str, place: str, marker: str = "") -> None:
+        requirement = parse_requirement(f"{text} ; {marker}" if marker else text)
+        if requirement:
+            self.add(requirement, place)
+        else:
+            self.note("Ignored, not being a valid name and version", text)
+
+    def add_git(
+        self, name: str, url: str, revision: str, folder: str, place: str, marker: str = ""
+    ) -> None:
+        url = re.sub(r"^(\w+@[\w.-]+):", r"ssh://\1/", url.removeprefix("git+"))
+        tail = (revision and f"@{revision}") + (folder and f"#subdirectory={folder}")
+        self.add_text(f"{name} @ git+{url}{tail}", place, marker)
+
+    def add(self, requirement: Requirement, place: str) -> None:
+        name = requirement.name = canonicalize_name(requirement.name)
+        if requirement.url and not self._settle_url(requirement, requirement.url):
+            return
+        if name == "pkg-resources":
+            self.note("Ignored, being a Debian artefact that no index holds", name)
+            return
+        if "+" in str(requirement.specifier):
+            self.note(
+                "Dropped the local tag, which the index doesn't serve",
+                f"{name}{requirement.specifier}",
+            )
+            requirement.specifier = SpecifierSet(re.sub(r"\+[^,]*", "", str(requirement.specifier)))
+        earlier = self._found.setdefault((name, str(requirement.marker)), requirement)
+        if earlier is not requirement:
+            _merge(earlier, requirement, place)
+        if len(self._found) > MAX_PACKAGES:
+            raise UsageError(
+                f"{place}: past the limit of {MAX_PACKAGES:,} packages.",
+                "Check that it is the right file.",
+            )
+
+    def discard(self, name: str) -> None:
+        self._found.pop((canonicalize_name(name), "None"), None)
+
+    def constrain(self, constraints: "Pins", place: str) -> None:
+        """Narrow the packages that are asked for. A constraint alone installs nothing."""
+        asked = {name for name, _ in self._found}
+        for reason, subjects in constraints._notes.items():
+            self._notes[reason].update(subjects)
+        for (name, _), constraint in constraints._found.items():
+            if name in asked:
+                self.add(constraint, place)
+            else:
+                self.note("Ignored, being only a constraint", name)
+
+    def _settle_url(self, requirement: Requirement, url: str) -> bool:
+        if url.startswith("git+"):
+            requirement.url = re.sub(r"egg=[^&]*&?", "", url).rstrip("#&")
+            return True
+        release = release_in(url)
+        if release:
+            self.note("Taken from the index, not from the file that is named", requirement.name)
+            requirement.url, requirement.specifier = None, SpecifierSet(f"=={release[1]}")
+        elif not url.startswith(("http://", "https://")):
+            self.note(LOCAL, requirement.name)
+            return False
+        return True
+
+    def finish(self, source: str) -> EnvironmentFile:
+        notes = tuple(f"{why}: {', '.join(subjects)}." for why, subjects in self._notes.items())
+        if not self._found:
+            raise UsageError(
+                " ".join((f"{source} names no package that can be installed.", *notes))[:1000],
+                "Save the environment with `pip list --format=freeze`, or give its folder.",
+            )
+        return EnvironmentFile(tuple(map(str, self._found.values())), self.python, notes)
+
+
+def release_in(location: str) -> tuple[str, str] | None:
+    """The name and version in a wheel's or an sdist's file name."""
+    file = re.split(r"[#?]", location)[0].rpartition("/")[2].replace("%2B", "+")
+    try:
+        parsed = parse_wheel_filename(file) if file.endswith(".whl") else parse_sdist_filename(file)
+    except ValueError:
+        return None
+    return parsed[0], str(parsed[1])
+
+
+def _merge(earlier: Requirement, later: Requirement, place: str) -> None:
+    both = earlier.specifier & later.specifier
+    exact = [s.version for s in both if s.operator == "==" and "*" not in s.version]
+    if (earlier.url and later.url and earlier.url != later.url) or not all(
+        both.contains(version, prereleases=True) for version in exact
+    ):
+        raise UsageError(
+            f"{place}: {shown(str(later))} contradicts {shown(str(earlier))}.",
+            "Keep one of them, and one environment in each file.",
+        )
+    earlier.url = earlier.url or later.url
+    earlier.extras |= later.extras
+    earlier.specifier = SpecifierSet("" if earlier.url else f"=={exact[0]}" if exact else str(both))
