@@ -64,7 +64,7 @@ def restrict_sdpa(kernel: str, device: torch.device) -> None:
 
 def watch_attention(forward: Callable[[], T], switches: Switches) -> tuple[T, Ran]:
     """Run `forward` under the profiler, and refuse if it ran something other than was asked."""
-    os.environ.setdefault("KINETO_LOG_LEVEL", "5")
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     try:
         with torch.autograd.profiler.profile() as profile:
             output = forward()

@@ -103,7 +103,10 @@ def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
 
 
 def _names(row: list[str]) -> list[str]:
-    return [cell.lstrip("\ufeff").strip().lower() for cell in row]
+    names = [cell.lstrip("\ufeff").strip().lower() for cell in row]
+    while names and not names[-1]:
+        names.pop()
+    return names
 
 
 def _pair(place: str, record: dict[str, object]) -> Pair:

@@ -6,6 +6,7 @@ import importlib
 import importlib.util
 import os
 import sys
+from collections.abc import Collection
 from typing import Any, Callable
 
 import torch
@@ -52,7 +53,18 @@ def wrap(model: Any, switches: Switches, device: torch.device, *, backward: bool
         if not isinstance(wrapped, torch.nn.Module):
             raise BadInput(f"--wrap {name} must return a torch module, or None to keep the model.")
         return wrapped
-    return wrapped.train(switches.mode == "train")
+    wrapped.train(switches.mode == "train")
+    return wrapped
+
+
+def plain_name(name: str, plain: Collection[str]) -> str:
+    """A wrapped model's name for a part, without the levels that wrappers put around it."""
+    known = {part for each in plain for part in each.split(".")}
+    parts = [part for part in name.split(".") if part in known]
+    tails = (".".join(parts[start:]) for start in range(len(parts)))
+    found = next((tail for tail in tails if tail in plain), name)
+    # Something that a wrapper added must not pass for the module that holds it.
+    return found if found.rpartition(".")[2] == name.rpartition(".")[2] else name
 
 
 def deepspeed_engine(
@@ -66,7 +78,8 @@ def deepspeed_engine(
         "fp16": {"enabled": switches.dtype == "float16", "loss_scale": 1.0},
     }
     engine, *_ = _deepspeed(device).initialize(model=model, optimizer=optimizer, config=config)
-    return engine.train(switches.mode == "train") or engine
+    engine.train(switches.mode == "train")
+    return engine
 
 
 def _deepspeed(device: torch.device) -> Any:

@@ -1,0 +1,317 @@
+"""Two runs of the gradients probe, compared parameter by parameter.
+
+Tensors are streamed with plain reads: a memory map would count against the resident size.
+"""
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lossbisect import storage
+from lossbisect.result import GradientRow
+from lossbisect.storage import DamagedFile
+
+MANIFEST = "gradients.json"
+_CHUNK = 1 << 18
+# An error this large leaves little of the gradient's direction.
+_RUINED = 0.5
+# Shares of the typical parameter's gradient. A smaller gradient is mostly what is left after
+# cancellation, so its error is judged against _SMALL; below _ZERO, ratios to it mean nothing.
+_SMALL, _ZERO = 1e-2, 1e-6
+
+
+@dataclass(frozen=True)
+class _Allowance:
+    # One yardstick is one draw of the rounding error; another draw may be this many times larger.
+    headroom: float
+    least: float
+    without_yardstick: float
+
+
+# From the coarsest. Many float64 models still do their softmax or rotary angles in float32.
+_ALLOWANCES = {
+    "bfloat16": _Allowance(4, 3e-2, 0.25),
+    "float16": _Allowance(4, 4e-3, 0.05),
+    "float32": _Allowance(10, 1e-4, 1e-2),
+    "float64": _Allowance(10, 1e-5, 1e-4),
+}
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    name: str
+    file: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What a run of the gradients probe really ran, and the tensors that it left."""
+
+    model: str
+    device: str
+    dtype: str
+    autocast: str | None
+    attention: str
+    sdpa_kernel: str | None
+    wrap: str
+    loss: float
+    logits: StoredTensor
+    # In the order that the backward pass finished them.
+    parameters: tuple[StoredTensor, ...]
+
+    @property
+    def precision(self) -> str:
+        """The coarsest dtype that the pass computed in."""
+        return next((d for d in _ALLOWANCES if d in (self.dtype, self.autocast)), "bfloat16")
+
+    @property
+    def low_precision(self) -> bool:
+        return self.precision not in ("float32", "float64")
+
+
+@dataclass(frozen=True)
+class GradientComparison:
+    """Errors are relative to the reference's norm. What can't be compared has an infinite one."""
+
+    rows: tuple[GradientRow, ...]
+    whole_error: float
+    logits_error: float
+    tolerance: float
+    # The largest error over what it was allowed, among the parameters and the logits.
+    margin: float
+    diverged: bool
+    enters_at: str | None
+    yardstick_error: float | None
+    dtype_ruins: bool
+    summary: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Gap:
+    """How one tensor differs from the reference's. The norms leave out non-finite elements."""
+
+    size: int
+    reference: float = 0.0
+    candidate: float = 0.0
+    dot: float = 0.0
+    error: float = math.inf
+    largest: float = math.inf
+    # Why the error is infinite, as the end of a sentence.
+    fault: str | None = None
+
+
+def read_manifest(folder: Path) -> Manifest:
+    return storage.load(folder / MANIFEST, Manifest, version=1)
+
+
+def compare_gradients(
+    reference: Path,
+    candidate: Path,
+    *,
+    yardstick: Path | None = None,
+    rtol: float | None = None,
+    variant: str | None = None,
+    condition: str | None = None,
+) -> GradientComparison:
+    """Judge `candidate` by the error that the acceptable run `yardstick` has against `reference`.
+
+    `rtol` replaces that measured tolerance. A parameter diverges if it is missing or reshaped, or
+    has a NaN or an infinity where the reference has another value.
+    """
+    ours, theirs = read_manifest(reference), read_manifest(candidate)
+    plain_eager = (theirs.attention, theirs.wrap) == ("eager", "none")
+    if yardstick is None and plain_eager and theirs.low_precision and not ours.low_precision:
+        yardstick = candidate
+    gaps, logits = _gaps(reference, candidate)
+    usual, usual_logits = gaps, logits
+    if yardstick != candidate:
+        usual, usual_logits = _gaps(reference, yardstick) if yardstick else ({}, _Gap(0, error=0))
+    yardstick_error = _relative(list(usual.values())) if yardstick else None
+
+    allowance = next(a for d, a in _ALLOWANCES.items() if d in (ours.precision, theirs.precision))
+    # A yardstick that equals the reference has measured nothing.
+    least = allowance.least if yardstick_error else allowance.without_yardstick
+    headroom = allowance.headroom
+    if rtol is not None:
+        least, headroom = rtol, 0
+
+    def allowed(error: float | None) -> float:
+        return max(least, headroom * error) if headroom and error else least
+
+    tolerance, typical = allowed(yardstick_error), _typical(list(gaps.values()))
+    margins, rows = {}, []
+    for order, (name, gap) in enumerate(gaps.items()):
+        scale = max(gap.reference, _SMALL * typical * math.sqrt(gap.size))
+        own = _ratio(usual[name].error, scale) if name in usual else None
+        margins[name] = _ratio(_ratio(gap.error, scale), max(tolerance, allowed(own)))
+        rows.append(_row(variant, condition, name, gap, typical, margins[name] > 1, order))
+    logits_margin = _ratio(_relative([logits]), allowed(_relative([usual_logits])))
+    margin = max([logits_margin, *margins.values()])
+    whole_error, logits_error = _relative(list(gaps.values())), _relative([logits])
+    ruins = theirs.low_precision and (yardstick_error or 0) > _RUINED
+    diverged = [row.parameter for row in rows if row.diverged]
+
+    summary = [
+        f"The whole gradient's relative error is {whole_error:.2g}, "
+        f"against a tolerance of {tolerance:.2g}.",
+        _forward_sentence(ours, theirs, logits, logits_margin > 1),
+        _placing_sentence(diverged, gaps),
+    ]
+    if ruins:
+        summary.append(
+            f"The dtype alone ruins the gradient: {theirs.precision} gives it a relative error of "
+            f"{yardstick_error:.2g}{', and this variant is worse still' if diverged else ''}."
+        )
+    if rtol is None and not yardstick_error:
+        summary.append("No rounding error was measured, so the tolerance is the dtype's default.")
+    return GradientComparison(
+        rows=tuple(sorted(rows, key=lambda row: -margins[row.parameter])),
+        whole_error=whole_error,
+        logits_error=logits_error,
+        tolerance=tolerance,
+        margin=margin,
+        diverged=margin > 1,
+        enters_at=diverged[0] if diverged else None,
+        yardstick_error=yardstick_error,
+        dtype_ruins=ruins,
+        summary=tuple(summary),
+    )
+
+
+def _forward_sentence(ours: Manifest, theirs: Manifest, logits: _Gap, diverged: bool) -> str:
+    detail = f"the logits' relative error is {_relative([logits]):.2g}"
+    if logits.fault:
+        detail = f"the logits tensor {logits.fault}"
+    return (
+        f"The forward pass {'differs' if diverged else 'is within tolerance'}: {detail}, "
+        f"and the loss is {theirs.loss:.7g} against {ours.loss:.7g}."
+    )
+
+
+def _placing_sentence(diverged: Sequence[str], gaps: dict[str, _Gap]) -> str:
+    if not diverged:
+        return f"None of the {len(gaps)} parameters diverges."
+    fault = gaps[diverged[0]].fault
+    return (
+        f"The gradient diverges for {len(diverged)} of {len(gaps)} parameters; in backward order, "
+        f"the error enters at {diverged[0]}{f', which {fault}' if fault else ''}."
+    )
+
+
+def _row(
+    variant: str | None,
+    condition: str | None,
+    name: str,
+    gap: _Gap,
+    typical: float,
+    diverged: bool,
+    order: int,
+) -> GradientRow:
+    root = math.sqrt(gap.size or 1)
+    sized = gap.fault is None
+    sizable = sized and gap.reference > _ZERO * typical * root
+    pointed = sizable and gap.candidate > 0
+    return GradientRow(
+        variant=variant,
+        condition=condition,
+        parameter=name,
+        cosine=max(-1.0, min(1.0, gap.dot / gap.reference / gap.candidate)) if pointed else None,
+        rel_error=gap.error / gap.reference if sizable else None,
+        max_abs_diff=gap.largest if sized else None,
+        rms_error=gap.error / root if sized else None,
+        norm_ratio=gap.candidate / gap.reference if sizable else None,
+        diverged=diverged,
+        backward_order=order,
+    )
+
+
+def _typical(gaps: Sequence[_Gap]) -> float:
+    """The root mean square of the median parameter's gradient."""
+    sizes = [gap.reference / math.sqrt(gap.size) for gap in gaps if gap.reference]
+    return statistics.median_high(sizes) if sizes else 0.0
+
+
+def _relative(gaps: Sequence[_Gap]) -> float:
+    return _ratio(math.hypot(*(g.error for g in gaps)), math.hypot(*(g.reference for g in gaps)))
+
+
+def _ratio(part: float, whole: float) -> float:
+    if part == 0 or math.isinf(whole):
+        return 0.0
+    return part / whole if whole else math.inf
+
+
+def _gaps(reference: Path, other: Path) -> tuple[dict[str, _Gap], _Gap]:
+    """Each parameter's gap, in the reference's backward order, and the logits'."""
+    ours, theirs = read_manifest(reference), read_manifest(other)
+
+    def measure(one: StoredTensor, two: StoredTensor | None) -> _Gap:
+        size = math.prod(one.shape)
+        if two is None:
+            return _Gap(size, fault="is missing")
+        if one.shape != two.shape:
+            return _Gap(size, fault=f"changed shape from {one.shape} to {two.shape}")
+        return _measure(_chunks(reference, one), _chunks(other, two), size)
+
+    left = _line_up(ours.parameters, theirs.parameters)
+    gaps = {each.name: measure(each, left.pop(each.name, None)) for each in ours.parameters}
+    gaps |= {name: _Gap(math.prod(new.shape), fault="is new") for name, new in left.items()}
+    return gaps, measure(ours.logits, theirs.logits)
+
+
+def _line_up(
+    ours: Sequence[StoredTensor], theirs: Sequence[StoredTensor]
+) -> dict[str, StoredTensor]:
+    """`theirs` under our names. If one of a shape went and one came, it was renamed."""
+    known, named = {each.name for each in ours}, {each.name: each for each in theirs}
+    gone = [each for each in ours if each.name not in named]
+    came = [each for each in theirs if each.name not in known]
+    for old in gone:
+        alike = [each for each in came if each.shape == old.shape]
+        if len(alike) == 1 and sum(each.shape == old.shape for each in gone) == 1:
+            named[old.name] = named.pop(alike[0].name)
+    return named
+
+
+def _measure(
+    ours: Iterator[NDArray[np.float64]], theirs: Iterator[NDArray[np.float64]], size: int
+) -> _Gap:
+    sums, largest, unmatched = np.zeros(4), 0.0, False
+    for a, b in zip(ours, theirs, strict=True):
+        odd = ~(np.isfinite(a) & np.isfinite(b))
+        if odd.any():
+            unmatched |= not np.array_equal(a[odd], b[odd], equal_nan=True)
+            a[odd] = b[odd] = 0
+        gap = a - b
+        # Not BLAS, whose threads would fight with the probes that are running.
+        sums += [np.einsum("i,i", x, y) for x, y in ((a, a), (b, b), (a, b), (gap, gap))]
+        largest = max(largest, float(np.abs(gap).max()))
+    reference, candidate, dot, error = map(float, sums)
+    if unmatched or not np.isfinite(sums).all():
+        return _Gap(size, fault="has NaN or infinite values on one side only")
+    return _Gap(size, math.sqrt(reference), math.sqrt(candidate), dot, math.sqrt(error), largest)
+
+
+def _chunks(folder: Path, tensor: StoredTensor) -> Iterator[NDArray[np.float64]]:
+    path = folder / tensor.file
+    try:
+        if Path(tensor.file).name != tensor.file:
+            raise ValueError("it lies outside the run's folder")
+        with path.open("rb") as file:
+            np.lib.format.read_magic(file)
+            shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
+            if shape != tensor.shape or fortran_order or dtype.kind != "f":
+                raise ValueError("it isn't the array that the manifest lists")
+            size = math.prod(shape)
+            for start in range(0, size, _CHUNK):
+                count = min(_CHUNK, size - start)
+                data = file.read(count * dtype.itemsize)
+                yield np.frombuffer(data, dtype, count).astype(np.float64)
+    except (OSError, ValueError) as error:
+        raise DamagedFile(f"Can't read {path}: {error}.", "Run the probe again.") from error
