@@ -151,13 +151,25 @@ def _records(outcome: Outcome) -> dict[str, bytes]:
 
 
 def _draw(outcome: Outcome) -> dict[str, bytes]:
-    from lossbisect.report import spreadsheets
+    # Imported here so that an unchanged result loads neither matplotlib nor Jinja.
+    from lossbisect.report import markdown, page, repro, spreadsheets
 
-    texts = {"divergence.csv": spreadsheets.divergence_csv(outcome.tables)}
+    plots = []
+    if outcome.tables or outcome.gradients or outcome.result.timeline:
+        from lossbisect.report.plots import draw_plots
+
+        plots = draw_plots(outcome)
+    texts = {
+        "report.md": markdown.report_markdown(outcome),
+        "report.html": page.report_page(outcome, plots),
+        "divergence.csv": spreadsheets.divergence_csv(outcome.tables),
+        **_run_files(outcome),
+        **{f"repro/{name}": text for name, text in repro.repro_files(outcome).items()},
+    }
     if outcome.gradients:
         texts["gradients.csv"] = spreadsheets.gradients_csv(outcome.gradients)
-    texts |= _run_files(outcome)
-    return _records(outcome) | {name: text.encode() for name, text in texts.items()}
+    files = _records(outcome) | {name: text.encode() for name, text in texts.items()}
+    return files | {plot.name: plot.png for plot in plots}
 
 
 def _run_files(outcome: Outcome) -> dict[str, str]:

@@ -22,10 +22,13 @@ _TOKEN = re.compile(
 )
 _PRIVATE_KEY = re.compile(r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)[A-Za-z0-9+/=\s\\]+")
 _HEADER = re.compile(
-    r"(?i)(\bauthorization[\"']?[:=] ?[\"']?(?:bearer|basic|token) +|\bbearer +(?=\S{0,99}\d|\S{20}))"
-    r"[\w.~+/=-]{4,}"
+    r"(?i)(\bauthorization[\"']?[:=] ?[\"']?(?:bearer|basic|token) +"
+    r"|\bbearer +(?=\S{0,99}\d|\S{20}))[\w.~+/=-]{4,}"
 )
-_URL_LOGIN = re.compile(r"://(?!git@)[^\s/\"']{1,2000}@")
+# The second form is a password that holds a slash, and not a port, a path and a revision.
+_URL_LOGIN = re.compile(
+    r"://(?!git@)(?:[^\s/\"']{1,2000}|[\w.-]{1,200}:(?!\d*/)[^\s@\"']{1,2000})@"
+)
 _URL_QUERY = re.compile(
     r"(?i)([?&](?:[\w-]{0,30}(?:token|signature|credential|secret|password)|sig|(?:api_?)?key)=)"
     r"[^\s&#\"']+"
@@ -42,7 +45,7 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0e-\x1f\x7f-\x
 _VOCABULARY = re.compile(
     "pad|eos|bos|eot|unk|sep|cls|mask|next|last|first|per|special|start|end|stop|image|new|max"
 )
-_KEY_KINDS = re.compile("api|access|secret|private|account|license|auth|wandb|openai|hf")
+_ISSUERS = re.compile("api|access|secret|private|account|auth|wandb|openai|hf|hub|github|gh|")
 # Accounts with these names identify nobody, and the words turn up in ordinary text.
 _ORDINARY_NAMES = re.compile(
     r"(?i)(?:.{0,3}|\d+|root|test|model|user|admin|guest|nobody|ubuntu|debian|runner|build|docker"
@@ -61,9 +64,13 @@ def is_secret(name: str, value: str) -> bool:
         return False
     last, before = words[-1], words[-2] if len(words) > 1 else ""
     if last == "key":
-        return bool(_KEY_KINDS.fullmatch(before))
+        return bool(before and _ISSUERS.fullmatch(before))
     if last in ("token", "authtoken"):
-        return not (_VOCABULARY.fullmatch(before) or _is_number(value) or value[0] in "<[")
+        if _VOCABULARY.fullmatch(before) or _is_number(value):
+            return False
+        if re.search(r"^[<\[]|[^!-~]", value):  # As "<think>" or "### Answer:".
+            return False
+        return bool(_ISSUERS.fullmatch(before) or re.search(r"\d|.{12}", value))
     return last in ("apikey", "secret", "credential", "credentials") or last.endswith(
         ("password", "passwd", "passphrase")
     )

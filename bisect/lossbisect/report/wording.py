@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -54,6 +54,10 @@ def listed(items: Sequence[str], limit: int = 12) -> str:
     return ", ".join(items[:limit]) + more
 
 
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
 def figure(value: float | None, digits: int = 3) -> str:
     if value is None:
         return "-"
@@ -78,7 +82,7 @@ def change_heading(result: Result, index: int) -> str:
 
 
 def change_facts(change: Change) -> list[Fact]:
-    facts = {
+    facts: dict[str, Iterable[object]] = {
         "Kind": [f"{change.kind}: {KINDS[change.kind]}"],
         "First differs in": [change.location and _place(change.location)],
         "Evidence": change.evidence,
@@ -99,7 +103,7 @@ def change_facts(change: Change) -> list[Fact]:
 def short_diff(diff: str, limit: int) -> str:
     lines = diff.splitlines()
     more = [f"... {len(lines) - limit:,} more lines in result.json"] if len(lines) > limit else []
-    return "\n".join([*(line[:400] for line in lines[:limit]), *more])
+    return "\n".join([*(clip(line, 400) for line in lines[:limit]), *more])
 
 
 def _confidence(confidence: float) -> str:

@@ -1,0 +1,130 @@
+"""repro/: both sides of a result, for someone who has uv and no lossbisect."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import re
+from pathlib import Path
+
+from lossbisect.report import markup
+from lossbisect.report.scrub import REDACTED
+from lossbisect.report.setup_facts import two_sides
+from lossbisect.result import Outcome, ProbeRecord, RunRecord
+
+_STANDALONE = Path(__file__).with_name("standalone")
+_PROBES = "lossbisect_probes"
+
+
+def repro_files(outcome: Outcome) -> dict[str, str]:
+    """Text by path within repro/. Empty when nothing was run, as with two logs."""
+    sides, probe = two_sides(outcome), outcome.probe
+    if sides is None or probe is None:
+        return {}
+    files = {
+        "README.md": _readme(probe, *sides),
+        "good.py": _script(probe, sides[0], outcome.result.system),
+        "bad.py": _script(probe, sides[1], outcome.result.system),
+        "launch.py": (_STANDALONE / "launch.py").read_text("utf-8"),
+        "hook/sitecustomize.py": (_STANDALONE / "print_losses.py").read_text("utf-8"),
+    }
+    files |= {_source_path(name): text for name, text in probe.sources.items()}
+    if probe.kind == "built-in" or any(_PROBES in text for text in probe.sources.values()):
+        files |= _probe_package(probe.kind == "built-in")
+    return files
+
+
+def _source_path(name: str) -> str:
+    """Always inside repro/probe/."""
+    parts = [part for part in name.split("/") if part not in ("", ".", "..")]
+    return "/".join(["probe", *(parts or ["unnamed"])])
+
+
+def _probe_package(with_built_ins: bool) -> dict[str, str]:
+    spec = importlib.util.find_spec(_PROBES)
+    assert spec and spec.origin, "the probes ship in the same wheel"
+    root = Path(spec.origin).parent
+    paths = [root / "__init__.py", *(root.glob("builtin/**/*") if with_built_ins else ())]
+    return {
+        f"{_PROBES}/{path.relative_to(root).as_posix()}": path.read_text("utf-8")
+        for path in sorted(paths)
+        if path.is_file() and "__pycache__" not in path.parts and not path.name.startswith(".")
+    }
+
+
+def _script(probe: ProbeRecord, run: RunRecord, system: dict[str, str]) -> str:
+    # Any patch release will do: uv has no build of some, and would fetch one needlessly.
+    minor = re.search(r"\d+\.\d+", run.python)
+    header = [
+        "/// script",
+        *([f'requires-python = "=={minor[0]}.*"'] if minor else []),
+        "dependencies = [",
+        *(f"    {json.dumps(line, ensure_ascii=False)}," for line in run.packages),
+        "]",
+        "///",
+    ]
+    settings = "".join(
+        f"    {name}={value!r},\n" for name, value in _settings(probe, run, system).items()
+    )
+    return (
+        "".join(f"# {line}\n" for line in header)
+        + f"\nfrom launch import launch\n\nprint({f'== {run.label} =='!r}, flush=True)\n"
+        + f"launch(\n{settings})\n"
+    )
+
+
+def _settings(probe: ProbeRecord, run: RunRecord, system: dict[str, str]) -> dict[str, object]:
+    """The arguments of `launch`."""
+    settings: dict[str, object] = {}
+    if probe.kind == "command":
+        settings["command"] = probe.name
+    elif probe.kind == "script":
+        settings["script"] = _source_path(probe.name)
+    else:
+        settings["script"] = f"{_PROBES}/builtin/{probe.name.replace('-', '_')}.py"
+    defaults = {"PYTHONHASHSEED": "0", "WANDB_MODE": "disabled"}
+    if system.get("threads", "").isdigit():
+        defaults["OMP_NUM_THREADS"] = system["threads"]
+    if system.get("device", "").lower().startswith("cpu"):
+        defaults["CUDA_VISIBLE_DEVICES"] = ""
+    settings["arguments"] = list(run.arguments)
+    settings["variables"] = {k: v for k, v in probe.variables.items() if v != REDACTED}
+    settings["defaults"] = defaults
+    if not probe.max_steps:
+        return settings
+    if run.trace and run.trace.source == "printed" and run.trace.series:
+        # The hook sees no backward call here, so the launcher counts the printed lines.
+        series = run.trace.series[0]
+        named = rf"(?i){re.escape(series.metric)}\W*(?:\d|nan|inf)"
+        pattern = named if re.search(named, run.log) else r"\d\.\d"
+        return settings | {"stop_after": (len(series.steps), pattern)}
+    return settings | {"max_steps": probe.max_steps}
+
+
+def _readme(probe: ProbeRecord, good: RunRecord, bad: RunRecord) -> str:
+    sides = [
+        f"- `uv run {name}.py` shows {markup.code(run.label)}, recorded on Python "
+        f"{markup.text(run.python)}."
+        for name, run in (("good", good), ("bad", bad))
+    ]
+    parts = [
+        "# Both sides, without lossbisect",
+        "\n".join(sides),
+        "[uv](https://docs.astral.sh/uv/) installs the packages at the top of each file. The probe "
+        "runs in a scratch folder that links to all that is in `probe/`. For a probe that trains "
+        "with torch, `hook/` prints each step's loss. Last digits vary with the hardware.",
+    ]
+    models = {f"{name}@{at}": None for run in (good, bad) for name, at in run.models.items()}
+    local = [line for line in (*good.packages, *bad.packages) if re.search(r"file:|==.*\+", line)]
+    for heading, items in (
+        ("These inputs weren't copied. Put those with relative paths in `probe/`:", probe.inputs),
+        ("Hub models, and the revisions that were read:", models),
+        ("Secrets to set yourself:", [k for k, v in probe.variables.items() if v == REDACTED]),
+        ("These builds may not be on your index. If so, edit their lines:", dict.fromkeys(local)),
+    ):
+        if items:
+            parts += [heading, "\n".join(f"- {markup.code(item)}" for item in items)]
+    texts = (probe.name, *good.arguments, *bad.arguments, *probe.sources.values())
+    if any(REDACTED in text for text in texts):
+        parts.append(f"`{REDACTED}` stands where a secret was. Put your own there.")
+    return "\n\n".join(parts) + "\n"
