@@ -1,0 +1,49 @@
+"""What the function search is given, and what it answers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Side:
+    """One release, and what the probe used of it. Files are relative to `root`."""
+
+    root: Path
+    imported: frozenset[str]
+    executed: frozenset[tuple[str, int, str]]
+    """The file, `co_firstlineno` and `co_name` of each code object that was called."""
+
+
+@dataclass(frozen=True)
+class Hint:
+    """Where to look first: a line of one side, a file, or a class."""
+
+    file: str | None = None
+    line: int | None = None
+    side: Literal["good", "bad"] = "bad"
+    class_name: str | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Which numbers a mix gave, and the end of its output."""
+
+    outcome: Literal["good", "bad", "other", "crashed"]
+    log: str = ""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Either `functions`, proved by swapping, or `suspects`, likeliest first. Never both."""
+
+    functions: tuple[str, ...]
+    suspects: tuple[str, ...]
+    diff: str
+    evidence: str
+    trials: int
+
+
+TryMixes = Callable[[Sequence[Mapping[str, str]]], Sequence[Trial]]
+"""Runs the bad release once for each mapping, with those files replaced or added."""

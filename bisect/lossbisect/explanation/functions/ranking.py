@@ -1,0 +1,84 @@
+"""Order swaps, likeliest first. The order decides what a search costs, not what it may claim."""
+
+import ast
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from lossbisect.explanation.functions import syntax
+from lossbisect.explanation.functions.contract import Hint
+from lossbisect.explanation.functions.swaps import Difference, Swap
+from lossbisect.explanation.functions.units import Unit
+
+_NUMERIC = re.compile(
+    r"(^|_)(torch|np|numpy|math|nn|dtype|b?float\d*|half|double|autocast|seed\w*|rand\w*|generator"
+    r"|shuffle|sampler|init|uniform|normal|dropout|mask|scal\w+|eps|loss|grad\w*|lr|weights?|bias"
+    r"|norm|sum|mean|sqrt|exp|softmax|act|activation|attn|attention|logits|batch|steps?)(_|$)"
+)
+_ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.MatMult)
+_MESSAGES = re.compile(r"warn\w*|info|debug|error|print")
+
+
+def rank(difference: Difference, hints: Sequence[Hint]) -> list[Swap]:
+    scores = {swap: _prior(swap, difference) for swap in difference.swaps}
+    for index, hint in enumerate(hints):
+        release = difference.good if hint.side == "good" else difference.bad
+        module = release.module(hint.file) if hint.file else None
+        pointed = module.at(hint.line) if module and hint.line else None
+        in_class = [u for u in release.ran if hint.class_name and u.owner == hint.class_name]
+        around = [pointed] if pointed else in_class
+        for swap in scores:
+            scores[swap] += _closeness(swap, hint, pointed, around) / (1 + index)
+    return sorted(scores, key=lambda swap: (swap.remote, -scores[swap], swap.label))
+
+
+def _closeness(swap: Swap, hint: Hint, pointed: Unit | None, around: Sequence[Unit]) -> float:
+    if pointed in swap.units:
+        return 8
+    if hint.class_name and hint.class_name in (swap.owner, swap.name):
+        return 5
+    if any(swap.name in unit.reads or swap.owner in unit.reads for unit in around):
+        return 3
+    files = {hint.file, *(unit.file for unit in around)}
+    return 1.5 if any(unit.file in files for unit in swap.units) else 0
+
+
+def _prior(swap: Swap, difference: Difference) -> float:
+    """From 0 to about 4: how much the change looks like one of numbers."""
+    before, after = _tokens(swap.old), _tokens(swap.new)
+    changed = (before - after) + (after - before)
+    numeric = sum(1 for token in changed if token.startswith("#") or _NUMERIC.search(token.lower()))
+    density = numeric / (len(changed) + 2)
+    score = min(math.log1p(numeric), 2) + 2 * density + 0.3 * bool(changed)
+    score += 0.5 * bool(_NUMERIC.search(swap.short.lower()) and swap.short != "__init__")
+    # What only one side used can't be the first place where they part.
+    one_sided = (swap.old and swap.old not in difference.good.live) or (
+        swap.new and swap.new not in difference.bad.live
+    )
+    return score * (0.3 if one_sided else 1 if swap.units[0].kind == "function" else 0.7)
+
+
+def _tokens(unit: Unit | None) -> Counter[str]:
+    """Names, numbers and operators, leaving out those that only make a message."""
+    if unit is None:
+        return Counter()
+    messages = [
+        node
+        for node in unit.parts
+        if isinstance(node, ast.Raise | ast.Assert)
+        or (isinstance(node, ast.Call) and _MESSAGES.fullmatch(syntax.last_name(node.func)))
+    ]
+    skipped = set(syntax.walk(messages))
+    tokens = Counter(filter(None, unit.origin))
+    for node in unit.parts:
+        if node in skipped:
+            continue
+        if isinstance(node, ast.BinOp | ast.AugAssign) and isinstance(node.op, _ARITHMETIC):
+            tokens[f"#{type(node.op).__name__}"] += 1
+        elif isinstance(node, ast.Constant):
+            number = type(node.value) in (int, float)
+            tokens[f"#{node.value!r}" if number else str(node.value)[:40]] += 1
+        elif name := syntax.last_name(node):
+            tokens[name] += 1
+    return tokens

@@ -1,0 +1,105 @@
+"""Find a set of swaps that brings the good numbers back, then make it 1-minimal."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from lossbisect.explanation.functions.swaps import Swap
+from lossbisect.explanation.functions.trials import Swaps, Trials
+
+_TRIED_ALONE = 3
+_FIRST_GROUP = 8
+
+
+def find_good(trials: Trials) -> Swaps | None:
+    """Small guesses first, then everything, then whatever still might run."""
+    near = [swap for swap in trials.ranked if not swap.remote]
+    pool, everything = frozenset(near), frozenset(trials.ranked)
+    alone = [frozenset([swap]) for swap in near]
+    groups = [frozenset(near[:_FIRST_GROUP]), *islice(_by_file(near), 1)]
+    if good := _first_mended(trials, alone[:_TRIED_ALONE] + groups, pool, repairs=2):
+        return good
+    for whole in filter(None, (pool, everything)):
+        [tried] = trials.mended([whole], whole, repairs=5, shed=True)
+        if trials.results[tried].outcome == "good":
+            return tried
+    if trials.results.get(pool) and trials.results[pool].outcome == "bad":
+        return None
+    if good := _first_mended(trials, [*islice(_by_file(near), 4), *alone], pool, repairs=1):
+        return good
+    # Changes that each moved the numbers part of the way may be the whole of it together.
+    return _first_mended(trials, [frozenset().union(*trials.that_gave("other"))], pool, repairs=2)
+
+
+def minimise(trials: Trials, good: Swaps) -> Swaps:
+    """A good subset from which no one swap can be left out, as tried."""
+    good = _narrow(trials, good)
+    while smaller := trials.first_good(_reductions(trials, good)):
+        good = smaller
+    return good
+
+
+def by_evidence(trials: Trials, swaps: Swaps) -> list[Swap]:
+    """In rank order, but first what moved the numbers and last what didn't."""
+    cleared = frozenset().union(*trials.that_gave("bad"))
+    movers = trials.that_gave("good") + trials.that_gave("other")
+
+    def key(swap: Swap) -> tuple[bool, int]:
+        sizes = (len(tried - cleared) for tried in movers if swap in tried)
+        return swap in cleared, min(sizes, default=len(trials.ranked) + 1)
+
+    return sorted(trials.in_order(swaps), key=key)
+
+
+def _by_file(swaps: Sequence[Swap]) -> Iterator[Swaps]:
+    for file in dict.fromkeys(swap.file for swap in swaps):
+        yield frozenset(swap for swap in swaps if swap.file == file)
+
+
+def _first_mended(trials: Trials, sets: list[Swaps], pool: Swaps, repairs: int) -> Swaps | None:
+    sets = [swaps for swaps in dict.fromkeys(sets) if swaps]
+    for start in range(0, len(sets), trials.width):
+        for tried in trials.mended(sets[start : start + trials.width], pool, repairs):
+            if trials.results[tried].outcome == "good":
+                return tried
+    return None
+
+
+def _narrow(trials: Trials, good: Swaps) -> Swaps:
+    """Bisect for the shortest good prefix. Its last swap is needed; repeat with those before it.
+
+    That costs a logarithm of the set's size for each culprit. A mix that can't be mended counts
+    as not good, which may keep too much but never loses the good set.
+    """
+    needed: list[Swap] = []
+    rest = by_evidence(trials, good)
+    while rest:
+        if needed and (found := _first_mended(trials, [frozenset(needed)], good, repairs=2)):
+            return found
+        low, high = 0, len(rest)
+        while high - low > 1:
+            parts = trials.width + 1
+            cuts = sorted({low + (high - low) * n // parts for n in range(1, parts)} - {low})
+            tried = trials.mended([frozenset(needed + rest[:cut]) for cut in cuts], good, repairs=2)
+            for cut, swaps in zip(cuts, tried, strict=True):
+                if trials.results[swaps].outcome == "good":
+                    good, high = swaps, cut
+                    break
+                low = cut
+        needed.append(rest[high - 1])
+        rest = rest[: high - 1]
+    return good
+
+
+def _reductions(trials: Trials, good: Swaps) -> list[Swaps]:
+    """Proper subsets worth trying, boldest first. They include each that lacks a single swap."""
+    order = by_evidence(trials, good)
+    known = [swaps for swaps in trials.that_gave("good") if swaps < good]
+    alone = [frozenset([swap]) for swap in order[:2]]
+    # A caller and its callee can only leave together.
+    without_users = [
+        frozenset(other for other in good if swap not in trials.linked([other], good))
+        for swap in reversed(order)
+    ]
+    without_one = [good - {swap} for swap in reversed(order)]
+    options = known + alone + sorted(without_users, key=len) + without_one
+    return [swaps for swaps in dict.fromkeys(options) if swaps and swaps != good]

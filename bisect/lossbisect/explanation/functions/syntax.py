@@ -1,0 +1,81 @@
+"""Questions about a piece of Python syntax."""
+
+import ast
+from collections.abc import Iterable, Iterator
+
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
+_INERT_FIELDS = {"annotation", "returns", "type_comment", "type_params", "kind", "ctx"}
+
+
+def is_inert(node: object) -> bool:
+    """A docstring, `...` or `pass`."""
+    return isinstance(node, ast.Pass) or (
+        isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    )
+
+
+def shape(node: object) -> object:
+    """A value that is equal for code that differs only in layout, docstrings or annotations."""
+    if isinstance(node, list | tuple):
+        return [shape(item) for item in node if not is_inert(item)]
+    if isinstance(node, ast.AnnAssign) and node.value:
+        return ["Assign", [shape(node.target)], shape(node.value)]
+    if isinstance(node, ast.AST):
+        fields = (shape(v) for name, v in ast.iter_fields(node) if name not in _INERT_FIELDS)
+        return [type(node).__name__, *fields]
+    return repr(node)
+
+
+def walk(nodes: Iterable[ast.AST], *skipped: str) -> Iterator[ast.AST]:
+    """Every node, but for those under the named fields of a function or an annotated name."""
+    stack = list(nodes)
+    while stack:
+        node = stack.pop()
+        yield node
+        prunes = isinstance(node, (*FUNCTIONS, ast.arg, ast.AnnAssign))
+        for field, value in ast.iter_fields(node):
+            if not (prunes and field in skipped):
+                children = value if isinstance(value, list) else [value]
+                stack.extend(child for child in children if isinstance(child, ast.AST))
+
+
+def loaded(nodes: Iterable[ast.AST]) -> set[str]:
+    return {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
+
+
+def stored(nodes: Iterable[ast.AST]) -> set[str]:
+    return {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+
+
+def local_names(node: ast.AST) -> set[str]:
+    """The names that are a function's own. Nested scopes count as part of it."""
+    if not isinstance(node, FUNCTIONS):
+        return set()
+    inside = list(walk([node.args, *node.body]))
+    names = stored(inside) | {n.arg for n in inside if isinstance(n, ast.arg)}
+    names |= {n.asname or n.name for n in inside if isinstance(n, ast.alias)}
+    return names - {name for n in inside if isinstance(n, ast.Global) for name in n.names}
+
+
+def last_name(node: ast.AST) -> str:
+    """`c` for `a.b.c`."""
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def accepts(function: ast.AST, call: ast.Call, *, bound: bool) -> bool:
+    """Whether the call's arguments could fit the function's parameters."""
+    if not isinstance(function, FUNCTIONS):
+        return True
+    args = function.args
+    static = any(last_name(d) == "staticmethod" for d in function.decorator_list)
+    positional = [a.arg for a in args.posonlyargs + args.args][bound and not static :]
+    keywords = {k.arg for k in call.keywords if k.arg}
+    if not args.kwarg and keywords - {*positional, *(a.arg for a in args.kwonlyargs)}:
+        return False
+    if any(isinstance(a, ast.Starred) for a in call.args) or len(keywords) < len(call.keywords):
+        return True
+    required = positional[len(call.args) : max(0, len(positional) - len(args.defaults))]
+    return set(required) <= keywords and bool(args.vararg or len(call.args) <= len(positional))

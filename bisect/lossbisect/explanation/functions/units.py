@@ -1,0 +1,240 @@
+"""Cut a source file into named units, the pieces that can be swapped one at a time."""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+from typing import Literal
+
+from lossbisect.explanation.functions import syntax
+
+Kind = Literal["function", "class", "value", "import", "statement"]
+_IMPORTS = (ast.Import, ast.ImportFrom)
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    """All that binds one name in a module or class: a property's getter and setter, say."""
+
+    module: "Module"
+    owner: str
+    """The enclosing class's dotted name, or "" at module level."""
+    short: str
+    kind: Kind
+    nodes: tuple[ast.stmt, ...]
+    ready: int
+    """The offset in the file after which the name is bound."""
+    origin: tuple[str, str] = ("", "")
+    """For an import: the absolute module, and the name taken from it, if any."""
+
+    @property
+    def file(self) -> str:
+        return self.module.file
+
+    @property
+    def name(self) -> str:
+        return f"{self.owner}.{self.short}" if self.owner else self.short
+
+    @cached_property
+    def own(self) -> Sequence[ast.AST]:
+        """Its syntax. For a class that is the header, since members are units themselves."""
+        node = self.nodes[-1]
+        if isinstance(node, ast.ClassDef):
+            return [*node.decorator_list, *node.bases, *node.keywords]
+        return () if self.kind == "import" else self.nodes
+
+    @cached_property
+    def shape(self) -> object:
+        return self.kind, self.origin, syntax.shape(self.own)
+
+    @cached_property
+    def parts(self) -> Sequence[ast.AST]:
+        """The nodes that compute something: no annotations, and no function's decorators."""
+        return list(syntax.walk(self.own, "annotation", "returns", "decorator_list"))
+
+    @cached_property
+    def reads(self) -> frozenset[str]:
+        """The global names that it computes with."""
+        local = {name for node in self.nodes for name in syntax.local_names(node)}
+        return frozenset(syntax.loaded(self.parts) - local)
+
+    @cached_property
+    def mentions(self) -> frozenset[str]:
+        """The attributes that it may use, by a dot or through a string."""
+        words = {n.attr for n in self.parts if isinstance(n, ast.Attribute)}
+        strings = (n.value for n in self.parts if isinstance(n, ast.Constant))
+        return frozenset(words | {s for s in strings if isinstance(s, str) and s.isidentifier()})
+
+    @cached_property
+    def stores(self) -> frozenset[str]:
+        """The attributes that it sets."""
+        dotted = (n for n in self.parts if isinstance(n, ast.Attribute))
+        return frozenset(n.attr for n in dotted if isinstance(n.ctx, ast.Store))
+
+    @cached_property
+    def calls(self) -> Sequence[ast.Call]:
+        return [n for n in self.parts if isinstance(n, ast.Call)]
+
+    @property
+    def subject(self) -> str:
+        """For a statement such as `TABLE["a"] = 1`, the name that it acts on."""
+        return re.split(r"\W", self.short)[0]
+
+
+class Module:
+    """One parsed file. Raises SyntaxError or ValueError if it isn't Python that we can read."""
+
+    def __init__(self, file: str, text: str) -> None:
+        self.file = file
+        self.text = text if text.endswith("\n") else text + "\n"
+        self.lines = self.text.split("\n")
+        self._offsets = [0, *accumulate(len(line) + 1 for line in self.lines)]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Old releases are full of invalid escapes.
+            self._body = ast.parse(self.text, file).body
+        self.units: dict[str, Unit] = {}
+        self.stars: list[str] = []
+        for node in self._body:
+            self._collect(node, "", self.after(node))
+
+    @cached_property
+    def after_imports(self) -> int:
+        """The offset after the docstring and the imports that open the file."""
+        offset = 0
+        for node in self._body:
+            if not (isinstance(node, _IMPORTS) or syntax.is_inert(node)):
+                break
+            offset = self.after(node)
+        return offset
+
+    def members(self, owner: str) -> list[Unit]:
+        return [unit for unit in self.units.values() if unit.owner == owner]
+
+    def at(self, line: int) -> Unit | None:
+        """The innermost unit that holds a line."""
+        holders = [
+            unit
+            for unit in self.units.values()
+            if any(first_line(n) <= line <= (n.end_lineno or 0) for n in unit.nodes)
+        ]
+        return max(holders, key=lambda unit: len(unit.owner), default=None)
+
+    def span(self, node: ast.stmt, *, header: bool = False) -> tuple[int, int]:
+        """The offsets of a statement with its decorators, or of a class's header alone."""
+        start = self._offset(first_line(node), node.col_offset)
+        if header and isinstance(node, ast.ClassDef):
+            body = self.span(node.body[0])[0]
+            return start, start + len(self.text[start:body].rstrip())
+        return start, self._offset(node.end_lineno or node.lineno, node.end_col_offset or 0)
+
+    def after(self, node: ast.stmt) -> int:
+        return self._offsets[node.end_lineno or node.lineno]
+
+    def indent(self, node: ast.stmt) -> str:
+        line = self.lines[node.lineno - 1]
+        return line[: len(line) - len(line.lstrip())]
+
+    def source(self, node: ast.stmt, indent: str, *, header: bool = False) -> str:
+        """A statement's text, to be placed after `indent`. Strings keep their contents."""
+        start, end = self.span(node, header=header)
+        in_string = {
+            line
+            for n in ast.walk(node)
+            if isinstance(n, ast.Constant | ast.JoinedStr)
+            for line in range(n.lineno + 1, (n.end_lineno or 0) + 1)
+        }
+        old = self.indent(node)
+        first, *rest = self.text[start:end].split("\n")
+        for index, line in enumerate(rest):
+            if line and line.startswith(old) and first_line(node) + index + 1 not in in_string:
+                rest[index] = indent + line[len(old) :]
+        return "\n".join([first, *rest])
+
+    def absolute(self, node: ast.ImportFrom) -> str:
+        package = self.file.split("/")[: -node.level] if node.level else []
+        return ".".join([*package, *filter(None, [node.module])])
+
+    def _offset(self, line: int, utf8_column: int) -> int:
+        return self._offsets[line - 1] + len(self.lines[line - 1].encode()[:utf8_column].decode())
+
+    def _collect(self, node: ast.stmt, owner: str, ready: int) -> None:
+        def add(short: str, kind: Kind, origin: tuple[str, str] = ("", "")) -> str:
+            unit = Unit(self, owner, short, kind, (node,), ready, origin)
+            earlier = self.units.get(unit.name)
+            if earlier and earlier.kind == "import" and kind in ("import", "value"):
+                return unit.name  # The fallback for an import that may fail.
+            if earlier and earlier.kind == kind != "class":
+                unit = replace(unit, nodes=(*earlier.nodes, node))
+            self.units[unit.name] = unit
+            return unit.name
+
+        if isinstance(node, syntax.FUNCTIONS):
+            add(node.name, "function")
+        elif isinstance(node, ast.ClassDef):
+            name = add(node.name, "class")
+            for member in node.body:
+                self._collect(member, name, ready)
+        elif isinstance(node, ast.Import):
+            for alias in node.names:
+                top = alias.name.partition(".")[0]
+                add(alias.asname or top, "import", (alias.name if alias.asname else top, ""))
+        elif isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                if alias.name == "*":
+                    self.stars.append(self.absolute(node))
+                elif node.module != "__future__":
+                    add(alias.asname or alias.name, "import", (self.absolute(node), alias.name))
+        elif any(isinstance(n, syntax.DEFINITIONS + _IMPORTS) for n in _nested(node)):
+            for child in _children(node):
+                self._collect(child, owner, ready)
+        elif names := _assigned(node):
+            for name in names:
+                add(name, "value")
+        elif not syntax.is_inert(node):
+            add(_label(node), "statement")
+
+
+def first_line(node: ast.stmt) -> int:
+    decorators = node.decorator_list if isinstance(node, syntax.DEFINITIONS) else []
+    return decorators[0].lineno if decorators else node.lineno
+
+
+def _children(node: ast.AST) -> Iterator[ast.stmt]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.stmt):
+            yield child
+        elif isinstance(child, ast.ExceptHandler | ast.match_case):
+            yield from child.body
+
+
+def _nested(node: ast.stmt) -> Iterator[ast.stmt]:
+    for child in _children(node):
+        yield child
+        yield from _nested(child)
+
+
+def _targets(node: ast.stmt) -> Sequence[ast.expr]:
+    if isinstance(node, ast.Assign):
+        return node.targets
+    return [node.target] if isinstance(node, ast.AnnAssign | ast.AugAssign) else []
+
+
+def _assigned(node: ast.stmt) -> list[str]:
+    if isinstance(node, ast.For | ast.While):
+        return []
+    return sorted(
+        syntax.stored(syntax.walk(t for n in (node, *_nested(node)) for t in _targets(n)))
+    )
+
+
+def _label(node: ast.stmt) -> str:
+    """A name for a statement that binds none, which stays the same when its values change."""
+    for statement in (node, *_nested(node)):
+        if targets := _targets(statement):
+            return ast.unparse(targets[0]) + ("" if statement is node else " (block)")
+        if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
+            return f"{ast.unparse(statement.value.func)}(...)"
+    return f"<{type(node).__name__.lower()}>"
