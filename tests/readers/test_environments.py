@@ -22,7 +22,8 @@ FORMS = {
         "3.11",
     ),
     "conda export": (
-        "name: a\ndependencies:\n  - python=3.10.13=h955_0\n  - pytorch::pytorch=2.1.2=py3.10_0\n"
+        "name:\u00a0a\ndependencies:\n  - python=3.10.13=h955_0\n"
+        "  - pytorch::pytorch=2.1.2=py3.10_0\n"
         "  - x264=1.2=h1_0\n  - libffi=3.4\n  - huggingface_hub=0.16.0=py_0\n"
         "  - pip:\n    - huggingface-hub==0.17.3\n",
         "3.10",

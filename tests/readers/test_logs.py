@@ -19,6 +19,8 @@ FORMS = {
     "plain under a heading": "Computing loss\n3\nstep 9 loss: 0.701\nstep 1700 loss: 1.695\n",
     "markdown": "Step | Training Loss\n-- | --\n9 | 0.701\n1700 | 1.695\n",
     "fenced markdown": "# Loss\n|Step|**Loss**|\n|:-|-:|\n|1|No log|\n|9|0.701|\n|1,700|1.695|\nok",
+    "coloured": "\x1b[1mStep | Loss\x1b[0m\n9 | 0.701\n1700 | 1.695\n",
+    "lightning": "train_loss_step,epoch,step\n0.701,0,9\n1.695,0,1700\n",
     "notebook": "Step\tTraining Loss\n9\t0.701\n1700\t1.695\n",
     "spaces": "Step Training Loss\n9 0.701\n1700 1.695\n",
     "pandas": "   step   loss\n0     9  0.701\n1  1700  1.695\n",

@@ -42,6 +42,8 @@ def read(*lines):
         ("step12 loss:0.5 lr:1e-4 tokens/s: 1234.5", 12),
         ("9/9 [======] - 1s 2ms/step - loss: 0.5", 1),
         ("step 3: 0.5", 3),
+        ("train_loss_step=0.5", 1),
+        ("step 3 loss 0.5 ms/batch 31.2", 3),
         ("0.5", 1),
     ],
 )

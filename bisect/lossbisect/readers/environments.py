@@ -10,7 +10,7 @@ from lossbisect.readers import conda, folders, listings, locks
 from lossbisect.readers.pins import EnvironmentFile, Pins, parse_requirement
 from lossbisect.readers.printed import PrintedNumbers
 from lossbisect.readers.requirements import MAX_ENVIRONMENT_BYTES, logical_lines, read_requirements
-from lossbisect.readers.text import read_start, read_text
+from lossbisect.readers.text import as_displayed, read_start, read_text
 
 __all__ = ["EnvironmentFile", "is_environment", "read_environment"]
 
@@ -38,7 +38,7 @@ def read_environment(path: Path) -> EnvironmentFile:
         except OSError as error:
             raise UsageError(f"Can't read {path}: {error.strerror}.", "Check the path.") from error
         return pins.finish(source)
-    text = read_text(path, MAX_ENVIRONMENT_BYTES)
+    text = as_displayed(read_text(path, MAX_ENVIRONMENT_BYTES))
     match _format(text[:_SNIFF]):
         case "lock":
             locks.read_lock(text, source, pins)
@@ -62,7 +62,7 @@ def is_environment(path: Path) -> bool:
     try:
         if path.is_dir():
             return bool(folders.site_folders(path))
-        text = read_start(path, _SNIFF) if path.is_file() else ""
+        text = as_displayed(read_start(path, _SNIFF)) if path.is_file() else ""
     except (UsageError, OSError):
         return False
     kind = _format(text)

@@ -23,7 +23,7 @@ def read_pip_list(text: str, source: str, pins: Pins) -> None:
     # With -v, every row has a location, and that is no sign of an editable install.
     marks_editable = not header or "installer" not in header[0].lower()
     for number, line in enumerate(text.split("\n")[first:], first + 1):
-        line = line.replace("\u00a0", " ").strip(' \t|",;')
+        line = line.strip(' \t|",;')
         row = PIP_ROW.fullmatch(line)
         if row and marks_editable and re.search(r"[/\\]", row[3] or ""):
             pins.note(LOCAL, f"{row[1]} {row[2]}")
@@ -51,7 +51,7 @@ def read_pip_json(text: str, source: str, pins: Pins) -> None:
 
 def read_report(text: str, source: str, pins: Pins) -> None:
     """The block that `transformers env` prints for an issue."""
-    for number, line in enumerate(text.replace("\u00a0", " ").split("\n"), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         match = REPORT_LINE.match(line)
         if not match:
             continue

@@ -8,14 +8,14 @@ from lossbisect.errors import UsageError
 from lossbisect.readers.columns import MAX_METRICS, MAX_VALUES
 from lossbisect.readers.printed import PrintedNumbers
 from lossbisect.readers.tables import Row, Table, find_table, read_table
-from lossbisect.readers.text import read_text
+from lossbisect.readers.text import as_displayed, read_text
 from lossbisect.trace import Trace
 
 MAX_LOG_BYTES = 256 << 20
 
 
 def read_log(path: Path) -> Trace:
-    text = read_text(path, MAX_LOG_BYTES)
+    text = as_displayed(read_text(path, MAX_LOG_BYTES))
     lines = text.split("\n")
     table = _json_table(text, path) or find_table(lines)
     # A text log may hold a small table of something else.

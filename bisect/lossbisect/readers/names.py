@@ -85,6 +85,8 @@ def metric_name(words: Words) -> str | None:
         return None
     if not is_measure(words) and not _BOOKKEEPING.isdisjoint(words):
         return None
+    if is_loss(words) and words[-1] == "step":
+        words = words[:-1]
     splits = [_SPLITS[word] for word in words if word in _SPLITS]
     rest = [_SYNONYMS.get(word, word) for word in words if word not in _SPLITS]
     if not rest:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from lossbisect.readers import names
 from lossbisect.readers.columns import Columns
 from lossbisect.readers.names import Words
+from lossbisect.readers.text import as_displayed
 from lossbisect.trace import Trace
 
 # Every repeat in these patterns is bounded or anchored, so that time stays linear.
 _MAYBE_NUMBER = re.compile(r"[0-9]|[nN][aA][nN]|[iI][nN][fF](?![oOeE])")
-_ANSI = re.compile(r"\x1b?\[[0-9;]{1,20}m(?![\]s])|\x1b\[[0-9;?]{0,20}[A-Za-z]")
 _BAR = re.compile(
     r"(?:\d{1,3}%\|[^|]{0,400}\|[^\[]{0,60}|\d[A-Za-z]{1,12} )"
     r"\[\d[\d:]{3,10}[<,](?P<postfix>[^\]]{0,1000})\]"
@@ -25,7 +25,7 @@ _NUMBER = re.compile(
     r"|(?:nan|inf(?:inity)?)\b))"
     r"(?P<unit>[.:/-]\d[\d.:/]{0,40}|\w{1,40}"
     r"| ?(?:[mnµu]?s|secs?|seconds?|mins?|minutes?|h|hours?|[kmgt]i?b|bytes"
-    r"|[a-z]{1,10}/(?:s|sec|it))\b(?! ?[:=]))?",
+    r"|[a-z]{1,10}/(?:s|sec|it))\b(?!(?:/[a-z]{1,10})?(?: ?[:=]| {1,9}\d)))?",
     re.IGNORECASE | re.ASCII,
 )
 _WRAPPER = re.compile(r"(?:\b(?:tensor|array|(?:np\.|numpy\.)?float\d\d)\(|[\s'\"*`\[(#])+$", re.I)
@@ -82,7 +82,7 @@ class PrintedNumbers:
     def feed(self, line: str) -> None:
         if not _MAYBE_NUMBER.search(line):
             return
-        for part in _ANSI.sub("", line).replace("\N{MINUS SIGN}", "-").splitlines():
+        for part in as_displayed(line).splitlines():
             start = 0
             for bar in _BAR.finditer(part) if "[" in part else ():
                 self._read_bar(f"{part[start : bar.start()]} | {bar['postfix']}")
@@ -132,7 +132,8 @@ def _scan(line: str) -> tuple[list[_Reading], int | None, int | None]:
         split = label.split or split
         incidental |= label.incidental
         words, follows_step, stepped = label.words, stepped, False
-        if label.step_rank:
+        # Lightning's `loss_step=0.5` is a loss; `loss at step 3` is not.
+        if label.step_rank and not (names.is_loss(words) and _count(text) is None):
             count = _count(text) if not unit or unit[0] == "/" else None
             if count is not None and label.step_rank >= surest:
                 if label.step_rank > surest:

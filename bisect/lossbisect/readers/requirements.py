@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lossbisect.errors import UsageError
 from lossbisect.readers.pins import LOCAL, Pins, parse_requirement, release_in, shown
-from lossbisect.readers.text import read_text
+from lossbisect.readers.text import as_displayed, read_text
 
 MAX_ENVIRONMENT_BYTES = 32 << 20
 MAX_FILES = 100
@@ -27,7 +27,7 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """Lines with their continuations joined and their comments and hashes removed."""
     parts: list[str] = []
     for number, line in enumerate([*text.split("\n"), ""], 1):
-        line = re.split(r"(?:^|\s)#", line, maxsplit=1)[0].replace("\u00a0", " ").rstrip()
+        line = re.split(r"(?:^|\s)#", line, maxsplit=1)[0].rstrip()
         parts.append(line.removesuffix("\\"))
         if not line.endswith("\\"):
             joined = re.split(r"\s--(?:hash|config-settings|global-option)", "".join(parts))[0]
@@ -75,7 +75,7 @@ class _Reader:
         if len(self._seen) > MAX_FILES:
             raise UsageError(f"{place}: past the limit of {MAX_FILES} files.", "Merge them.")
         try:
-            text = read_text(path, MAX_ENVIRONMENT_BYTES)
+            text = as_displayed(read_text(path, MAX_ENVIRONMENT_BYTES))
         except UsageError as error:
             raise UsageError(f"{place}: {error.message}", error.hint) from error
         self.read(text, path, pins)

@@ -123,8 +123,9 @@ def _words(heading: str) -> Words:
 def read_table(table: Table, source: str) -> Columns:
     """Raises UsageError where the table could be read in more than one way."""
     headings = [_words(cell) for cell in table.header.cells]
-    step_at = max(range(len(headings)), key=lambda i: names.step_rank(headings[i]), default=0)
-    has_steps = bool(headings and names.step_rank(headings[step_at]))
+    ranks = [0 if names.is_measure(words[:-1]) else names.step_rank(words) for words in headings]
+    has_steps = any(ranks)
+    step_at = ranks.index(max(ranks)) if has_steps else 0
     metrics = {
         i: words
         for i, words in enumerate(headings)

@@ -3,6 +3,7 @@
 import codecs
 import re
 import stat
+import unicodedata
 from pathlib import Path
 
 from lossbisect.errors import UsageError
@@ -17,6 +18,8 @@ _MARKS = (
 )
 # Terminals leave the other control characters in logs: bell, backspace, escape.
 _CONTROL = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f]")
+# A pasted colour code has often lost its escape character.
+_ANSI = re.compile(r"\x1b?\[[0-9;]{1,20}m(?![\]s])|\x1b\[[0-9;?]{0,20}[A-Za-z]")
 
 
 def read_text(path: Path, limit: int) -> str:
@@ -30,6 +33,14 @@ def read_text(path: Path, limit: int) -> str:
 def read_start(path: Path, size: int) -> str:
     """The text of the file's first bytes, to tell what kind of file it is."""
     return _decode(_read(path, size, whole=False), path)
+
+
+def as_displayed(text: str) -> str:
+    """Without colour codes, and with one spelling for characters that look alike."""
+    text = _ANSI.sub("", text)
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ").replace("\u2212", "-")
 
 
 def _read(path: Path, size: int, whole: bool = True) -> bytes:
