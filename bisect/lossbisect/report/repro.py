@@ -26,8 +26,9 @@ def repro_files(outcome: Outcome) -> dict[str, str]:
         "good.py": _script(probe, sides[0], outcome.result.system),
         "bad.py": _script(probe, sides[1], outcome.result.system),
         "launch.py": (_STANDALONE / "launch.py").read_text("utf-8"),
-        "hook/sitecustomize.py": (_STANDALONE / "print_losses.py").read_text("utf-8"),
     }
+    if probe.kind != "built-in" or probe.max_steps:  # A built-in probe prints its own numbers.
+        files["hook/sitecustomize.py"] = (_STANDALONE / "print_losses.py").read_text("utf-8")
     files |= {_source_path(name): text for name, text in probe.sources.items()}
     if probe.kind == "built-in" or any(_PROBES in text for text in probe.sources.values()):
         files |= _probe_package(probe.kind == "built-in")
@@ -111,8 +112,8 @@ def _readme(probe: ProbeRecord, good: RunRecord, bad: RunRecord) -> str:
         "# Both sides, without lossbisect",
         "\n".join(sides),
         "[uv](https://docs.astral.sh/uv/) installs the packages at the top of each file. The probe "
-        "runs in a scratch folder that links to all that is in `probe/`. For a probe that trains "
-        "with torch, `hook/` prints each step's loss. Last digits vary with the hardware.",
+        "runs in a scratch folder that links to all that is in `probe/`. Lines marked [repro] "
+        "come from `hook/`, which watches torch. The last digits vary with the hardware.",
     ]
     models = {f"{name}@{at}": None for run in (good, bad) for name, at in run.models.items()}
     local = [line for line in (*good.packages, *bad.packages) if re.search(r"file:|==.*\+", line)]

@@ -6,6 +6,7 @@ import dataclasses
 import getpass
 import os
 import re
+import string
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -20,24 +21,24 @@ _TOKEN = re.compile(
     r"|sk-(?=[\w-]{0,40}[A-Z0-9])[\w-]{20,}|(?:AKIA|ASIA)[A-Z0-9]{16}"
     r"|eyJ[\w-]{10,2000}\.[\w-]{10,}\.[\w-]+)"
 )
+_TOKEN_SIGNS = ("hf_", "gh", "github_", "glpat-", "pypi-", "xox", "sk-", "AKIA", "ASIA", "eyJ")
 _PRIVATE_KEY = re.compile(r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)[A-Za-z0-9+/=\s\\]+")
 _HEADER = re.compile(
     r"(?i)(\bauthorization[\"']?[:=] ?[\"']?(?:bearer|basic|token) +"
     r"|\bbearer +(?=\S{0,99}\d|\S{20}))[\w.~+/=-]{4,}"
 )
 # The second form is a password that holds a slash, and not a port, a path and a revision.
-_URL_LOGIN = re.compile(
-    r"://(?!git@)(?:[^\s/\"']{1,2000}|[\w.-]{1,200}:(?!\d*/)[^\s@\"']{1,2000})@"
-)
+_URL_LOGIN = re.compile(r"://(?!git@)(?:[^\s/\"']{1,2000}|[\w.-]{1,200}:(?!\d*/)[^\s@\"']{1,200})@")
 _URL_QUERY = re.compile(
     r"(?i)([?&](?:[\w-]{0,30}(?:token|signature|credential|secret|password)|sig|(?:api_?)?key)=)"
     r"[^\s&#\"']+"
 )
-_SECRET_WORD = r"(?:token|secret|password|passwd|passphrase|credentials?|key)"
+_NAME_ENDING = re.compile(r"(?:token|secret|pass(?:word|wd|phrase)|credentials?|key)(?=[\"':= ])")
+_NAME_CHARACTERS = string.ascii_letters + string.digits + "_-"
 _ASSIGNMENT = re.compile(
-    rf"(?i)(?<![\w-])(?P<name>[\w-]{{0,60}}{_SECRET_WORD})"
-    r"(?P<link>[\"']?\]?(?:: ?str)? ?[=:] ?| +)"
-    r"(?:(?P<quote>[\"'])(?P<quoted>[^\"'\n]{1,4000})(?P=quote)|(?P<bare>[^\s\"'`,;&(){}]+))"
+    r"(?P<name>[\w-]+)(?P<link>[\"']?\]?(?:: ?str)? ?[=:] ?| +)"
+    r"(?:(?P<quote>[\"'])(?P<quoted>[^\"'\n]{1,4000})(?P=quote)"
+    r"|(?P<bare>[^\s\"'`,;&(){}]{1,4000}))"
 )
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f]")
 
@@ -53,11 +54,12 @@ _ORDINARY_NAMES = re.compile(
     r"|adam|bert|albert|bart|llama|gemma|pythia|gpt2|mark|will|work|worker|home|local|default"
     r"|agent|node|service|server|demo|probe|result|report|lossbisect|nightly|release|linux)s?"
 )
+_ACCOUNT_PLACES = ("/scratch/", "/users/", "pytest-of-", "torchinductor_", "USER=", "LOGNAME=")
 # These fields hold our own fixed words.
 _FIXED_FIELDS = frozenset({"command", "status", "kind", "state", "what", "source"})
 
 
-def is_secret(name: str, value: str) -> bool:
+def _is_secret(name: str, value: str) -> bool:
     """Whether a variable or an argument looks as if it holds a credential."""
     words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
     if not words or value.lower() in ("", "true", "false", "none", "null"):
@@ -81,7 +83,7 @@ def scrub(outcome: Outcome, *, identity: bool = True) -> Outcome:
     pairs = [*os.environ.items(), *(outcome.probe.variables.items() if outcome.probe else ())]
     for arguments in (outcome.result.invocation, *(run.arguments for run in outcome.runs)):
         pairs += [(name, value) for _, name, value in _named_values(arguments)]
-    secrets = {value for name, value in pairs if is_secret(name, value) and _is_distinct(value)}
+    secrets = {value for name, value in pairs if _is_secret(name, value) and _is_distinct(value)}
     scrubbed: Outcome = _Scrubber(secrets, identity).walk(outcome)
     return scrubbed
 
@@ -104,27 +106,35 @@ def _named_values(arguments: Sequence[str]) -> Iterator[tuple[int, str, str]]:
             yield index, before, argument
 
 
-def _identity_rules() -> list[tuple[re.Pattern[str], str, bool]]:
-    """Patterns, their replacements, and whether each is safe in source code."""
-    home = os.path.expanduser("~").rstrip("/")
-    homes = [re.escape(path) for path in (os.path.realpath(home or "/"), home) if len(path) > 1]
-    anyone = r"/(?:home|Users)/[\w.@-]*\w"
-    rules = [(rf"(?<![\w.~-])(?:{'|'.join([*homes, anyone])})(?![\w-]|\.\w)", "~", True)]
+@dataclasses.dataclass(frozen=True)
+class _Rule:
+    # Text without this can't match.
+    sign: str
+    pattern: str
+    replacement: str
+    safe_in_code: bool = True
+
+
+def _identity_rules() -> Iterator[_Rule]:
+    home = os.path.expanduser("~").rstrip("/") or "/"
+    homes = {path: re.escape(path) for path in (os.path.realpath(home), home) if path != "/"}
+    homes |= {parent: parent + r"[\w.@-]*\w" for parent in ("/home/", "/Users/")}
+    for sign, path in homes.items():
+        yield _Rule(sign, rf"(?<![\w.~-]){path}(?![\w-]|\.\w)", "~")
     with suppress(KeyError, OSError):  # A container's user may have no name.
         user = getpass.getuser()
         name = re.escape(user)
-        places = r"/scratch/|/users?/|pytest-of-|torchinductor_|\bUSER(?:NAME)?=|\bLOGNAME="
-        rules.append((rf"({places}){name}(?![\w-])", r"\1USER", True))
+        for place in _ACCOUNT_PLACES:
+            yield _Rule(place + user, rf"({place}){name}(?![\w-])", r"\1USER")
         if not _ORDINARY_NAMES.fullmatch(user):
-            rules.append((rf"(?<=/){name}(?![\w-]|\.\w)", "USER", True))
-            rules.append((rf"(?<![^\W_]){name}(?![^\W_])", "USER", False))
-    return [(re.compile(pattern), new, in_code) for pattern, new, in_code in rules]
+            yield _Rule(user, rf"(?<=/){name}(?![\w-]|\.\w)", "USER")
+            yield _Rule(user, rf"(?<![^\W_]){name}(?![^\W_])", "USER", safe_in_code=False)
 
 
 class _Scrubber:
     def __init__(self, secrets: set[str], identity: bool) -> None:
         self._secrets = sorted(secrets, key=len, reverse=True)
-        self._rules = _identity_rules() if identity else []
+        self._rules = list(_identity_rules()) if identity else []
         self._seen: dict[tuple[str, bool], str] = {}
 
     def walk(self, value: Any, field: str = "") -> Any:
@@ -135,14 +145,14 @@ class _Scrubber:
         if isinstance(value, dict):
             return {
                 self._text(key): REDACTED
-                if field == "variables" and is_secret(key, item)
+                if field == "variables" and _is_secret(key, item)
                 else self._text(item, code=field == "sources" and key.endswith(".py"))
                 for key, item in value.items()
             }
         if field in ("invocation", "arguments"):
             value = list(value)
             for index, name, item in _named_values(tuple(value)):
-                if is_secret(name, item):
+                if _is_secret(name, item):
                     value[index] = value[index].removesuffix(item) + REDACTED
             return tuple(map(self._text, value))
         if isinstance(value, tuple) and value and not isinstance(value[0], int | float | None):
@@ -159,37 +169,39 @@ class _Scrubber:
         text = _ESCAPES.sub("", text.encode("utf-8", "backslashreplace").decode())
         for secret in self._secrets:
             text = text.replace(secret, REDACTED)
-        text = _TOKEN.sub(REDACTED, text)
+        # Most of a long log holds none of these signs, and looking for them is far quicker.
+        if any(sign in text for sign in _TOKEN_SIGNS):
+            text = _TOKEN.sub(REDACTED, text)
         text = _URL_LOGIN.sub("://", text)
-        # Most of a long log holds none of these words, and looking for them is far quicker.
         lower = text.lower()
         if "bearer" in lower or "authorization" in lower:
             text = _HEADER.sub(rf"\1{REDACTED}", text)
-        if "?" in text:
+        if "://" in text:
             text = _URL_QUERY.sub(rf"\1{REDACTED}", text)
-        if any(word in lower for word in ("token", "secret", "pass", "credential", "key")):
-            text = _PRIVATE_KEY.sub(rf"\1{REDACTED}", text)
-            text = _redact_assignments(text, code)
-        for pattern, replacement, in_code in self._rules:
-            if in_code or not code:
-                text = pattern.sub(replacement, text)
+        text = _redact_assignments(_PRIVATE_KEY.sub(rf"\1{REDACTED}", text), code)
+        for rule in self._rules:
+            if rule.sign in text and (rule.safe_in_code or not code):
+                text = re.sub(rule.pattern, rule.replacement, text)
         return text
 
 
 def _redact_assignments(text: str, code: bool) -> str:
-    pieces, copied, position = [], 0, 0
-    while match := _ASSIGNMENT.search(text, position):
-        position = match.end("link")
-        if _assigns_secret(match, code):
-            start, position = match.span("quoted" if match["quote"] else "bare")
+    pieces, copied = [], 0
+    # Lower case of the same length: a search that ignores case is several times slower.
+    for ending in _NAME_ENDING.finditer(text.encode("ascii", "replace").lower().decode()):
+        before = text[max(ending.start() - 60, 0) : ending.start()]
+        start = ending.start() - len(before) + len(before.rstrip(_NAME_CHARACTERS))
+        match = _ASSIGNMENT.match(text, start) if start >= copied else None
+        if match and _assigns_secret(match, code):
+            start, end = match.span("quoted" if match["quote"] else "bare")
             pieces += [text[copied:start], REDACTED]
-            copied = position
+            copied = end
     return "".join(pieces) + text[copied:]
 
 
 def _assigns_secret(match: re.Match[str], code: bool) -> bool:
     name, link, value = match["name"], match["link"], match["quoted"] or match["bare"]
-    if not is_secret(name, value) or value.startswith(("$", "{", "=", "--")):
+    if not _is_secret(name, value) or value.startswith(("$", "{", "=", "--")):
         return False
     if link.isspace():  # In prose, "the token is" assigns nothing.
         return name.startswith("--") and not code
