@@ -160,6 +160,24 @@ def test_a_forked_lock_gives_each_python_one_version(write, old, new):
         assert [str(r.specifier) for r in held] == [pin]
 
 
+def test_a_dependency_of_one_fork_is_held_to_that_forks_pythons(write):
+    lock = """requires-python = ">=3.10"
+[[package]]
+name = "a"
+version = "1"
+resolution-markers = ["python_version < '3.11'"]
+dependencies = [{ name = "backport" }]
+[[package]]
+name = "a"
+version = "2"
+resolution-markers = ["python_version >= '3.11'"]
+[[package]]
+name = "backport"
+version = "1"
+"""
+    assert 'backport==1; python_version == "3.10"' in read_environment(write(lock)).requirements
+
+
 def test_a_folder_is_read_from_its_metadata(write, tmp_path):
     site = "venv/lib/python3.12/site-packages"
     write("Name: Torch\nVersion: 2.1.2+cpu\n", f"{site}/torch-2.1.2.dist-info/METADATA")

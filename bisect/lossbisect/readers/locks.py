@@ -96,7 +96,12 @@ def _needed(entries: list[Entry], pythons: tuple[str, ...]) -> dict[str, set[str
     """The Pythons under which this platform installs each package."""
     edges: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for entry in entries:
-        edges[_name(entry)].extend(_dependencies(entry))
+        # One version of a forked package brings its dependencies only where it is installed.
+        fork = _marker(entry)
+        edges[_name(entry)] += [
+            (name, " and ".join(f"({part})" for part in (fork, marker) if part))
+            for name, marker in _dependencies(entry)
+        ]
     # A package is left out only when every way to it is closed, so cycles are kept.
     reachable = _reach(edges, _roots(entries, edges), None)
     starts = _roots(entries, edges) | (set(edges) - reachable)
