@@ -26,6 +26,7 @@ def read(tmp_path):
         'My pairs;;\n\nid; Chosen ;REJECTED\n1;Yes, café;No\n;;\n2;Up;"Down; out"\n',
         "rejected\tchosen\nNo\tYes, café\nDown; out\tUp",
         f"{ONE}\n\n{TWO}\n".encode("utf-16"),
+        f"```jsonl\n# Two pairs\n{ONE}\n{TWO}\n```",
         f"[\n{ONE},\n{TWO}]",
     ],
 )
@@ -51,7 +52,7 @@ def test_a_prompt_and_conversation_turns_become_part_of_the_text(read):
         ('chosen,rejected\na,"b\nc,d\n', "badly quoted"),
         (f'{ONE}\n{{"chosen": oops}}', "line 2 is not valid JSON"),
         (f'{ONE}\n\n{{"chosen": {{}}, "rejected": "b"}}', "'chosen' on line 3 is not text"),
-        ("chosen,rejected\nхорошо,плохо\n".encode("cp1251"), "UTF-8"),
+        ("chosen,rejected\n很好的回答,不好\n".encode("gbk"), "UTF-8"),
         (b"PK\x03\x04\x00\x00", "not a text file"),
     ],
 )

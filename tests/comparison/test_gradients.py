@@ -34,8 +34,16 @@ def store(tmp_path_factory):
             return {"name": name, "file": f"{name}.npy", "shape": values.shape}
 
         manifest = {
-            **{"format": 1, "model": "m", "device": "cpu", "dtype": "float32", "autocast": None},
-            **{"attention": "eager", "sdpa_kernel": None, "wrap": "none", "loss": "2.5", **facts},
+            "format": 1,
+            "model": "m",
+            "device": "cpu",
+            "dtype": "float32",
+            "autocast": None,
+            "attention": "eager",
+            "sdpa_kernel": None,
+            "wrap": "none",
+            "loss": "2.5",
+            **facts,
             "logits": save("logits", logits),
             "parameters": [save(*each) for each in gradients.items()],
         }
@@ -102,8 +110,8 @@ def test_low_precision_eager_is_its_own_yardstick(store, error, ruins):
     assert ("dtype alone ruins" in " ".join(found.summary)) is ruins
 
 
-def test_wrong_logits_diverge_though_no_gradient_does(store):
-    found = compare_gradients(store(), store(logits=LOGITS + 1))
+def test_wrong_logits_diverge_even_under_a_large_common_offset(store):
+    found = compare_gradients(store(logits=1000 + LOGITS), store(logits=1000 - LOGITS))
     assert (found.diverged, found.enters_at) == (True, None)
 
 

@@ -6,7 +6,7 @@ Tensors are streamed with plain reads: a memory map would count against the resi
 import math
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -196,7 +196,7 @@ def _forward_sentence(ours: Manifest, theirs: Manifest, logits: _Gap, diverged: 
 
 def _placing_sentence(diverged: Sequence[str], gaps: dict[str, _Gap]) -> str:
     if not diverged:
-        return f"None of the {len(gaps)} parameters diverges."
+        return f"None of the {len(gaps)} parameters is beyond its tolerance."
     fault = gaps[diverged[0]].fault
     return (
         f"The gradient diverges for {len(diverged)} of {len(gaps)} parameters; in backward order, "
@@ -262,7 +262,14 @@ def _gaps(reference: Path, other: Path) -> tuple[dict[str, _Gap], _Gap]:
     left = _line_up(ours.parameters, theirs.parameters)
     gaps = {each.name: measure(each, left.pop(each.name, None)) for each in ours.parameters}
     gaps |= {name: _Gap(math.prod(new.shape), fault="is new") for name, new in left.items()}
-    return gaps, measure(ours.logits, theirs.logits)
+    logits = measure(ours.logits, theirs.logits)
+    return gaps, replace(logits, reference=_centred_norm(reference, ours.logits))
+
+
+def _centred_norm(folder: Path, logits: StoredTensor) -> float:
+    """Softmax ignores a position's mean logit, yet it can be large enough to dwarf any error."""
+    rows = (row[np.isfinite(row)] for row in _chunks(folder, logits, logits.shape[-1]))
+    return math.sqrt(sum(float(row.var()) * row.size for row in rows if row.size))
 
 
 def _line_up(
@@ -298,7 +305,9 @@ def _measure(
     return _Gap(size, math.sqrt(reference), math.sqrt(candidate), dot, math.sqrt(error), largest)
 
 
-def _chunks(folder: Path, tensor: StoredTensor) -> Iterator[NDArray[np.float64]]:
+def _chunks(
+    folder: Path, tensor: StoredTensor, most: int = _CHUNK
+) -> Iterator[NDArray[np.float64]]:
     path = folder / tensor.file
     try:
         if Path(tensor.file).name != tensor.file:
@@ -309,8 +318,8 @@ def _chunks(folder: Path, tensor: StoredTensor) -> Iterator[NDArray[np.float64]]
             if shape != tensor.shape or fortran_order or dtype.kind != "f":
                 raise ValueError("it isn't the array that the manifest lists")
             size = math.prod(shape)
-            for start in range(0, size, _CHUNK):
-                count = min(_CHUNK, size - start)
+            for start in range(0, size, most):
+                count = min(most, size - start)
                 data = file.read(count * dtype.itemsize)
                 yield np.frombuffer(data, dtype, count).astype(np.float64)
     except (OSError, ValueError) as error:

@@ -21,8 +21,6 @@ from lossbisect_probes.builtin.switches import Switches
 from lossbisect_probes.builtin.tiny import write_tiny
 from lossbisect_probes.builtin.wrapping import check_wrap
 
-_NOT_ON_THE_HUB = {"RepositoryNotFoundError", "RevisionNotFoundError", "HFValidationError"}
-
 
 @dataclass(frozen=True)
 class Loaded:
@@ -72,15 +70,18 @@ def widen(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
-@contextlib.contextmanager
-def _autocast(name: str, device: torch.device) -> Iterator[None]:
-    dtype = getattr(torch, name)
-    with torch.autocast(device.type, dtype=dtype):
-        # For a dtype that it lacks, torch only warns, and turns autocast off.
-        one = torch.ones(1, 1, device=device, dtype=torch.float32)
-        if torch.mm(one, one).dtype == torch.float32:
-            raise CannotRun(f"torch {torch.__version__} has no {name} autocast on {device.type}.")
-        yield
+def _autocast(name: str, device: torch.device) -> Any:
+    lacking = CannotRun(f"torch {torch.__version__} has no {name} autocast on {device.type}.")
+    try:
+        autocast = torch.autocast(device.type, dtype=getattr(torch, name))
+        # Some releases refuse here, some on the first operation, and some turn autocast off.
+        with autocast:
+            one = torch.ones(1, 1, device=device, dtype=torch.float32)
+            if torch.mm(one, one).dtype == torch.float32:
+                raise lacking
+    except RuntimeError as error:
+        raise lacking from error
+    return autocast
 
 
 @contextlib.contextmanager
@@ -99,15 +100,29 @@ def _config(source: str, switches: Switches) -> Any:
             source, revision=switches.revision, trust_remote_code=False
         )
     except (OSError, KeyError, ValueError) as error:
-        cause = error.__cause__ or error.__context__ or error
-        kinds = {kind.__name__ for kind in type(cause).__mro__}
-        if kinds & _NOT_ON_THE_HUB or (isinstance(error, OSError) and os.path.isdir(source)):
+        if _hub_refused(error):
+            at = f" at {switches.revision}" if switches.revision else ""
+            raise BadInput(
+                f"the hub doesn't serve --model {source}{at}. Check the spelling, set HF_TOKEN "
+                "if it is private or gated, or use --model tiny."
+            ) from error
+        if isinstance(error, OSError) and os.path.isdir(source):
             raise BadInput(f"can't load --model {source}: {_first_line(error)}") from error
         if isinstance(error, OSError):
             raise  # The network's fault, which says nothing about this release.
         raise CannotRun(
             f"transformers {transformers.__version__} doesn't know {source}: {_first_line(error)}"
         ) from error
+
+
+def _hub_refused(error: BaseException | None) -> bool:
+    """Whether the hub answered no, which transformers may report as a failure to connect."""
+    while error is not None:
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if status in (401, 403, 404) or type(error).__name__ == "HFValidationError":
+            return True
+        error = error.__cause__ or error.__context__
+    return False
 
 
 def _model(source: str, switches: Switches, auto_class: str, attention: dict[str, Any]) -> Any:

@@ -15,6 +15,9 @@ from lossbisect_probes.builtin.exits import BadInput
 
 SHIPPED_PAIRS = Path(__file__).with_name("pairs.jsonl")
 _COLUMNS = ("prompt", "chosen", "rejected")
+# Between JSON values: white space, and whole lines of comment or Markdown fence.
+_GAP = r"(?:[\s\ufeff]|(?:#|//|```)[^\n]*(?:\n|\Z))*"
+_JSON_START = re.compile(_GAP + r'(?:\{|\[\s*[{\[\]"])')
 # Where a record was found, and its values by lower-case name.
 _Records = Iterator[tuple[str, dict[str, object]]]
 
@@ -28,7 +31,7 @@ class Pair:
 def read_pairs(path: Path) -> list[Pair]:
     try:
         text = _decode(path.expanduser().read_bytes())
-        is_json = re.match(r'\s*(\{|\[\s*[{\[\]"])', text)
+        is_json = _JSON_START.match(text)
         pairs = [_pair(*record) for record in (_json if is_json else _table)(text)]
     except OSError as error:
         raise BadInput(f"can't read --data {path}: {error.strerror}.") from error
@@ -56,7 +59,7 @@ def _decode(raw: bytes) -> str:
 
 
 def _json(text: str) -> _Records:
-    decoder, gap = json.JSONDecoder(), re.compile(r"[\s\ufeff]*")
+    decoder, gap = json.JSONDecoder(), re.compile(_GAP)
     position, line, counted = 0, 1, 0
     while (skipped := gap.match(text, position)) and skipped.end() < len(text):
         line += text.count("\n", counted, skipped.end())
@@ -80,7 +83,7 @@ def _table(text: str) -> _Records:
     try:
         for row in rows:
             place = f"line {start + rows.line_num}"
-            if not "".join(row).strip() or _names(row) == header:
+            if "".join(row).strip() in ("", "```") or _names(row) == header:
                 continue
             if "".join(row[len(header) :]).strip():
                 raise ValueError(
