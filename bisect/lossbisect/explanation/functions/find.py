@@ -1,7 +1,9 @@
 """Run the function search, and say what it proved or why it proved nothing."""
 
 import difflib
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from lossbisect.explanation.functions.contract import Finding, Hint, Side, TryMixes
 from lossbisect.explanation.functions.ranking import rank
@@ -26,7 +28,8 @@ def find_functions(
 
     At most `budget` mixes are tried, at most `width` in a call. One may be empty, as a control.
     """
-    difference = Difference(Release(good), Release(bad))
+    with _collector_paused():
+        difference = Difference(Release(good), Release(bad))
     trials = Trials(difference, rank(difference, hints), try_mixes, budget, width)
     try:
         found = find_good(trials)
@@ -43,6 +46,18 @@ def find_functions(
     evidence = f"Restoring {names} brings the good numbers back"
     evidence += ", and none of them can be left out." if len(culprits) > 1 else "."
     return Finding(tuple(s.label for s in culprits), (), _diff(culprits), evidence, trials.count)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Parsing makes millions of lasting objects, which the collector would scan over and over."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _unproved(trials: Trials, evidence: str) -> Finding:

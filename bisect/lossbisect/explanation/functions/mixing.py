@@ -126,7 +126,7 @@ class _Mixer:
 
     def _support(self, old: Unit, module: Module) -> None:
         parts = list(syntax.walk(old.nodes))
-        local = {name for node in old.nodes for name in syntax.local_names(node)}
+        local = syntax.local_names(parts) if old.kind == "function" else set()
         at_import = syntax.loaded(syntax.walk(old.nodes, "body"))
         for name in sorted(syntax.loaded(parts) - local | at_import):
             self._need(old.file, name, module)

@@ -18,6 +18,7 @@ class Release:
         self.unreadable: set[str] = set()
         self._packages = {file.split("/")[0].removesuffix(".py") for file in side.imported}
         self._modules: dict[str, Module | None] = {}
+        self._files: dict[str, str | None] = {}
         self._called: dict[str, set[tuple[int, str]]] = defaultdict(set)
         for file, line, name in side.executed:
             if name != "<module>":
@@ -40,11 +41,12 @@ class Release:
 
     def file_of(self, dotted: str) -> str | None:
         """The file of one of the package's own modules."""
-        stem = dotted.replace(".", "/")
-        files = (f"{stem}/__init__.py", f"{stem}.py")
-        if stem.split("/")[0] not in self._packages:
-            return None
-        return next((file for file in files if (self.root / file).is_file()), None)
+        if dotted not in self._files:
+            stem = dotted.replace(".", "/")
+            files = (f"{stem}/__init__.py", f"{stem}.py")
+            ours = files if stem.split("/")[0] in self._packages else ()
+            self._files[dotted] = next((f for f in ours if (self.root / f).is_file()), None)
+        return self._files[dotted]
 
     def module_named(self, unit: Unit | None) -> str | None:
         """The file of the package's module that an import binds, if that is what it binds."""
@@ -60,6 +62,8 @@ class Release:
             return unit
         for dotted, taken in [unit.origin] if unit else [(star, name) for star in module.stars]:
             source = self.file_of(dotted)
+            if not unit and source not in self.imported:
+                continue  # A lazy package's stars lead to every file that it has.
             if source and taken and (found := self.resolve(source, taken, seen | {file})):
                 return found
         return unit
@@ -117,7 +121,7 @@ class Release:
 
     def through_modules(self, unit: Unit) -> Iterator[tuple[str, str]]:
         """The file and name of what a unit takes as `module.name`, or imports within itself."""
-        for node in syntax.walk(unit.nodes if unit.kind != "import" else ()):
+        for node in syntax.walk(unit.nodes) if unit.kind == "class" else unit.parts:
             if isinstance(node, ast.ImportFrom):
                 if file := self.file_of(unit.module.absolute(node)):
                     yield from ((file, alias.name) for alias in node.names)

@@ -103,21 +103,20 @@ class Difference:
                     yield Swap(file, "", None, new, not self._is_near(new, self.bad))
 
     def _changed(self, old: Unit, new: Unit) -> Iterator[Swap]:
-        if old.kind == new.kind == "class":
+        if old.kind == new.kind == "class" and old.text != new.text:
             yield from self._members(old, new)
+        near = self._is_near(old, self.good) or self._is_near(new, self.bad)
         if "import" in (old.kind, new.kind):
-            differs = not self._same_target(old, new)
+            differs = near and not self._same_target(old, new)
         elif old.kind == new.kind == "function" and not (
             old in self.good.ran or new in self.bad.ran
         ):
             # A decorator may stand in for the function, which then never runs itself.
             differs = old.short in self.bad.mentioned and self._redecorated(old, new)
         else:
-            differs = old.shape != new.shape
+            differs = old.differs(new)
         if differs:
-            near = self._is_near(old, self.good) or self._is_near(new, self.bad)
-            if near or "import" not in (old.kind, new.kind):
-                yield Swap(new.file, new.owner, old, new, not near)
+            yield Swap(new.file, new.owner, old, new, not near)
 
     def _redecorated(self, old: Unit, new: Unit) -> bool:
         before, after = (getattr(u.nodes[-1], "decorator_list", []) for u in (old, new))
@@ -129,7 +128,7 @@ class Difference:
         after = self.bad.resolve(new.file, new.name) or new
         if before.kind == after.kind == "import":
             return before.origin == after.origin
-        return self.counterpart(before) is after
+        return after.kind != "import" and self.counterpart(before) is after
 
     def _members(self, old_class: Unit, new_class: Unit) -> Iterator[Swap]:
         before = {unit.short: unit for unit in old_class.module.members(old_class.name)}

@@ -1,7 +1,7 @@
 """Questions about a piece of Python syntax."""
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
@@ -34,10 +34,14 @@ def walk(nodes: Iterable[ast.AST], *skipped: str) -> Iterator[ast.AST]:
         node = stack.pop()
         yield node
         prunes = isinstance(node, (*FUNCTIONS, ast.arg, ast.AnnAssign))
-        for field, value in ast.iter_fields(node):
-            if not (prunes and field in skipped):
-                children = value if isinstance(value, list) else [value]
-                stack.extend(child for child in children if isinstance(child, ast.AST))
+        for field in node._fields:
+            if field == "ctx" or (prunes and field in skipped):
+                continue
+            value = getattr(node, field, None)
+            if isinstance(value, ast.AST):
+                stack.append(value)
+            elif isinstance(value, list):
+                stack += [child for child in value if isinstance(child, ast.AST)]
 
 
 def loaded(nodes: Iterable[ast.AST]) -> set[str]:
@@ -48,11 +52,8 @@ def stored(nodes: Iterable[ast.AST]) -> set[str]:
     return {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
 
 
-def local_names(node: ast.AST) -> set[str]:
-    """The names that are a function's own. Nested scopes count as part of it."""
-    if not isinstance(node, FUNCTIONS):
-        return set()
-    inside = list(walk([node.args, *node.body]))
+def local_names(inside: Sequence[ast.AST]) -> set[str]:
+    """Given a function's nodes, the names that are its own. Nested scopes count as part of it."""
     names = stored(inside) | {n.arg for n in inside if isinstance(n, ast.arg)}
     names |= {n.asname or n.name for n in inside if isinstance(n, ast.alias)}
     return names - {name for n in inside if isinstance(n, ast.Global) for name in n.names}

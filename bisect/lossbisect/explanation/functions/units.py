@@ -47,8 +47,13 @@ class Unit:
         return () if self.kind == "import" else self.nodes
 
     @cached_property
-    def shape(self) -> object:
-        return self.kind, self.origin, syntax.shape(self.own)
+    def text(self) -> list[str]:
+        return [self.module.text[slice(*self.module.span(node))] for node in self.nodes]
+
+    def differs(self, other: "Unit") -> bool:
+        if self.kind != other.kind:
+            return True
+        return self.text != other.text and syntax.shape(self.own) != syntax.shape(other.own)
 
     @cached_property
     def parts(self) -> Sequence[ast.AST]:
@@ -58,7 +63,7 @@ class Unit:
     @cached_property
     def reads(self) -> frozenset[str]:
         """The global names that it computes with."""
-        local = {name for node in self.nodes for name in syntax.local_names(node)}
+        local = syntax.local_names(self.parts) if self.kind == "function" else set()
         return frozenset(syntax.loaded(self.parts) - local)
 
     @cached_property
