@@ -1,0 +1,201 @@
+"""A commit as a folder to put on sys.path: built, or copied from git when that is the same."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from importlib.metadata import PathDistribution
+from pathlib import Path
+
+from filelock import FileLock
+from packaging.utils import canonicalize_name
+
+from lossbisect import storage
+from lossbisect.candidates.repository import Repository, Tree, TreeFile
+from lossbisect.environments.commits_project import find_project, read_settings
+from lossbisect.environments.commits_recipe import Recipe, blob_id, learn
+from lossbisect.environments.commits_wheel import files_in, finish, unpack
+from lossbisect.errors import SetupError, Untestable, UsageError
+
+_FORMAT = 1
+_BUILT, _EXPORTED = "built.json", "exported.json"
+
+
+@dataclass(frozen=True)
+class CommitLayer:
+    folder: Path
+    version: str
+    # Every Requires-Dist line, markers and extras included.
+    requires: tuple[str, ...]
+    requires_python: str | None
+    top_level: tuple[str, ...]
+    subdirectory: str | None
+
+
+@dataclass(frozen=True)
+class _Stamp:
+    """Stored beside a layer's files."""
+
+    dist_info: str
+    recipe: Recipe
+    files: tuple[str, ...] = ()
+
+
+class CommitLayers:
+    """`build_wheel(source_dir, out_dir)` returns a wheel's path, or raises Untestable."""
+
+    def __init__(
+        self,
+        repo: Repository,
+        package: str,
+        folder: Path,
+        build_wheel: Callable[[Path, Path], Path],
+    ) -> None:
+        self._repo = repo
+        self._package = package
+        self._folder = folder.resolve() / f"{canonicalize_name(package)}-{_FORMAT}"
+        self._build_wheel = build_wheel
+        self._recipes: dict[str, Recipe] = {}
+
+    def lay(self, hash: str) -> CommitLayer:
+        """The package as installed from the commit with this full hash."""
+        if not hash.isalnum():
+            raise UsageError(f"{hash!r} is not a commit's hash.", "Resolve the revision first.")
+        entry = self._folder / hash
+        try:
+            stamp = _read_stamp(entry)
+            if stamp is None:
+                (self._folder / "drafts").mkdir(parents=True, exist_ok=True)
+                with FileLock(self._folder / "drafts" / f"{hash}.lock"):
+                    stamp = _read_stamp(entry) or self._make(hash, entry)
+        except OSError as error:
+            raise SetupError(
+                f"Can't lay out commit {hash[:8]} under {self._folder}: {error}.",
+                "Free some space, or move the cache with LOSSBISECT_CACHE_DIR.",
+            ) from error
+        self._recipes[hash] = stamp.recipe
+        metadata = PathDistribution(entry / "site" / stamp.dist_info).metadata
+        code = (name for name in stamp.files if name.endswith((".py", ".so")))
+        names = {name.partition("/")[0].partition(".")[0] for name in code if ".libs/" not in name}
+        return CommitLayer(
+            folder=entry / "site",
+            version=metadata["Version"],
+            requires=tuple(metadata.get_all("Requires-Dist") or ()),
+            requires_python=next(iter(metadata.get_all("Requires-Python") or ()), None),
+            top_level=tuple(sorted(filter(str.isidentifier, names - {"bin"}))),
+            subdirectory=stamp.recipe.project or None,
+        )
+
+    def can_matter(self, files: Iterable[str]) -> bool:
+        """Whether changing these repository paths can change what is installed.
+
+        It goes by the commits laid so far, so lay both ends first. Before any, all files can.
+        """
+        recipes = {(one.inputs, *one.roots.values()): one for one in self._known()}.values()
+        return any(not recipes or any(one.can_matter(path) for one in recipes) for path in files)
+
+    def repository_path(self, installed_path: str) -> str | None:
+        """Where an installed file comes from, preferring the layout of the latest commit laid."""
+        found = [(one.repository_path(installed_path), one) for one in reversed(self._known())]
+        existing = (path for path, one in found if path in one.installed)
+        return next(existing, None) or next((path for path, _ in found if path), None)
+
+    def _known(self) -> list[Recipe]:
+        # A copy, since another thread may be laying a commit.
+        return list(self._recipes.copy().values())
+
+    def _make(self, hash: str, entry: Path) -> _Stamp:
+        drafts = self._folder / "drafts"
+        for leftover in drafts.glob(f"{hash}-*"):
+            shutil.rmtree(leftover, ignore_errors=True)
+        tree = self._repo.tree(hash)
+        if any(part in ("", ".", "..") for path in tree for part in path.split("/")):
+            raise Untestable(f"Commit {hash[:8]} has a file outside its own folder.")
+        with tempfile.TemporaryDirectory(
+            prefix=f"{hash}-", dir=drafts, ignore_cleanup_errors=True
+        ) as scratch:
+            draft = Path(scratch, "entry")
+            site = draft / "site"
+            site.mkdir(parents=True)
+            exported = self._export(hash, tree, site)
+            stamp = exported or self._build(hash, tree, site, Path(scratch))
+            finish(site / stamp.dist_info)
+            stamp = replace(stamp, files=tuple(files_in(site)))
+            storage.save(draft / (_EXPORTED if exported else _BUILT), stamp, _FORMAT)
+            if entry.exists():
+                entry.rename(Path(scratch, "damaged"))
+            draft.rename(entry)
+        return stamp
+
+    def _export(self, hash: str, tree: Tree, site: Path) -> _Stamp | None:
+        """Take the files from git, if some built commit shows what a build would do."""
+        for built in sorted(self._folder.glob(f"*/{_BUILT}")):
+            stamp = _load(built)
+            plan = stamp.recipe.plan(tree) if stamp else None
+            if stamp and plan and _read_stamp(built.parent):
+                self._link(hash, {name: tree[path] for name, path in plan.items()}, site)
+                shutil.copytree(built.parent / "site" / stamp.dist_info, site / stamp.dist_info)
+                return stamp
+        return None
+
+    def _link(self, hash: str, files: Mapping[str, TreeFile], site: Path) -> None:
+        """Commits share most of their files, so layers are hard links into one store."""
+        store = self._folder / "blobs"
+        stored = {file: store / f"{file.blob}-{file.mode}" for file in files.values()}
+        absent = [file for file, path in stored.items() if not _holds(path, file.blob)]
+        contents = self._repo.read(hash, (file.blob for file in absent))
+        for file in absent:
+            storage.write_atomically(stored[file], contents[file.blob])
+            stored[file].chmod(0o555 if file.mode == "100755" else 0o444)
+        for folder in {os.path.dirname(name) for name in files}:
+            (site / folder).mkdir(parents=True, exist_ok=True)
+        for name, file in files.items():
+            try:
+                os.link(stored[file], os.path.join(site, name))
+            except OSError:
+                shutil.copy(stored[file], site / name)
+
+    def _build(self, hash: str, tree: Tree, site: Path, scratch: Path) -> _Stamp:
+        project = find_project(self._repo, hash, tree, self._package)
+        self._repo.check_out(hash, scratch / "source")
+        (scratch / "wheel").mkdir()
+        wheel = self._build_wheel(scratch / "source" / project, scratch / "wheel")
+        dist_info = unpack(wheel, site)
+        name = PathDistribution(dist_info).metadata["Name"]
+        if canonicalize_name(name) != canonicalize_name(self._package):
+            raise Untestable(
+                f"Commit {hash[:8]} builds {name}, not {self._package}.",
+                "Check that --repo and --package belong together.",
+            )
+        blobs = {
+            path: blob_id((site / path).read_bytes(), like=hash)
+            for path in files_in(site)
+            if not path.startswith(f"{dist_info.name}/")
+        }
+        doubt = None if wheel.name.endswith("-none-any.whl") else "it is compiled"
+        settings = read_settings(self._repo, hash, tree, project)
+        return _Stamp(dist_info.name, learn(tree, project, settings, blobs, doubt))
+
+
+def _load(path: Path) -> _Stamp | None:
+    try:
+        return storage.load(path, _Stamp, _FORMAT)
+    except storage.DamagedFile:
+        return None
+
+
+def _read_stamp(entry: Path) -> _Stamp | None:
+    """None for a layer that is absent, or has lost a file."""
+    stamp = _load(entry / _EXPORTED) or _load(entry / _BUILT)
+    if stamp and all(os.path.exists(f"{entry}/site/{name}") for name in stamp.files):
+        return stamp
+    return None
+
+
+def _holds(path: Path, blob: str) -> bool:
+    # A write to one layer's file reaches the store, and must not spread from there.
+    try:
+        return blob_id(path.read_bytes(), like=blob) == blob
+    except FileNotFoundError:
+        return False
