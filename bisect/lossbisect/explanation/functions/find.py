@@ -35,11 +35,12 @@ def find_functions(
         found = find_good(trials)
         if not found:
             return _unproved(trials, _why_not(difference, trials))
+        culprits = trials.in_order(minimise(trials, found))
         # Until some mix has given the bad numbers, the way of running mixes could be the cure.
-        if not trials.that_gave("bad") and trials.first_good([frozenset()]) is not None:
+        needs_control = len(culprits) == 1 and not trials.that_gave("bad")
+        if needs_control and trials.first_good([frozenset()]) is not None:
             reason = "The bad release gave the good numbers with nothing swapped"
             return Finding((), (), "", f"{reason}, so swapping proves nothing.", trials.count)
-        culprits = trials.in_order(minimise(trials, found))
     except BudgetSpent:
         return _unproved(trials, _why_stopped(trials, budget))
     names = ", ".join(f"`{swap.name}`" for swap in culprits)

@@ -30,7 +30,19 @@ def find_links(difference: Difference, swaps: Sequence[Swap]) -> dict[Swap, set[
                 or _call_breaks(user.new, provider.new, provider.old)
             ):
                 links[provider].add(user)
+    by_name = {(swap.file, swap.name): swap for swap in swaps}
+    for header in swaps:
+        # A constructor calls those of the bases that it was written for.
+        constructor = by_name.get((header.file, f"{header.name}.__init__"))
+        if constructor and _bases(header.old) != _bases(header.new):
+            links[header].add(constructor)
+            links[constructor].add(header)
     return links
+
+
+def _bases(cls: Unit | None) -> list[str]:
+    bases = getattr(cls.nodes[-1], "bases", []) if cls else []
+    return [syntax.last_name(base) for base in bases]
 
 
 def _attributes(method: Unit, release: Release) -> set[str]:

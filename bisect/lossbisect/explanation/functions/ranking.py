@@ -56,7 +56,15 @@ def _prior(swap: Swap, difference: Difference) -> float:
     one_sided = (swap.old and swap.old not in difference.good.live) or (
         swap.new and swap.new not in difference.bad.live
     )
-    return score * (0.3 if one_sided else 1 if swap.units[0].kind == "function" else 0.7)
+    idle_class = swap.units[0].kind == "class" and not any(
+        member in release.ran
+        for unit in swap.units
+        for member in unit.module.members(unit.name)
+        for release in (difference.good, difference.bad)
+    )
+    if one_sided or idle_class:
+        return 0.3 * score
+    return score * (1 if swap.units[0].kind == "function" else 0.7)
 
 
 def _tokens(unit: Unit | None) -> Counter[str]:

@@ -13,6 +13,7 @@ from lossbisect.explanation.functions import syntax
 
 Kind = Literal["function", "class", "value", "import", "statement"]
 _IMPORTS = (ast.Import, ast.ImportFrom)
+_SETTER = re.compile(r"setattr|add_module|register_(buffer|parameter|module)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +76,11 @@ class Unit:
 
     @cached_property
     def stores(self) -> frozenset[str]:
-        """The attributes that it sets."""
+        """The attributes that it sets, by assignment or as `register_buffer("name", ...)` does."""
         dotted = (n for n in self.parts if isinstance(n, ast.Attribute))
-        return frozenset(n.attr for n in dotted if isinstance(n.ctx, ast.Store))
+        setters = (c for c in self.calls if _SETTER.fullmatch(syntax.last_name(c.func)))
+        named = {str(a.value) for c in setters for a in c.args[:2] if isinstance(a, ast.Constant)}
+        return frozenset(named | {n.attr for n in dotted if isinstance(n.ctx, ast.Store)})
 
     @cached_property
     def calls(self) -> Sequence[ast.Call]:
