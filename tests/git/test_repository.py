@@ -128,11 +128,14 @@ def test_what_a_kill_or_damage_leaves_is_mended(toy, clone):
     assert not folder.with_suffix(".draft-1").exists()
 
 
-def test_a_shallow_source_works_and_can_be_deepened(toy, clone, tmp_path):
+def test_a_shallow_source_works_and_can_be_deepened(toy, clone, tmp_path, git_commands):
     newest = toy.commit({"a": "1"})
     toy.git("clone", "--quiet", "--depth=1", toy.serve(), str(tmp_path / "shallow"))
     assert clone(tmp_path / "shallow").parents(newest) == ()
     clone(tmp_path / "shallow").check_out(newest, tmp_path / "copy")
+    toy.git("-C", str(tmp_path / "shallow"), "config", "uploadpack.allowFilter", "true")
+    assert clone((tmp_path / "shallow").as_uri() + "/.git").parents(newest) == ()
+    assert "fetch" not in git_commands()
     toy.git("-C", str(tmp_path / "shallow"), "fetch", "--quiet", "--unshallow")
     assert clone(tmp_path / "shallow").parents(newest) == (toy.first,)
 

@@ -196,7 +196,10 @@ class Repository:
             shutil.rmtree(leftover, ignore_errors=True)
         # A new name each time: the git of a killed invocation may still be writing to its own.
         draft = self.folder.with_suffix(f".draft-{uuid.uuid4().hex[:8]}")
-        options = ("--bare", "--template=", "--filter=blob:none", "--", self.public_url, str(draft))
+        # Some gits can't make a partial clone of a shallow repository.
+        shallow = self._source.local and _shallow_ends(self._source.local)
+        blobs = "--no-filter" if shallow else "--filter=blob:none"
+        options = ("--bare", "--template=", blobs, "--", self.public_url, str(draft))
         try:
             self._talk(self.folder.parent, "clone", *options)
             shutil.rmtree(self.folder, ignore_errors=True)

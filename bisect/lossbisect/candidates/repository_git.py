@@ -36,8 +36,11 @@ _NO_PROMPTS = {
     "GCM_INTERACTIVE": "never",
     "GIT_LFS_SKIP_SMUDGE": "1",
 }
-# Left alone, a partial clone fetches each missing object by itself. Older gits know only the last.
-_NO_NETWORK = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
+# Left alone, a partial clone fetches missing objects one by one, and from a shallow source each
+# such fetch starts another, without end.
+_NO_LAZY_FETCH = {"GIT_NO_LAZY_FETCH": "1"}
+# Older gits ignore that variable, but not this one.
+_NO_NETWORK = {"GIT_ALLOW_PROTOCOL": "none"}
 
 
 class GitFailed(SetupError):
@@ -57,7 +60,7 @@ def run_git(
     except ImportError as error:
         raise SetupError("Searching commits needs git.", "Install git 2.31 or newer.") from error
 
-    variables = {**_NO_PROMPTS, **({} if network else _NO_NETWORK)}
+    variables = {**_NO_PROMPTS, **_NO_LAZY_FETCH, **({} if network else _NO_NETWORK)}
     count = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
     for key, value in {**_SETTINGS, **(settings or {})}.items():
         variables |= {f"GIT_CONFIG_KEY_{count}": key, f"GIT_CONFIG_VALUE_{count}": value}
