@@ -131,3 +131,20 @@ def test_a_base_class_that_was_removed_comes_back_before_its_heir(releases):
     good = BASE + "class A(Base):\n    pass\n" + CALL
     bad = "class New:\n    def f(self): return 2\nclass A(New):\n    pass\n" + CALL
     assert releases(good, bad).culprits() == {"A"}
+
+
+def test_every_name_that_a_swapped_statement_binds_is_listed(releases):
+    assert releases(*both("A, B = 1, <2|3>\ndef loss(): return A + B")).culprits() == {"A", "B"}
+
+
+def test_support_does_not_swap_a_constant_unlisted(releases):
+    good = "B = 0\nA, B = 1, 2\ndef loss(): return A, B"
+    finding = releases(good, "B = 3\ndef loss(): return 0, B").find()
+    assert "toy/__init__.py::B" in finding.functions
+
+
+def test_a_removed_override_of_another_librarys_method_is_blamed(releases):
+    method = "    def count(self, x): return super().count(x) + 1\n"
+    good = f"class A(list):\n{method}def loss(): return A().count(0)"
+    bad = "class A(list):\n    pass\ndef loss(): return 5"
+    assert releases(good, bad).culprits() == {"A.count", "loss"}

@@ -46,7 +46,7 @@ def find_functions(
     names = ", ".join(f"`{swap.name}`" for swap in culprits)
     evidence = f"Restoring {names} brings the good numbers back"
     evidence += ", and none of them can be left out." if len(culprits) > 1 else "."
-    return Finding(tuple(s.label for s in culprits), (), _diff(culprits), evidence, trials.count)
+    return Finding(_labels(culprits), (), _diff(culprits), evidence, trials.count)
 
 
 @contextmanager
@@ -65,7 +65,11 @@ def _unproved(trials: Trials, evidence: str) -> Finding:
     near = frozenset(swap for swap in trials.ranked if not swap.remote)
     pool = next(iter(trials.that_gave("good")), near)
     suspects = by_evidence(trials, pool)[:_SUSPECTS]
-    return Finding((), tuple(s.label for s in suspects), _diff(suspects), evidence, trials.count)
+    return Finding((), _labels(suspects), _diff(suspects), evidence, trials.count)
+
+
+def _labels(swaps: Sequence[Swap]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(label for swap in swaps for label in swap.labels))
 
 
 def _why_stopped(trials: Trials, budget: int) -> str:

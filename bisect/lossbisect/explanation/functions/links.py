@@ -13,20 +13,27 @@ def find_links(difference: Difference, swaps: Sequence[Swap]) -> dict[Swap, set[
     """For each swap, those that should go with it."""
     links: dict[Swap, set[Swap]] = defaultdict(set)
     functions = [s for s in swaps if s.old and s.new and s.old.kind == s.new.kind == "function"]
+    sets: dict[Unit, set[str]] = {}
+    gets: dict[Unit, set[str]] = {}
+    for swap in functions:
+        for unit, twin in (swap.units, swap.units[::-1]):
+            code = _with_helpers(unit, twin)
+            sets[unit] = {name for method in code for name in method.stores}
+            gets[unit] = {name for method in code for name in method.mentions - unit.stores}
     for provider in functions:
         assert provider.old and provider.new
-        lost = provider.old.stores - _attributes(provider.new, difference.bad)
-        gained = provider.new.stores - _attributes(provider.old, difference.good)
+        lost = sets[provider.old] - _attributes(provider.new, difference.bad)
+        gained = sets[provider.new] - _attributes(provider.old, difference.good)
         for user in functions:
             assert user.old and user.new
             kin = bool(user.owner) and (user.file, user.owner) == (provider.file, provider.owner)
             if user.old in difference.good.ran and (
-                (kin and lost & (user.old.mentions - user.old.stores))
+                (kin and lost & gets[user.old])
                 or _call_breaks(user.old, provider.old, provider.new)
             ):
                 links[user].add(provider)
             if user.new in difference.bad.ran and (
-                (kin and gained & (user.new.mentions - user.new.stores))
+                (kin and gained & gets[user.new])
                 or _call_breaks(user.new, provider.new, provider.old)
             ):
                 links[provider].add(user)
@@ -38,6 +45,13 @@ def find_links(difference: Difference, swaps: Sequence[Swap]) -> dict[Swap, set[
             links[header].add(constructor)
             links[constructor].add(header)
     return links
+
+
+def _with_helpers(method: Unit, twin: Unit) -> list[Unit]:
+    """A method, and those that it uses which the class has on its side only."""
+    shared = {unit.short for unit in twin.module.members(twin.owner)}
+    helpers = (unit for unit in method.module.members(method.owner) if unit.short not in shared)
+    return [method, *(unit for unit in helpers if unit.short in method.mentions)]
 
 
 def _bases(cls: Unit | None) -> list[str]:

@@ -115,6 +115,11 @@ class _Mixer:
                 needs |= {n for u in called if u and u.kind == "function" for n in u.reads}
             offset = max([offset, *(self._need(old.file, n, module) for n in sorted(needs))])
             text = self._source(old, self._in_force(old), module, "") + "\n"
+            if len(old.fellows) > 1:
+                # In a scope of its own, so that the statement's other names keep their values.
+                body = self._source(old, list(old.nodes), module, "    ")
+                text = f"def {old.name}():\n    {body}\n    return {old.name}\n"
+                text += f"{old.name} = {old.name}()\n"
             self.unsupported.append((old, module))
         self.placed[key] = offset
         self.edits[module].append((offset, offset, text))

@@ -1,5 +1,6 @@
 """Match the units of two releases, and list the differences that could matter."""
 
+import ast
 import builtins
 import filecmp
 from collections import defaultdict
@@ -40,6 +41,12 @@ class Swap:
     @property
     def label(self) -> str:
         return f"{self.file}::{self.name}"
+
+    @property
+    def labels(self) -> list[str]:
+        """The name of everything that making this swap rebinds."""
+        prefix = f"{self.file}::{self.owner}." if self.owner else f"{self.file}::"
+        return [prefix + fellow.short for unit in self.units for fellow in unit.fellows]
 
 
 class Difference:
@@ -151,7 +158,18 @@ class Difference:
         """Whether a member that one side lacks could matter with no change to its callers."""
         name = member.short
         called_from_outside = member in home.ran and name not in home.mentioned
-        return called_from_outside or name in other.mentioned or other.has_member(lacking, name)
+        calls_super = member.kind == "function" and any(
+            isinstance(call.func, ast.Attribute)
+            and call.func.attr == name
+            and isinstance(call.func.value, ast.Call)
+            for call in member.calls
+        )
+        return (
+            called_from_outside
+            or calls_super
+            or name in other.mentioned
+            or other.has_member(lacking, name)
+        )
 
     def _acts_alone(self, unit: Unit, other: Release) -> bool:
         """The same question for a module's unit: a side effect, a registration, a shadowing."""

@@ -87,6 +87,13 @@ class Unit:
         return [n for n in self.parts if isinstance(n, ast.Call)]
 
     @property
+    def fellows(self) -> list["Unit"]:
+        """The units that share its statements, itself included: `a` and `b` in `a, b = 1, 2`."""
+        if self.kind != "value":
+            return [self]
+        return [u for u in self.module.members(self.owner) if set(u.nodes) & set(self.nodes)]
+
+    @property
     def subject(self) -> str:
         """For a statement such as `TABLE["a"] = 1`, the name that it acts on."""
         return re.split(r"\W", self.short)[0]
