@@ -8,6 +8,7 @@ from lossbisect.explanation.functions.trials import Swaps, Trials
 
 _TRIED_ALONE = 3
 _FIRST_GROUP = 8
+_SMALL_SET = 5
 
 
 def find_good(trials: Trials) -> Swaps | None:
@@ -94,7 +95,8 @@ def _reductions(trials: Trials, good: Swaps) -> list[Swaps]:
     """Proper subsets worth trying, boldest first. They include each that lacks a single swap."""
     order = by_evidence(trials, good)
     known = [swaps for swaps in trials.that_gave("good") if swaps < good]
-    alone = [frozenset([swap]) for swap in order[:2]]
+    # Pieces that crash when one is left out may still hold one that works by itself.
+    alone = [frozenset([swap]) for swap in (order if len(order) <= _SMALL_SET else order[:2])]
     # A caller and its callee can only leave together.
     without_users = [
         frozenset(other for other in good if swap not in trials.linked([other], good))
