@@ -10,7 +10,9 @@ from lossbisect.trace import Trace
 RESULT_FORMAT = 1
 
 Kind = Literal["behaviour", "precision", "rng", "rounding", "unknown"]
-Status = Literal["found", "ambiguous", "no-change", "inconclusive", "same", "diverged", "error"]
+Status = Literal[
+    "found", "ambiguous", "no-change", "inconclusive", "same", "diverged", "error", "dry-run"
+]
 
 
 @dataclass(frozen=True)

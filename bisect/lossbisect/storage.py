@@ -41,7 +41,8 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 
 def to_plain(value: object) -> dict[str, Any]:
     """A dataclass as strict JSON data: NaN and the infinities become strings."""
-    plain: dict[str, Any] = json.loads(_adapter(type(value)).dump_json([value]))[0]
+    kind: type = type(value)
+    plain: dict[str, Any] = json.loads(_adapter(kind).dump_json([value]))[0]
     return plain
 
 

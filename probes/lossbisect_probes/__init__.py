@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 
@@ -11,3 +12,6 @@ def log(metric: str, value: Any, step: int | None = None) -> None:
     Without `step`, the values of each metric are numbered from 1. Outside a lossbisect run this
     does nothing.
     """
+    journal = getattr(sys.modules.get("lossbisect_probes.recorder"), "journal_in_use", None)
+    if journal is not None:
+        journal.log(metric, value, step)

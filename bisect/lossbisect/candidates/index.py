@@ -1,0 +1,201 @@
+"""A package's releases, from the simple index API and from folders of wheels."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from packaging.version import InvalidVersion, Version
+
+from lossbisect import storage
+from lossbisect.cache import Cache
+from lossbisect.candidates.sources import Sources, local_folder, without_credentials
+from lossbisect.errors import LossbisectError, SetupError, UsageError
+from lossbisect.progress import log
+
+if TYPE_CHECKING:
+    from pypi_simple import DistributionPackage
+
+LISTING_FORMAT = 1
+
+
+class UnknownPackage(UsageError):
+    """No index has the package."""
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    yanked: bool = False
+    # None where the index gives no upload times.
+    uploaded: datetime | None = None
+    has_wheel: bool = True
+
+    @property
+    def number(self) -> Version:
+        return Version(self.version)
+
+
+@dataclass(frozen=True)
+class _Listing:
+    releases: tuple[Release, ...]
+
+
+class Index:
+    def __init__(self, sources: Sources, cache: Cache) -> None:
+        self.sources = sources
+        self.cache = cache
+        self._asked: dict[str, tuple[Release, ...]] = {}
+        self._locks: dict[str, threading.Lock] = {}
+
+    def releases(self, project: str) -> tuple[Release, ...]:
+        """In version order. The last stored list stands in when the index can't be reached."""
+        with self._locks.setdefault(project, threading.Lock()):
+            if project not in self._asked:
+                self._asked[project] = self._list(project)
+            return self._asked[project]
+
+    def release(self, project: str, version: str) -> Release | None:
+        """One release. What is stored will do, since an upload time never changes."""
+        wanted = Version(version).public
+        for listing in (self._stored, self.releases):
+            with contextlib.suppress(UnknownPackage):
+                for release in listing(project):
+                    if Version(release.number.public) == Version(wanted):
+                        return release
+        return None
+
+    def _file(self, project: str) -> Path:
+        return self.cache.use("index", f"{project}-{storage.digest(self.sources.identity)}.json")
+
+    def _stored(self, project: str) -> tuple[Release, ...]:
+        try:
+            return storage.load(self._file(project), _Listing, LISTING_FORMAT).releases
+        except LossbisectError:
+            return ()
+
+    def _list(self, project: str) -> tuple[Release, ...]:
+        if self.sources.offline and not self.sources.local_files(project):
+            if stored := self._stored(project):
+                return stored
+            raise SetupError(
+                f"uv is set to offline, and no list of {project}'s releases is stored.",
+                "Run once with the network, or point UV_FIND_LINKS at a folder of wheels.",
+            )
+        try:
+            releases = _group(self._files(project))
+        except SetupError as error:
+            if not (stored := self._stored(project)):
+                raise
+            log.warning("%s Using the stored list of %s's releases.", error.message, project)
+            return stored
+        if not releases:
+            raise UnknownPackage(
+                f"The index has no package named {project}.",
+                "Check the name, and uv's index settings such as UV_DEFAULT_INDEX.",
+            )
+        storage.save(self._file(project), _Listing(releases), LISTING_FORMAT)
+        return releases
+
+    def _files(self, project: str) -> list[DistributionPackage]:
+        from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+        files: list[DistributionPackage] = []
+        for index in self.sources.indexes:
+            page = f"{(index or PYPI_SIMPLE_ENDPOINT).rstrip('/')}/{project}/"
+            files += self._page(page, project)
+            if files and not self.sources.merge_indexes:
+                break
+        for place in self.sources.find_links:
+            files += self._page(place, project)
+        return files
+
+    def _page(self, place: str, project: str) -> list[DistributionPackage]:
+        from packaging.utils import canonicalize_name
+        from pypi_simple import DistributionPackage, Link, ProjectPage
+
+        folder = local_folder(place)
+        if folder is None:
+            files = [] if self.sources.offline else _fetch(place, project)
+        elif (page := folder / "index.html" if folder.is_dir() else folder).is_file():
+            files = ProjectPage.from_html(project, page.read_bytes()).packages
+        else:
+            names = sorted(os.listdir(folder)) if folder.is_dir() else []
+            files = [DistributionPackage.from_link(Link(name, name, {})) for name in names]
+        return [file for file in files if canonicalize_name(file.project or "") == project]
+
+
+def _fetch(url: str, project: str) -> list[DistributionPackage]:
+    import requests
+    from pypi_simple import ACCEPT_JSON_PREFERRED, ProjectPage
+    from urllib3.util import Retry
+
+    shown = without_credentials(url)
+    retries = Retry(
+        total=int(os.environ.get("UV_HTTP_RETRIES") or 3),
+        backoff_factor=0.3,
+        status_forcelist=(408, 429, 500, 502, 503, 504),
+    )
+    try:
+        with requests.Session() as session:
+            for scheme in ("http://", "https://"):
+                session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retries))
+            response = session.get(
+                url,
+                headers={"Accept": ACCEPT_JSON_PREFERRED},
+                timeout=float(os.environ.get("UV_HTTP_TIMEOUT") or 30),
+                verify=os.environ.get("SSL_CERT_FILE") or True,
+            )
+            if response.status_code == 404:
+                return []
+            if response.status_code in (401, 403):
+                raise SetupError(
+                    f"The index at {shown} needs a login (HTTP {response.status_code}).",
+                    "Give it in the index's address, in ~/.netrc, or in uv's "
+                    "UV_INDEX_<NAME>_USERNAME and UV_INDEX_<NAME>_PASSWORD.",
+                )
+            response.raise_for_status()
+            return ProjectPage.from_response(response, project).packages
+    except SetupError:
+        raise
+    except Exception as error:  # The client has no one type for a page that it can't parse.
+        raise SetupError(
+            f"The index at {shown} gave no usable answer ({type(error).__name__}).",
+            "Check the network and uv's index settings. UV_HTTP_TIMEOUT allows a slow index.",
+        ) from error
+
+
+def _group(files: Iterable[DistributionPackage]) -> tuple[Release, ...]:
+    by_version: dict[Version, list[DistributionPackage]] = {}
+    for file in files:
+        with contextlib.suppress(InvalidVersion):
+            by_version.setdefault(Version(file.version or ""), []).append(file)
+    return tuple(
+        Release(
+            version=str(version),
+            yanked=all(file.is_yanked for file in group),
+            # The first file's time: wheels for a new Python may follow years later.
+            uploaded=min((file.upload_time for file in group if file.upload_time), default=None),
+            has_wheel=any(file.package_type == "wheel" for file in group),
+        )
+        for version, group in sorted(by_version.items())
+    )
+
+
+def between(releases: Iterable[Release], first: Release, last: Release) -> list[Release]:
+    """From `first` to `last`, up or down. Pre-releases count only next to an end that is one."""
+    low, high = sorted((first.number, last.number))
+    previewed = {end.base_version for end in (low, high) if end.is_prerelease}
+    inside = [
+        release
+        for release in releases
+        if low <= release.number <= high
+        and (not release.number.is_prerelease or release.number.base_version in previewed)
+    ]
+    return inside if first.number <= last.number else inside[::-1]

@@ -1,0 +1,89 @@
+"""The commands. Each imports its part of the library only when it is called."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from lossbisect.cli import cache
+from lossbisect.cli.shared import probing
+from lossbisect.commands.options import Options
+
+if TYPE_CHECKING:
+    from lossbisect.result import Outcome
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app.add_typer(cache.app, name="cache")
+
+_END = "A release, a git revision or an environment file."
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("lossbisect", version("lossbisect"))
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find the release, commit and function that moved your training loss.
+
+    \b
+    lossbisect run --good 4.35.1 --bad 4.36.0
+    lossbisect run --good 4.35.1 --bad 4.36.0 --probe train.py -- --lr 1e-5
+    """
+
+
+@app.command()
+@probing
+def run(
+    options: Options,
+    good: Annotated[str, Option(metavar="X", help=f"Where the numbers were right. {_END}")],
+    bad: Annotated[str, Option(metavar="Y", help="Where they aren't.")],
+) -> "Outcome":
+    """Find what made Y differ from X.
+
+    Whatever follows `--` goes to the probe.
+    """
+    from lossbisect.commands.run import run
+
+    return run(good, bad, options)
+
+
+@app.command()
+@probing
+def scan(
+    options: Options,
+    first: Annotated[str, Option("--from", metavar="X", help="A release or a git revision.")],
+    last: Annotated[str, Option("--to", metavar="Y", help="Another, or `latest`.")],
+) -> "Outcome":
+    """Find every change from X to Y, by running every release.
+
+    Whatever follows `--` goes to the probe.
+    """
+    from lossbisect.commands.scan import scan
+
+    return scan(first, last, options)
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, Argument(metavar="DIR", help="An output folder.")],
+    zipped: Annotated[bool, Option("--zip", help="Also pack it, to attach.")] = False,
+) -> None:
+    """Draw an output folder's reports again from its stored data."""
+    from rich.console import Console
+
+    from lossbisect.report.folder import redraw, zip_bundle
+    from lossbisect.report.terminal import print_outcome
+
+    print_outcome(redraw(folder), Console())
+    if zipped:
+        print(f"\n{zip_bundle(folder)}")

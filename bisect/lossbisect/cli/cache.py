@@ -1,0 +1,69 @@
+"""`cache list` and `cache prune`."""
+
+import re
+import time
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from lossbisect.errors import UsageError
+
+app = typer.Typer(help="Look at the cache, or make it smaller.", rich_markup_mode=None)
+
+_BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_SECONDS = {"": 86400, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+@app.command("list")
+def list_entries() -> None:
+    """Show what the cache holds."""
+    from lossbisect.cache import SECTIONS, Cache
+
+    cache = Cache()
+    entries = cache.entries()
+    print(cache.root)
+    for section in SECTIONS:
+        if inside := [entry for entry in entries if entry.section == section]:
+            days = (time.time() - inside[-1].last_used) / 86400
+            size = _size(sum(entry.size for entry in inside))
+            print(f"  {section:<13}{len(inside):>6} entries {size:>10}   up to {days:.0f} days old")
+    print(f"{_size(sum(e.size for e in entries))} in all. Much of it is shared with uv's cache.")
+
+
+@app.command()
+def prune(
+    max_size: Annotated[
+        str | None, Option("--max-size", "--size", metavar="20GB", help="Keep at most this much.")
+    ] = None,
+    max_age: Annotated[
+        str | None,
+        Option(
+            "--max-age", "--older-than", metavar="30d", help="Remove what is unused for this long."
+        ),
+    ] = None,
+) -> None:
+    """Remove the least recently used entries, sparing those in use. By default, after 30 days."""
+    from lossbisect.cache import Cache
+
+    size = _amount(max_size, r"([kmgt]?)i?b?", _BYTES, "a size such as 500MB or 20GB")
+    age = _amount(
+        max_age or (None if max_size else "30d"),
+        r"([smhdw]?)",
+        _SECONDS,
+        "an age such as 12h or 30d",
+    )
+    removed = Cache().prune(None if size is None else int(size), age)
+    print(f"Removed {len(removed)} entries, {_size(sum(entry.size for entry in removed))}.")
+
+
+def _amount(text: str | None, unit: str, units: dict[str, int], example: str) -> float | None:
+    if text is None:
+        return None
+    if match := re.fullmatch(rf"(\d{{1,15}}(?:\.\d+)?) ?{unit}", text.strip().lower()):
+        return float(match[1]) * units[match[2]]
+    raise UsageError(f"Can't read {text!r}.", f"Give {example}.")
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"

@@ -1,0 +1,22 @@
+"""The answer goes to stdout, and progress to stderr."""
+
+from pathlib import Path
+
+import typer
+from rich.console import Console
+
+from lossbisect.progress import log
+from lossbisect.report.folder import result_json
+from lossbisect.report.terminal import print_outcome
+from lossbisect.result import Outcome
+
+
+def show(outcome: Outcome, out: Path | None, as_json: bool) -> None:
+    """Print an outcome, and end with its exit code."""
+    if as_json:
+        print(result_json(outcome.result))
+    else:
+        print_outcome(outcome, Console())
+    if out is not None and outcome.result.status != "dry-run":
+        log.info("\nReport, CSV and plots: %s", out)
+    raise typer.Exit(outcome.result.exit_code)

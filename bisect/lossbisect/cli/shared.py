@@ -1,0 +1,146 @@
+"""The options that the probing commands share, declared once."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from lossbisect.commands.options import Options
+from lossbisect.errors import UsageError
+
+if TYPE_CHECKING:
+    from lossbisect.result import Outcome
+
+
+def _many(*names: str, metavar: str, help: str) -> Any:
+    return Option(*names, metavar=metavar, help=help, show_default=False)
+
+
+def _declared(
+    package: Annotated[str, Option(metavar="NAME", help="What varies.")] = "transformers",
+    probe: Annotated[
+        str | None,
+        Option(metavar="NAME_OR_SCRIPT", help="reward-model, gradients, logits, or your script."),
+    ] = None,
+    cmd: Annotated[
+        str | None, Option(metavar="COMMAND", help="A whole command as the probe.")
+    ] = None,
+    requirements: Annotated[
+        list[str] | None, _many("--with", metavar="REQ", help="Hold a package. Repeatable.")
+    ] = None,
+    requirement_files: Annotated[
+        list[Path] | None, _many("--with-file", metavar="FILE", help="Hold a file's packages.")
+    ] = None,
+    build: Annotated[
+        list[str] | None,
+        _many(metavar="NAME", help="Allow a source build, against the held torch."),
+    ] = None,
+    variables: Annotated[
+        list[str] | None, _many("--env", metavar="NAME=VALUE", help="Set a variable for the probe.")
+    ] = None,
+    max_steps: Annotated[
+        int | None, Option(metavar="N", help="Stop any probe after N steps.")
+    ] = None,
+    max_runs: Annotated[
+        int | None, Option(metavar="N", help="Stop searching after N runs.")
+    ] = None,
+    timeout: Annotated[
+        float | None, Option(metavar="SECONDS", help="The limit for one run.")
+    ] = None,
+    full: Annotated[bool, Option("--full", help="Never stop a run early.")] = False,
+    seeds: Annotated[
+        int | None, Option(metavar="N", help="Tell worse from merely different, under N seeds.")
+    ] = None,
+    repo: Annotated[
+        str | None, Option(metavar="URL_OR_PATH", help="Go on to the commit. Or `auto`.")
+    ] = None,
+    python: Annotated[str | None, Option(metavar="VERSION", help="The interpreter.")] = None,
+    base: Annotated[
+        str | None, Option(metavar="PYTHON", help="Lay this one's packages under every candidate.")
+    ] = None,
+    device: Annotated[str, Option(metavar="auto|cpu|cuda[:N]", help="Where runs happen.")] = "auto",
+    gpus_per_run: Annotated[int, Option(metavar="N", help="For multi-process probes.")] = 1,
+    threads: Annotated[int | None, Option(metavar="N", help="CPU threads of each run.")] = None,
+    jobs: Annotated[int | None, Option(metavar="N", help="Runs at once.")] = None,
+    executor: Annotated[str, Option(metavar="local|ray", help="What starts the runs.")] = "local",
+    address: Annotated[str | None, Option(metavar="HOST:PORT", help="A Ray cluster.")] = None,
+    metrics: Annotated[
+        list[str] | None, _many("--metric", metavar="NAME", help="Compare only this. Repeatable.")
+    ] = None,
+    rtol: Annotated[float | None, Option(metavar="X", help="A relative tolerance.")] = None,
+    atol: Annotated[float | None, Option(metavar="X", help="An absolute tolerance.")] = None,
+    exact: Annotated[bool, Option("--exact", help="Any difference counts.")] = False,
+    no_explain: Annotated[
+        bool, Option("--no-explain", help="Stop at the release or commit.")
+    ] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and run nothing.")] = False,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The output folder. [default: under results/]")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print result.json.")] = False,
+) -> None:
+    """Only its signature is used."""
+
+
+class Invocation:
+    """The command line as it was typed, split at `--`."""
+
+    def __init__(self, words: list[str]) -> None:
+        cut = words.index("--") if "--" in words else len(words)
+        self.words = words
+        self.own = words[:cut]
+        self.probe_arguments = words[cut + 1 :]
+
+
+def probing(command: Callable[..., "Outcome"]) -> Callable[..., None]:
+    """Give a command the shared options as its `options`, and print the outcome that it returns."""
+    shared = inspect.signature(_declared).parameters
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
+
+    @functools.wraps(command)
+    def wrapper(context: typer.Context, **given: Any) -> None:
+        from lossbisect.cli.output import show
+
+        invocation: Invocation = context.obj
+        values = {name: given.pop(name) for name in shared}
+        as_json, explain = values.pop("as_json"), not values.pop("no_explain")
+        values["variables"] = dict(map(_assignment, values["variables"] or ()))
+        options = Options(
+            **{name: value for name, value in values.items() if value is not None},
+            explain=explain,
+            arguments=invocation.probe_arguments,
+            invocation=invocation.words,
+        )
+        if options.out is None:
+            options = replace(options, out=_default_out(command.__name__, options, given))
+        show(command(options=options, **given), options.out, as_json)
+
+    kind = inspect.Parameter.KEYWORD_ONLY
+    context = inspect.Parameter("context", kind, annotation=typer.Context)
+    parameters = [context, *(p.replace(kind=kind) for p in (*own, *shared.values()))]
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    del wrapper.__wrapped__
+    return wrapper
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals or not re.fullmatch(r"[A-Za-z_]\w*", name):
+        raise UsageError(f"--env {name!r} sets nothing.", "Write it as --env NAME=VALUE.")
+    return name, value
+
+
+def _default_out(command: str, options: Options, given: dict[str, Any]) -> Path:
+    named = [
+        value.rstrip("/").rpartition("/")[2] for value in given.values() if isinstance(value, str)
+    ]
+    probe = [Path(options.probe).stem] if options.probe else []
+    name = re.sub(r"[^\w.]+", "-", "-".join([command, *probe, *named]), flags=re.ASCII)
+    return Path("results") / name[:100]

@@ -1,0 +1,148 @@
+"""What the words given for the two ends mean: a release, a commit or an environment."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lossbisect.candidates.index import Release
+from lossbisect.commands.bench import Bench
+from lossbisect.environments.installed import find_installed
+from lossbisect.environments.pythons import own_python
+from lossbisect.environments.uv import uv
+from lossbisect.errors import UsageError
+from lossbisect.readers.versions import (
+    GitWord,
+    PathWord,
+    ReleaseWord,
+    choose_release,
+    looks_like_release,
+    read_spelling,
+)
+
+if TYPE_CHECKING:
+    from lossbisect.candidates.repository import Repository
+
+
+@dataclass(frozen=True)
+class Revision:
+    hash: str
+
+
+End = Release | Revision | Path
+
+
+class Ends:
+    def __init__(self, bench: Bench) -> None:
+        self.bench = bench
+        self.source = bench.options.repo
+        self._repository: Repository | None = None
+
+    def read_both(self, first: str, second: str) -> tuple[End, End]:
+        for word in (first, second):
+            spelling = read_spelling(word, self.bench.package)
+            if isinstance(spelling, GitWord) and self.source in (None, "auto"):
+                self.source = spelling.url or self.source
+        ends = self.read(first), self.read(second)
+        if ends[0] == ends[1]:
+            same = first if first == second else f"{first} and {second} are the same, and so it"
+            raise UsageError(f"{same} is given for both ends.", "Give two different ones.")
+        return ends
+
+    def read(self, word: str) -> End:
+        spelling = read_spelling(word, self.bench.package)
+        if isinstance(spelling, ReleaseWord):
+            return self._release(spelling.text)
+        if isinstance(spelling, PathWord):
+            if not os.path.exists(spelling.path):
+                raise UsageError(f"There is no file or folder {spelling.path}.")
+            return spelling.path.resolve()
+        if isinstance(spelling, GitWord):
+            self.source = self.source or spelling.url
+            return self._revision(spelling.revision) or _no_revision(spelling.revision, self.source)
+        return self._bare(spelling.text)
+
+    def repository(self, package: str | None = None) -> Repository | None:
+        """The --repo, cloned. For "auto", the one that the package's metadata names."""
+        if self._repository is None and self.source:
+            from lossbisect.candidates.repository import Repository
+
+            bench = self.bench
+            source = (
+                self._named_by(package or bench.package) if self.source == "auto" else self.source
+            )
+            clones = bench.cache.folder("git", "clones")
+            self._repository = Repository.open(source, clones, bench.builder.sources.offline)
+        return self._repository
+
+    def _bare(self, text: str) -> End:
+        meanings: dict[str, End] = {}
+        unknown = None
+        if looks_like_release(text):
+            try:
+                meanings["release"] = self._release(text)
+            except UsageError as error:
+                unknown = error
+        if os.path.exists(path := os.path.expanduser(text)):
+            meanings["env"] = Path(path).resolve()
+        release = meanings.get("release")
+        # Finding the repository of "auto" is left until the guilty package is known.
+        if (self.source != "auto" or not meanings) and (revision := self._revision(text)):
+            repository = self.repository()
+            assert repository is not None
+            tag = isinstance(release, Release) and repository.tag_of(
+                self.bench.package, release.version
+            )
+            if revision.hash != tag:
+                meanings["git"] = revision
+        if len(meanings) > 1:
+            choices = " or ".join(f"{prefix}:{text}" for prefix in meanings)
+            raise UsageError(f"{text} could mean more than one thing.", f"Write {choices}.")
+        if meanings:
+            return next(iter(meanings.values()))
+        if unknown:
+            raise unknown
+        git = "no revision of --repo" if self.source else "(without --repo) no git revision"
+        raise UsageError(
+            f"{text} is no release of {self.bench.package}, no existing path and {git}.",
+            "Give a version, `latest`, an environment file, or a revision with --repo URL.",
+        )
+
+    def _release(self, text: str) -> Release:
+        package = self.bench.package
+        releases = {release.number: release for release in self.bench.index.releases(package)}
+        yanked = {number for number, release in releases.items() if release.yanked}
+        number, note = choose_release(text, list(releases), yanked, package)
+        self.bench.note(note)
+        return releases[number]
+
+    def _revision(self, text: str) -> Revision | None:
+        repository = self.repository()
+        found = repository.resolve(text) if repository else None
+        return Revision(found) if found else None
+
+    def _named_by(self, package: str) -> str:
+        from lossbisect.candidates.repository_source import repository_of
+
+        with self.bench.cache.draft() as draft, contextlib.suppress(OSError):
+            python = (self.bench.chooser.wishes.python or own_python()).path
+            options = ("--no-deps", "--only-binary=:all:", "--python", python, "--target")
+            uv("pip", "install", *options, draft, package)
+            installed = find_installed([draft], package)
+            if installed and (url := repository_of(installed.metadata.read_text("utf-8"))):
+                self.bench.note(f"Using the repository that {package} names: {url}")
+                return url
+        raise UsageError(
+            f"{package}'s metadata names no repository.", "Give its URL or path to --repo."
+        )
+
+
+def _no_revision(text: str, source: str | None) -> Revision:
+    if source is None:
+        raise UsageError(
+            f"git:{text} needs a repository.", "Add --repo URL_OR_PATH, or --repo auto."
+        )
+    raise UsageError(f"The repository has no revision {text}.", "Give a hash, a tag or a branch.")

@@ -1,0 +1,49 @@
+"""What every command can be told. Each field is a command-line option."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    package: str = "transformers"
+    # A built-in probe's name or a script's path. None takes the command's own default.
+    probe: str | None = None
+    cmd: str | None = None
+    arguments: Sequence[str] = ()
+    # --with and --with-file.
+    requirements: Sequence[str] = ()
+    requirement_files: Sequence[Path] = ()
+    build: Sequence[str] = ()
+    # --env.
+    variables: Mapping[str, str] = field(default_factory=dict)
+    max_steps: int | None = None
+    max_runs: int | None = None
+    timeout: float | None = None
+    seeds: int | None = None
+    repo: str | None = None
+    python: str | None = None
+    base: str | None = None
+    device: str = "auto"
+    gpus_per_run: int = 1
+    threads: int | None = None
+    jobs: int | None = None
+    executor: str = "local"
+    address: str | None = None
+    metrics: Sequence[str] = ()
+    rtol: float | None = None
+    atol: float | None = None
+    exact: bool = False
+    explain: bool = True
+    # Never stop a run early.
+    full: bool = False
+    dry_run: bool = False
+    # Where the output folder goes. None writes nothing.
+    out: Path | None = None
+    # The folder that the probe's relative paths start from. None is the working directory.
+    folder: Path | None = None
+    # The command line, for the report.
+    invocation: Sequence[str] = ()

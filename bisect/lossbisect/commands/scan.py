@@ -1,0 +1,126 @@
+"""`scan`: every change in a range, by running every release."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from lossbisect.candidates.index import Release
+from lossbisect.commands import answers
+from lossbisect.commands.bench import Bench, open_bench
+from lossbisect.commands.ends import End, Ends
+from lossbisect.commands.findings import Finding, attributed, explained, finding, with_undoing
+from lossbisect.commands.options import Options
+from lossbisect.commands.records import table
+from lossbisect.commands.releases import Line, ReleaseRange
+from lossbisect.comparison.judge import Judge
+from lossbisect.comparison.traces import CantRun
+from lossbisect.errors import UsageError
+from lossbisect.result import Outcome, Result, Status
+from lossbisect.runs.runner import OutOfRuns
+
+
+def scan(first: str, last: str, options: Options | None = None) -> Outcome:
+    """List each change from `first` to `last`, rounding included. Raises `LossbisectError`."""
+    # Saying that two releases agree takes the whole probe.
+    with open_bench("scan", replace(options or Options(), full=True)) as bench:
+        ends = Ends(bench)
+        judge = bench.judge()
+        try:
+            line = _line(bench, ends, *ends.read_both(first, last), judge)
+        except OutOfRuns:
+            message = "--max-runs was spent on the ends. The same command again carries on."
+            return bench.finish(Result("scan", "inconclusive", message, 4))
+        if bench.options.dry_run:
+            stack = line.stacks[line.candidates[0]].describe()
+            return answers.plan(bench, line.candidates, stack, len(line.candidates) + 2)
+        findings, doubts = _walk(bench, judge, line)
+        findings = [
+            found if found.change.kind == "rounding" else explained(bench, found)
+            for found in with_undoing(findings, judge)
+        ]
+        result = _result(line, findings, doubts)
+        result = replace(result, timeline=answers.timeline(bench, line.candidates, findings))
+        if findings or doubts:
+            return bench.finish(result, answers.tables(findings))
+        pair = line.candidates[0], line.candidates[-1]
+        return bench.finish(result, [table(*pair, judge.compare(*pair), judge.traces.mode)])
+
+
+def _line(bench: Bench, ends: Ends, first: End, last: End, judge: Judge) -> Line:
+    if isinstance(first, Release) and isinstance(last, Release):
+        releases = ReleaseRange(bench, first, last)
+        line = releases.planned() if bench.options.dry_run else releases.tried(judge)
+        bench.note(f"Held for every candidate: {releases.stack.describe()}.")
+        return line
+    repository = ends.repository()
+    if repository is None:
+        raise UsageError("scan takes releases or git revisions.", "For environments, use `run`.")
+    from lossbisect.candidates.history import path_between
+    from lossbisect.commands.commits import Commits
+    from lossbisect.commands.run import commit_of
+
+    path = path_between(repository, *(commit_of(bench, repository, end) for end in (first, last)))
+    commits = Commits.around(bench, repository, path[-1])
+    candidates = [commits.candidate(commit) for commit in commits.worth_trying(path)]
+    if not bench.options.dry_run:
+        judge.traces.of_both(candidates[0], candidates[-1])
+    return Line(candidates, dict.fromkeys(candidates, commits.stack))
+
+
+def _walk(bench: Bench, judge: Judge, line: Line) -> tuple[list[Finding], list[str]]:
+    """Compare each candidate that runs with the one before. Doubts are pairs left undecided."""
+    findings, doubts = [], []
+    previous, skipped = line.candidates[0], list[str]()
+    judge.traces.start(*line.candidates)
+    try:
+        # Every trace first, so that neighbours with equal numbers vouch for each other's.
+        judge.witness(line.candidates)
+        for candidate in line.candidates[1:]:
+            try:
+                verdict = judge.compare(previous, candidate)
+            except CantRun:
+                skipped.append(candidate.label)
+                continue
+            if verdict.relation == "unsure":
+                doubts.append(
+                    f"{previous.label} to {candidate.label}: {' '.join(verdict.evidence)}"
+                )
+            elif verdict.relation != "same":
+                found = finding(previous, candidate, verdict, judge.traces, bench.package, skipped)
+                findings.append(attributed(found, judge, line.stacks[candidate]))
+            previous, skipped = candidate, []
+    except OutOfRuns:
+        doubts.append(f"--max-runs was spent after {previous.label}. The same command carries on.")
+    return findings, doubts
+
+
+def _result(line: Line, findings: list[Finding], doubts: list[str]) -> Result:
+    changes = tuple(found.change for found in findings)
+    real = [change for change in changes if change.kind != "rounding"]
+    span = f"{line.candidates[0].label} to {line.candidates[-1].label}"
+    named = [
+        (f"{c.last_good} to {c.first_bad}" if c.untested else c.first_bad)
+        + (f" (undoes {c.undoes})" if c.undoes else "")
+        for c in real
+    ]
+    message = f"From {span}, the numbers change at {', '.join(named)}."
+    if not real:
+        message = f"No change{' beyond rounding' * bool(changes)} was found from {span}."
+    elif len(changes) > len(real):
+        message += f" Rounding alone changes at {len(changes) - len(real)} more."
+    status: Status = "found" if changes else "no-change"
+    if any(change.untested for change in real):
+        status = "ambiguous"
+        message += " Releases that can't be tested hide where exactly."
+    if doubts:
+        status = "inconclusive"
+        message += " Part of the range is undecided."
+    return Result(
+        "scan",
+        status,
+        message,
+        4 if status in ("ambiguous", "inconclusive") else 0,
+        answer=answers.choose_answer(findings, None),
+        changes=changes,
+        notes=tuple(doubts),
+    )

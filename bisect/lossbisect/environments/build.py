@@ -1,0 +1,183 @@
+"""From pins to a cached virtualenv, laid over a shared base that holds torch."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import distributions
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from lossbisect import storage
+from lossbisect.cache import Cache
+from lossbisect.candidates.sources import Sources
+from lossbisect.environments.model import Environment, Pin
+from lossbisect.environments.pythons import Python
+from lossbisect.environments.uv import uv
+from lossbisect.errors import Untestable
+from lossbisect.progress import log
+
+# What the setup scripts of torch extensions import without declaring it.
+BUILD_TOOLS = ("ninja", "packaging", "psutil", "setuptools", "wheel")
+# The names sort so that the base is on the path before the recorder starts.
+_BASE_PTH = "lossbisect-base.pth"
+_RECORDER_PTH = "zz-lossbisect-recorder.pth"
+_START_RECORDER = (
+    "import os, sys; 'LOSSBISECT_RUN' in os.environ and ("
+    "sys.path.append(os.environ['LOSSBISECT_KIT']), "
+    "__import__('lossbisect_probes.recorder').recorder.start(os.environ['LOSSBISECT_RUN']))\n"
+)
+
+
+@dataclass(frozen=True)
+class Virtualenv:
+    folder: Path
+    # The site-packages folders on its path, in order: its own, the base's, a --base's.
+    sites: tuple[Path, ...]
+    # The cache entries that it is made of.
+    entries: tuple[Path, ...]
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "bin" / "python"
+
+
+class Builder:
+    def __init__(self, cache: Cache, sources: Sources) -> None:
+        self.cache = cache
+        self.sources = sources
+        self.base_packages = functools.cache(_versions_in)
+
+    def key(self, python: Python, pins: Sequence[Pin]) -> str:
+        return storage.digest(
+            python.version,
+            self.base_packages(python),
+            [(pin.requirement, pin.built, self.sources.local_files(pin.name)) for pin in pins],
+            self.sources.identity,
+        )
+
+    def build(self, environment: Environment, fresh: bool = False) -> Virtualenv:
+        """The virtualenv of the environment's pins. `fresh` distrusts what uv has unpacked."""
+        python = environment.python
+        held = self.base_packages(python)
+        pins = [pin for pin in environment.pins if held.get(pin.name) != pin.version]
+        shared = [pin for pin in pins if pin.shared]
+        own = [pin for pin in pins if not pin.shared]
+
+        def entry(kind: str, installed: list[Pin], under: Sequence[Path]) -> Path:
+            key = storage.digest(self.key(python, installed), python.path, under, _START_RECORDER)
+            fill = functools.partial(self._fill, environment, installed, under, fresh)
+            path = self.cache.ensure("environments", f"{kind}-{key}", fill)
+            if not (path / "bin" / "python").exists() or not _site(path, python).is_dir():
+                self.cache.discard(path)
+                return self.cache.ensure("environments", f"{kind}-{key}", fill)
+            return path
+
+        beneath = [Path(folder) for folder in python.packages]
+        bases = [entry("base", shared, beneath)] if shared else []
+        beneath = [*(_site(base, python) for base in bases), *beneath]
+        folder = entry("env", own, beneath)
+        return Virtualenv(folder, (_site(folder, python), *beneath), (folder, *bases))
+
+    def build_variables(self, environment: Environment) -> dict[str, str]:
+        """Variables under which an isolated source build can import the held torch."""
+        if not any(pin.name == "torch" for pin in environment.pins):
+            return {}
+        built = self.build(environment)
+        return {
+            "PYTHONPATH": os.pathsep.join(map(str, built.sites)),
+            "PATH": f"{built.folder / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}",
+        }
+
+    def build_wheel(self, environment: Environment, source: Path, out: Path) -> Path:
+        """Build a source tree, as a commit's is, against the environment's torch."""
+        python = environment.python.path
+        build = ("build", "--wheel", "--python", python, "--out-dir", out, source)
+        try:
+            uv(*build)
+        except Untestable as error:
+            if "torch" not in error.message:
+                raise
+            uv(*build, variables=self.build_variables(environment))
+        return next(out.glob("*.whl"))
+
+    def _fill(
+        self,
+        environment: Environment,
+        pins: list[Pin],
+        under: Sequence[Path],
+        fresh: bool,
+        folder: Path,
+    ) -> None:
+        python = environment.python
+        uv("venv", "--relocatable", "--no-project", "--python", python.path, folder)
+        site = _site(folder, python)
+        install: list[str | Path] = ["pip", "install", "--no-deps", "--python", folder]
+        if fresh and pins:
+            uv("cache", "clean", *(pin.name for pin in pins))
+        if wheels := [pin.requirement for pin in pins if not pin.built]:
+            if torch := [wheel for wheel in wheels if wheel.startswith("torch==")]:
+                log.info("Installing %s, once for every candidate", torch[0])
+            uv(*install, "--only-binary=:all:", *wheels)
+        for pin in (pin for pin in pins if pin.built):
+            log.info("Building %s from source", pin.requirement)
+            rest = replace(environment, pins=tuple(p for p in environment.pins if not p.built))
+            # uv keeps built wheels by their settings, so naming torch builds once for each torch.
+            against = f"lossbisect-torch={environment.versions.get('torch')}"
+            uv(
+                *install,
+                *(f"--no-binary={pin.name}", f"--config-setting={against}", pin.requirement),
+                variables=self.build_variables(rest),
+            )
+        (site / _BASE_PTH).write_text(
+            "".join(f"import site; site.addsitedir({json.dumps(str(p))})\n" for p in under)
+        )
+        if not any(pin.shared for pin in pins):
+            (site / _RECORDER_PTH).write_text(_START_RECORDER)
+            _adopt_scripts(under, folder / "bin")
+
+
+def _site(folder: Path, python: Python) -> Path:
+    return folder / "lib" / f"python{python.short}" / "site-packages"
+
+
+def _versions_in(python: Python) -> dict[str, str]:
+    found = list(distributions(path=list(python.packages))) if python.packages else []
+    return {canonicalize_name(d.name): d.version for d in reversed(found) if "Name" in d.metadata}
+
+
+def _adopt_scripts(sites: Sequence[Path], bin_folder: Path) -> None:
+    """Make commands such as `torchrun` start this environment's Python, not the base's."""
+    for distribution in distributions(path=[str(site) for site in sites]) if sites else ():
+        for point in distribution.entry_points.select(group="console_scripts"):
+            script = bin_folder / os.path.basename(point.name)
+            if not script.exists():
+                script.write_text(
+                    "#!/usr/bin/env python\nimport sys\nfrom importlib.metadata import EntryPoint\n"
+                    f"if __name__ == '__main__':\n"
+                    f"    sys.exit(EntryPoint('', {point.value!r}, '').load()())\n"
+                )
+                script.chmod(0o755)
+
+
+def copy_with_patch(site: Path, patch: Sequence[tuple[str, str]], folder: Path) -> None:
+    """Copy the packages that a mix touches into `folder`, and replace its files there."""
+
+    def link(source: str, target: str) -> None:
+        try:
+            os.link(source, target)
+        except OSError:
+            shutil.copy2(source, target)
+
+    folder.mkdir(exist_ok=True)
+    for top in {Path(path).parts[0] for path, _ in patch}:
+        if (site / top).is_dir():
+            shutil.copytree(site / top, folder / top, copy_function=link)
+    for path, text in patch:
+        # A rename, since writing through the hard link would alter the cached environment.
+        storage.write_atomically(folder / path, text)

@@ -1,0 +1,91 @@
+"""An environment that a user described, as near as it can be installed here."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+from packaging.requirements import Requirement
+
+from lossbisect.environments.model import Environment
+from lossbisect.environments.pythons import Python, find_python
+from lossbisect.environments.resolve import exact_version, name_of
+from lossbisect.environments.stack import Stack, StackChooser
+from lossbisect.errors import LossbisectError, Untestable
+from lossbisect.readers.environments import EnvironmentFile
+
+
+@dataclass(frozen=True)
+class Described:
+    stack: Stack
+    environment: Environment
+    # The packages whose versions the file gave. The others were filled in.
+    stated: frozenset[str]
+    notes: tuple[str, ...]
+
+
+def applying(requirements: Sequence[str], python: Python) -> list[str]:
+    """The requirements whose markers hold on this Python, without the markers."""
+    facts = {"python_version": python.short, "python_full_version": python.version, "extra": ""}
+    kept = []
+    for requirement in map(Requirement, requirements):
+        if requirement.marker is None or requirement.marker.evaluate(facts):
+            requirement.marker = None
+            kept.append(str(requirement))
+    return kept
+
+
+def install_as_described(
+    chooser: StackChooser,
+    file: EnvironmentFile,
+    essential: Collection[str],
+    like: Environment | None = None,
+) -> Described:
+    """Gaps are filled from `like`, else by date. What can't be had is left out, if it may be."""
+    notes = list(file.notes)
+    python = chooser.wishes.python
+    if python is None and file.python:
+        try:
+            python = find_python(file.python)
+        except LossbisectError:
+            notes.append(f"Python {file.python} isn't available here, so another stands in for it.")
+    chooser = StackChooser(chooser.resolver, chooser.index, replace(chooser.wishes, python=python))
+    held = {name_of(r) for r in chooser.wishes.requirements if exact_version(r)}
+    wanted = applying(file.requirements, python or find_python("3"))
+    if overruled := sorted(held.intersection(map(name_of, wanted))):
+        notes.append(f"Held at the version that you asked for instead: {', '.join(overruled)}.")
+    wanted = [text for text in wanted if name_of(text) not in held]
+
+    def leave_out(name: str, why: str) -> None:
+        notes.append(f"Left out {name}: {why}.")
+        wanted[:] = [text for text in wanted if name_of(text) != name]
+
+    pins = {name_of(text): version for text in wanted if (version := exact_version(text))}
+    with ThreadPoolExecutor(8) as pool:
+        releases = list(pool.map(chooser.index.release, pins, pins.values()))
+    for (name, version), release in zip(pins.items(), releases, strict=True):
+        if name not in essential and release is None:
+            leave_out(name, f"the index has no release {version}")
+        elif name not in (*essential, *chooser.wishes.build) and release and not release.has_wheel:
+            leave_out(name, f"{version} has no wheel, and --build {name} wasn't given")
+
+    overrides: tuple[str, ...] = ()
+    while True:
+        try:
+            stack = chooser.for_requirements(wanted, None, overrides=overrides)
+            break
+        except Untestable as error:
+            unfit = re.search(r"([\w.-]+)==\S+ has no (?:usable )?wheels", error.message)
+            if unfit and unfit[1] not in essential and unfit[1] in map(name_of, wanted):
+                leave_out(unfit[1], "it has no wheel for this Python and platform")
+            elif not overrides and (overrides := tuple(r for r in wanted if exact_version(r))):
+                notes.append("Its versions conflict with one another, and are installed as given.")
+            else:
+                raise
+    if like is not None:
+        same_torch = like.versions.get("torch") == stack.environment().versions.get("torch")
+        shared = tuple(pin for pin in like.pins if same_torch or pin.name != "numpy")
+        stack = stack.holding(replace(like, pins=shared))
+    return Described(stack, stack.environment(), frozenset(pins), tuple(notes))

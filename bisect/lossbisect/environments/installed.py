@@ -1,0 +1,78 @@
+"""What an installed package consists of, and whether it is still as it was installed."""
+
+from __future__ import annotations
+
+import base64
+import csv
+import hashlib
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+
+@dataclass(frozen=True)
+class Installed:
+    site: Path
+    metadata: Path
+    # Relative path to the hash in the wheel's RECORD.
+    hashes: dict[str, str]
+
+    @property
+    def modules(self) -> tuple[str, ...]:
+        tops = {path.split("/")[0].split(".")[0] for path in self.hashes if _is_code(path)}
+        return tuple(sorted(top for top in tops if top.isidentifier()))
+
+    def altered(self, paths: Iterable[str]) -> list[str]:
+        """Those of the relative paths whose content is no longer the wheel's."""
+        return [
+            path
+            for path in paths
+            if self.hashes.get(path, "").startswith("sha256=")
+            and path.endswith(".py")
+            and _hash(self.site / path) != self.hashes[path].rstrip("=")
+        ]
+
+
+def _is_code(path: str) -> bool:
+    return path.endswith((".py", ".so", ".pyd")) and ".libs/" not in path
+
+
+def _hash(file: Path) -> str:
+    digest = hashlib.sha256(file.read_bytes()).digest()
+    return "sha256=" + base64.urlsafe_b64encode(digest).decode().rstrip("=")
+
+
+def _record(info: Path) -> list[list[str]]:
+    try:
+        with (info / "RECORD").open(encoding="utf-8", errors="replace", newline="") as file:
+            return [row for row in csv.reader(file) if len(row) == 3]
+    except (OSError, csv.Error):
+        return []
+
+
+def find_installed(sites: Sequence[Path], name: str) -> Installed | None:
+    for site in sites:
+        for info in site.glob("*.dist-info"):
+            if canonicalize_name(info.name.split("-")[0]) == name:
+                hashes = {path: digest for path, digest, _ in _record(info)}
+                return Installed(site, info / "METADATA", hashes)
+    return None
+
+
+def is_damaged(site: Path) -> bool:
+    """Whether a file that was installed there is missing, or has another size."""
+    for info in site.glob("*.dist-info"):
+        rows = _record(info)
+        for path, _, size in rows:
+            if size.isdigit() and _is_code(path) and not path.startswith(".."):
+                try:
+                    if os.path.getsize(site / path) != int(size):
+                        return True
+                except OSError:
+                    return True
+        if not rows:
+            return True
+    return False

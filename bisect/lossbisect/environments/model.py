@@ -1,0 +1,112 @@
+"""Environments as values: what one holds, before or after it is built."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from lossbisect.environments.pythons import Python
+from lossbisect.errors import Untestable
+
+
+@dataclass(frozen=True)
+class Pin:
+    name: str
+    version: str
+    # For a package that comes from an address and not from the index.
+    url: str | None = None
+    # torch, what it needs and numpy go in a base that many environments share.
+    shared: bool = False
+    # Built from source against the rest.
+    built: bool = False
+
+    @property
+    def requirement(self) -> str:
+        return f"{self.name} @ {self.url}" if self.url else f"{self.name}=={self.version}"
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A package installed in a folder of its own: one commit."""
+
+    name: str
+    folder: Path
+    # A requirement that gives the same code elsewhere, such as "peft @ git+https://...@HASH".
+    requirement: str
+    identity: str
+
+
+@dataclass(frozen=True)
+class Environment:
+    python: Python
+    pins: tuple[Pin, ...]
+    layer: Layer | None = None
+    # Files of an installed package to replace or add, as (relative path, text): a mix.
+    patch: tuple[tuple[str, str], ...] = ()
+    # Who needs whom: (package, the package that requires it).
+    needs: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def versions(self) -> dict[str, str]:
+        versions = {pin.name: pin.url or pin.version for pin in self.pins}
+        if self.layer:
+            versions[self.layer.name] = self.layer.identity
+        return {**versions, "python": self.python.version}
+
+    @property
+    def requirements(self) -> tuple[str, ...]:
+        layered = [self.layer.requirement] if self.layer else []
+        return tuple(sorted([pin.requirement for pin in self.pins] + layered))
+
+    def differences(self, other: Environment) -> tuple[str, ...]:
+        """The packages that one lacks or has in another version, and "python" if that differs."""
+        mine, theirs = self.versions, other.versions
+        return tuple(sorted(name for name in mine | theirs if mine.get(name) != theirs.get(name)))
+
+
+class _Once:
+    """Resolves on first use, from whichever thread comes first."""
+
+    def __init__(self, resolve: Callable[[], Environment]) -> None:
+        self._resolve = resolve
+        self._lock = threading.Lock()
+        self._outcome: Environment | Untestable | None = None
+
+    def __call__(self) -> Environment:
+        with self._lock:
+            if self._outcome is None:
+                try:
+                    self._outcome = self._resolve()
+                except Untestable as error:
+                    self._outcome = error
+        if isinstance(self._outcome, Untestable):
+            raise self._outcome
+        return self._outcome
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """Anything that can be installed and run: a release, a commit, an environment or a mix."""
+
+    label: str
+    # Raises `Untestable` when it can't be installed.
+    environment: Callable[[], Environment]
+    # The packages whose files each run must prove that it imported from this environment.
+    packages: tuple[str, ...] = ()
+    # Whether a probe that imports none of them is an error.
+    must_import: bool = False
+    # Added to the probe's own arguments, for the variants of `compare --vary`.
+    arguments: tuple[str, ...] = ()
+    yanked: bool = False
+
+    @classmethod
+    def lazily(
+        cls, label: str, resolve: Callable[[], Environment], package: str, yanked: bool = False
+    ) -> Candidate:
+        return cls(label, _Once(resolve), (package,), must_import=True, yanked=yanked)
+
+    def patched(self, label: str, files: dict[str, str]) -> Candidate:
+        environment = replace(self.environment(), patch=tuple(sorted(files.items())))
+        return replace(self, label=label, environment=lambda: environment)

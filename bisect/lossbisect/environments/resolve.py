@@ -1,0 +1,168 @@
+"""From requirements to exact pins, with uv."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import zipfile
+from dataclasses import dataclass, replace
+from datetime import date, datetime
+from importlib.metadata import distributions
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from lossbisect import storage
+from lossbisect.environments.build import BUILD_TOOLS, Builder
+from lossbisect.environments.model import Environment, Pin
+from lossbisect.environments.pythons import Python
+from lossbisect.environments.uv import uv
+from lossbisect.errors import LossbisectError
+
+RESOLUTION_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Recipe:
+    python: Python
+    requirements: tuple[str, ...]
+    # Kept unless the requirements force them to move.
+    preferred: tuple[Pin, ...] = ()
+    # Binding on a package if it is needed at all.
+    constraints: tuple[str, ...] = ()
+    # Taken as they are, whatever other packages declare.
+    overrides: tuple[str, ...] = ()
+    # Supplied some other way, as a commit is.
+    excluded: tuple[str, ...] = ()
+    # Nothing uploaded later is chosen, unless the package has a date of its own.
+    as_of: datetime | None = None
+    dates: tuple[tuple[str, datetime], ...] = ()
+    build: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Resolution:
+    pins: tuple[Pin, ...]
+    needs: tuple[tuple[str, str], ...]
+
+
+def name_of(requirement: str) -> str:
+    return canonicalize_name(Requirement(requirement).name)
+
+
+def exact_version(requirement: str) -> str | None:
+    exact = [s.version for s in Requirement(requirement).specifier if s.operator in ("==", "===")]
+    return exact[0] if exact and "*" not in exact[0] else None
+
+
+class Resolver:
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.cache = builder.cache
+
+    def resolve(self, recipe: Recipe) -> Environment:
+        """Raises `Untestable` if nothing satisfies the recipe."""
+        if not recipe.requirements:
+            return Environment(recipe.python, ())
+        sources = self.builder.sources
+        # Without a date, or with a branch, the same recipe means something else tomorrow.
+        moving = recipe.as_of is None or any(Requirement(r).url for r in recipe.requirements)
+        key = storage.digest(
+            storage.to_plain(recipe),
+            sources.identity,
+            sources.local_files(),
+            self.builder.base_packages(recipe.python),
+        )
+        file = self.cache.use("resolved", f"{key}.json")
+        stored = None
+        with contextlib.suppress(LossbisectError):
+            stored = storage.load(file, _Resolution, RESOLUTION_FORMAT)
+        today = self.cache.use("resolved", f"{key}.{date.today()}")
+        if stored is None or (moving and not today.exists() and not sources.offline):
+            stored = self._compile(recipe)
+            storage.save(file, stored, RESOLUTION_FORMAT)
+            today.touch()
+        return Environment(recipe.python, stored.pins, needs=stored.needs)
+
+    def _compile(self, recipe: Recipe) -> _Resolution:
+        built = {*recipe.build, *(name_of(r) for r in recipe.requirements if Requirement(r).url)}
+        held = self.builder.base_packages(recipe.python)
+        with self.cache.draft() as draft:
+
+            def listed(name: str, lines: tuple[str, ...]) -> Path:
+                (draft / name).write_text("".join(f"{line}\n" for line in lines))
+                return draft / name
+
+            # uv takes the versions in an existing output file as preferences.
+            preferred = {**held, **{pin.name: pin.version for pin in recipe.preferred}}
+            output = listed("pins.txt", tuple(f"{n}=={v}" for n, v in preferred.items() if v))
+            arguments: list[str | Path] = [
+                *("pip", "compile", listed("requirements.in", recipe.requirements)),
+                *("--constraints", listed("constraints.in", recipe.constraints)),
+                *("--overrides", listed("overrides.in", recipe.overrides)),
+                *("--output-file", output, "--python", recipe.python.path),
+                *("--no-header", "--annotation-style=line", "--only-binary=:all:"),
+                *(f"--no-binary={name}" for name in sorted(built)),
+            ]
+            if recipe.excluded:
+                arguments += ["--excludes", listed("excludes.in", recipe.excluded)]
+            if held:
+                arguments += ["--find-links", _describe_as_wheels(recipe.python, draft / "base")]
+            elif recipe.as_of is not None:
+                arguments.append(f"--exclude-newer={recipe.as_of.isoformat()}")
+                arguments += [
+                    f"--exclude-newer-package={n}={d.isoformat()}" for n, d in recipe.dates
+                ]
+            uv(*arguments, variables=self._build_variables(recipe, built))
+            return _parse(output.read_text(), built)
+
+    def _build_variables(self, recipe: Recipe, built: set[str]) -> dict[str, str]:
+        """A source package may import torch just to state its own requirements."""
+        if not built:
+            return {}
+        rest = tuple(r for r in recipe.requirements if name_of(r) not in built)
+        tools = replace(
+            recipe,
+            requirements=(*rest, *(BUILD_TOOLS if "torch" in map(name_of, rest) else ())),
+            excluded=(*recipe.excluded, *sorted(built)),
+            build=(),
+        )
+        return self.builder.build_variables(self.resolve(tools))
+
+
+def _parse(text: str, built: set[str]) -> _Resolution:
+    found: dict[str, Pin] = {}
+    needs: list[tuple[str, str]] = []
+    for line in text.splitlines():
+        written, _, via = line.partition("# via ")
+        if written.strip() and not written.lstrip().startswith(("#", "-")):
+            requirement = Requirement(written.strip())
+            name = canonicalize_name(requirement.name)
+            version = exact_version(written.strip()) or ""
+            found[name] = Pin(name, version, requirement.url, built=name in built)
+            users = (user.strip() for user in via.split(","))
+            needs += [(name, user) for user in users if re.fullmatch(r"\w[\w.-]*", user)]
+    shared = {"torch", "numpy"}
+    while more := {name for name, user in needs if user in shared} - shared:
+        shared |= more
+    pins = (replace(pin, shared=pin.name in shared and not pin.built) for pin in found.values())
+    return _Resolution(tuple(pins), tuple(needs))
+
+
+def _describe_as_wheels(python: Python, folder: Path) -> Path:
+    """Wheels of metadata alone for a --base's packages, so that uv can resolve against them.
+
+    They are never installed. This is what lets a vendor's torch build, which no index has,
+    satisfy other packages' requirements.
+    """
+    folder.mkdir()
+    for distribution in distributions(path=list(python.packages)):
+        with contextlib.suppress(InvalidVersion, TypeError, KeyError):
+            name = canonicalize_name(distribution.metadata["Name"]).replace("-", "_")
+            stem = f"{name}-{Version(distribution.version)}"
+            text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
+            with zipfile.ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
+                wheel.writestr(f"{stem}.dist-info/METADATA", text)
+    return folder

@@ -1,0 +1,236 @@
+"""Choosing the packages that every candidate is held to."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta, timezone
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from lossbisect.candidates.index import Index, Release, UnknownPackage
+from lossbisect.environments.model import Candidate, Environment, Layer, Pin
+from lossbisect.environments.pythons import Python, installed_pythons, own_python
+from lossbisect.environments.resolve import Recipe, Resolver, exact_version, name_of
+from lossbisect.errors import Untestable, UsageError
+
+# A release's other wheels, and the dependencies made for it, come up around the same time.
+_SLACK = timedelta(days=2)
+_ANY_DATE = datetime(2999, 1, 1, tzinfo=timezone.utc)
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the probe and the user ask of every environment."""
+
+    requirements: tuple[str, ...] = ()
+    python: Python | None = None
+    requires_python: str = ""
+    build: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A recipe without the package that varies, which prefers one resolution's pins."""
+
+    recipe: Recipe
+    resolver: Resolver
+
+    @property
+    def pins(self) -> tuple[Pin, ...]:
+        return self.recipe.preferred
+
+    def describe(self) -> str:
+        wanted = {name_of(requirement) for requirement in self.recipe.requirements}
+        named = [p for p in self.pins if p.name in wanted or p.name in ("torch", "numpy")]
+        pins = [f"{pin.name} {pin.version or pin.url}" for pin in named[:12]]
+        return ", ".join([f"Python {self.recipe.python.short}", *pins])
+
+    def holding(self, environment: Environment) -> Stack:
+        """This stack, preferring what another environment has."""
+        pins = {pin.name: pin for pin in (*self.pins, *environment.pins)}
+        return replace(self, recipe=replace(self.recipe, preferred=tuple(pins.values())))
+
+    def environment(self, *requirements: str) -> Environment:
+        wanted = (*self.recipe.requirements, *requirements)
+        return self.resolver.resolve(replace(self.recipe, requirements=wanted))
+
+    def with_release(self, package: str, release: Release) -> Candidate:
+        def resolve() -> Environment:
+            # The stack's date is for what is left open. A backport can be younger than it.
+            dates = (*((n, d) for n, d in self.recipe.dates if n != package), (package, _ANY_DATE))
+            undated = replace(self, recipe=replace(self.recipe, dates=dates))
+            return undated.environment(f"{package}=={release.version}")
+
+        return Candidate.lazily(release.version, resolve, package, release.yanked)
+
+    def with_layer(self, layer: Layer, requires: Sequence[str]) -> Environment:
+        needed = without_extras(requires)
+        own = [r for r in self.recipe.requirements if name_of(r) != layer.name]
+        recipe = replace(self.recipe, requirements=(*own, *needed), excluded=(layer.name,))
+        return replace(self.resolver.resolve(recipe), layer=layer)
+
+
+class StackChooser:
+    def __init__(self, resolver: Resolver, index: Index, wishes: Wishes) -> None:
+        self.resolver = resolver
+        self.index = index
+        self.wishes = wishes
+
+    def for_release(self, package: str, release: Release, *others: Release) -> Stack:
+        """The stack of a release's day, on a Python that the others install on too if one does."""
+        pin = f"{package}=={release.version}"
+        first = None
+        for stack in self._stacks((pin,), release.uploaded, package):
+            first = first or stack
+            with contextlib.suppress(Untestable):
+                for other in others:
+                    stack.with_release(package, other).environment()
+                return stack
+        assert first is not None
+        return first
+
+    def for_requirements(
+        self,
+        requirements: Sequence[str],
+        day: datetime | None,
+        varying: str | None = None,
+        overrides: tuple[str, ...] = (),
+    ) -> Stack:
+        """Without a `day`, gaps are filled as of the newest pin, or with the newest there is."""
+        return next(self._stacks(tuple(requirements), day, varying, overrides))
+
+    def newest_upload(self, requirements: Sequence[str]) -> datetime | None:
+        uploads = [self._uploaded(requirement) for requirement in requirements]
+        return max((upload for upload in uploads if upload), default=None)
+
+    def _uploaded(self, requirement: str) -> datetime | None:
+        version = exact_version(requirement)
+        release = self.index.release(name_of(requirement), version) if version else None
+        return release.uploaded if release else None
+
+    def _pythons(self) -> Iterator[Python]:
+        if self.wishes.python is not None:
+            yield self.wishes.python
+            return
+        allowed = SpecifierSet(self.wishes.requires_python)
+        if own_python().version in allowed:
+            yield own_python()  # Before listing the others, which is slow.
+        yield from (python for python in installed_pythons()[1:] if python.version in allowed)
+
+    def _stacks(
+        self,
+        centre: tuple[str, ...],
+        day: datetime | None,
+        varying: str | None,
+        overrides: tuple[str, ...] = (),
+    ) -> Iterator[Stack]:
+        """A stack for each Python that has one, or else the reason why the first has none."""
+        failures = []
+        tried = 0
+        for python in self._pythons():
+            tried += 1
+            try:
+                yield self._stack(Recipe(python, centre, overrides=overrides), day, varying)
+            except Untestable as error:
+                failures.append(error)
+        if not tried:
+            raise UsageError(
+                f"The probe asks for Python {self.wishes.requires_python}, and none is installed.",
+                "Install one, or name one with --python.",
+            )
+        if len(failures) == tried:
+            raise failures[0]
+
+    def _stack(self, start: Recipe, day: datetime | None, varying: str | None) -> Stack:
+        python, centre = start.python, start.requirements
+        held = tuple(_unpinned(r) if name_of(r) == varying else r for r in self.wishes.requirements)
+        if varying not in set(map(name_of, centre)):  # It comes from a commit.
+            held = tuple(r for r in held if name_of(r) != varying)
+        plain = replace(start, requirements=(*held, *centre), build=self.wishes.build)
+        attempts = [] if python.packages else list(self._dated(plain, day))
+        failure = None
+        for recipe in attempts or [plain]:
+            try:
+                environment = self.resolver.resolve(recipe)
+                break
+            except Untestable as error:
+                failure = error
+        else:
+            # Only the pinned packages were checked for upload times, and a mirror may lack others.
+            if failure is None or not (attempts and "upload date" in str(failure)):
+                raise failure or AssertionError
+            recipe, environment = plain, self.resolver.resolve(plain)
+        self._refuse_ancient_wheels(recipe, environment)
+        pins = tuple(pin for pin in environment.pins if pin.name != varying)
+        torch = tuple(pin.requirement for pin in pins if pin.name == "torch")
+        kept = (*held, *(r for r in centre if name_of(r) != varying))
+        return Stack(
+            replace(recipe, requirements=kept, preferred=pins, constraints=torch), self.resolver
+        )
+
+    def _dated(self, recipe: Recipe, day: datetime | None) -> Iterator[Recipe]:
+        """Ways to fill the gaps by date, the closest to `day` first."""
+        uploads = {name_of(r): up for r in recipe.requirements if (up := self._uploaded(r))}
+        pinned = {name_of(r) for r in recipe.requirements if exact_version(r)}
+        day = day or max(uploads.values(), default=None)
+        # uv takes a file with no upload time as absent, so one such pin rules dates out.
+        undated = [n for n in pinned - set(uploads) if not self.index.sources.in_find_links(n)]
+        if day is None or undated:
+            return
+        newest = max(day, *uploads.values()) if uploads else day
+        loose = {name_of(r): day + _SLACK for r in recipe.requirements if name_of(r) not in pinned}
+        # torch is compiled against the numpy of its day, and declares no bound on it.
+        numpy = {}
+        if "torch" in uploads and "numpy" not in pinned:
+            numpy = {"numpy": uploads["torch"] + _SLACK}
+        # A pinned release may have got the wheel for this Python long after its first file.
+        late = dict.fromkeys(pinned, _ANY_DATE)
+        dated = functools.partial(replace, recipe)
+        yield dated(as_of=newest + _SLACK, dates=tuple({**loose, **numpy, **late}.items()))
+        yield dated(as_of=newest + _SLACK, dates=tuple({**numpy, **late}.items()))
+        for days in (180, 730, 3650):
+            yield dated(as_of=newest + timedelta(days=days), dates=tuple(late.items()))
+
+    def _refuse_ancient_wheels(self, recipe: Recipe, environment: Environment) -> None:
+        """With wheels only, a package that has stopped shipping them resolves to a relic."""
+        versions = {pin.name: pin.version for pin in environment.pins if not pin.built}
+        for text in recipe.requirements:
+            name = name_of(text)
+            # The two are always wheels, and their listings are slow to fetch.
+            if exact_version(text) or name not in versions or name in ("torch", "numpy"):
+                continue
+            if recipe.python.packages:
+                continue
+            cutoff = dict(recipe.dates).get(name, recipe.as_of)
+            try:
+                releases = self.index.releases(name)
+            except UnknownPackage:
+                continue
+            fitting = [
+                release
+                for release in releases
+                if not (release.yanked or release.number.is_prerelease)
+                and release.version in Requirement(text).specifier
+                and not (cutoff and release.uploaded and release.uploaded > cutoff)
+            ]
+            if fitting and not fitting[-1].has_wheel:
+                raise UsageError(
+                    f"{name} {fitting[-1].version} has no wheel, and the newest that has one is "
+                    f"{versions[name]}.",
+                    f"Add --build {name} to build it from source, or pin the version you mean.",
+                )
+
+
+def without_extras(requires: Sequence[str]) -> list[str]:
+    """Those of a package's Requires-Dist lines that a plain install brings."""
+    return [text for text in requires if "extra" not in str(Requirement(text).marker or "")]
+
+
+def _unpinned(requirement: str) -> str:
+    """The package that varies keeps its extras, but not its version."""
+    parsed = Requirement(requirement)
+    return parsed.name + (f"[{','.join(sorted(parsed.extras))}]" if parsed.extras else "")

@@ -1,0 +1,61 @@
+"""The real cause of a failed run, and whether it would happen again."""
+
+from __future__ import annotations
+
+import re
+import signal
+
+from lossbisect.errors import SetupError
+from lossbisect.runs.model import Failure
+
+_EXCEPTION = re.compile(
+    r"^(?:\[rank\d+\]: )?((?:\w+\.)*\w*(?:Error|Exception|NotAvailable|NotFound))(?::[ \t]*(.*))?$",
+    re.MULTILINE,
+)
+_PASSING = re.compile(
+    r"out of memory|MemoryError|Cannot allocate memory|can't allocate memory|ConnectionError"
+    r"|Connection (reset|refused|aborted)|ConnectError|Timeout|timed out|name resolution"
+    r"|Max retries exceeded|couldn't connect|\b(429|50[0234]) (Client|Server) Error|EADDRINUSE"
+    r"|Address already in use|Too many open files|temporarily unavailable",
+    re.IGNORECASE,
+)
+_LASTING = ("ImportError", "ModuleNotFoundError", "AttributeError", "NameError", "TypeError")
+# A launcher's report that one of its workers failed, whose own traceback is higher up.
+_ECHOES = ("ChildFailedError", "CalledProcessError", "ProcessExitedException")
+
+
+def diagnose(code: int, log: str, built_in: bool) -> Failure:
+    ending = log[-20_000:]
+    last_line = next((line.strip() for line in reversed(ending.splitlines()) if line.strip()), "")
+    if re.search(r"No space left on device|Disk quota exceeded", ending):
+        raise SetupError(
+            "The disk filled up while the probe ran.",
+            "Free some space (`lossbisect cache prune`), then run the same command. It resumes.",
+        )
+    if code in (-signal.SIGKILL, 128 + signal.SIGKILL):
+        return Failure("passing", "it was killed, probably for lack of memory")
+    if code == 125:
+        return Failure("skipped", last_line.removeprefix("cannot run: ")[:500] or "it exited 125")
+    if code == 2 and built_in:
+        return Failure("usage", last_line.removeprefix("error: ")[:1000])
+    raised = [m for m in _EXCEPTION.finditer(ending) if not m[1].endswith(_ECHOES)]
+    if code < 0 or not raised:
+        how = f"it died of signal {-code}" if code < 0 else f"it exited {code}"
+        kind = "passing" if _PASSING.search(last_line) else "crash"
+        return Failure(kind, f"{how}: {last_line[:300]}" if last_line else how)  # type: ignore[arg-type]
+    # A wrapper such as "Failed to import ... (look up to see its traceback)" hides the cause.
+    while len(raised) > 1 and "direct cause" in ending[raised[-2].end() : raised[-1].start()]:
+        if not re.search(r"Failed to import|Could not import", raised[-1][0]):
+            break
+        raised.pop()
+    error = raised[-1]
+    following = (line.strip() for line in ending[error.end() :].splitlines())
+    cause = f"{error[1]}: {error[2] or next(filter(None, following), '')}"[:400].rstrip(": ")
+    if any(_PASSING.search(match[0]) for match in raised):
+        return Failure("passing", cause)
+    hint = ""
+    if missing := re.search(r"No module named '(\w+)'", cause):
+        hint = f"If the probe needs {missing[1]}, name its package with --with."
+    # These may be about the user's own files, which can appear without anything else changing.
+    lasting = error[1] in _LASTING and not missing and "cannot open shared" not in cause
+    return Failure("lasting" if lasting else "crash", cause, hint)

@@ -1,0 +1,120 @@
+"""Reading what the recorder wrote in each process of a run. It is JSON, never a pickle."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TextIO
+
+from lossbisect.trace import Series, Trace
+
+# Printed numbers stand beside recorded ones under this prefix.
+PRINTED = "printed:"
+
+
+@dataclass
+class Journal:
+    # (metric, rank) to step to value.
+    values: dict[tuple[str, int | None], dict[int, float]] = field(default_factory=dict)
+    dtypes: dict[str, str] = field(default_factory=dict)
+    operations: dict[str, dict[str, str]] = field(default_factory=dict)
+    imported: dict[str, set[str]] = field(default_factory=dict)
+    executed: set[tuple[str, int, str]] = field(default_factory=set)
+    # Each path's first use: "read", "listed", "wrote", ...
+    files: dict[str, str] = field(default_factory=dict)
+    written: set[str] = field(default_factory=set)
+    variables: set[str] = field(default_factory=set)
+    draws: dict[str, tuple[int, dict[str, int]]] = field(default_factory=dict)
+    notes: dict[str, None] = field(default_factory=dict)
+    stopped: bool = False
+
+    def trace(self, printed: Trace, complete: bool) -> Trace | None:
+        series = [
+            Series(metric, *_columns(values), rank=rank)
+            for (metric, rank), values in sorted(self.values.items(), key=_series_order)
+        ]
+        if not series:
+            shown = replace(printed, dtypes=self.dtypes, complete=complete)
+            return shown if printed.series else None
+        # Ranks print over one another, in no fixed order.
+        if all(one.rank is None for one in series):
+            series += [replace(one, metric=PRINTED + one.metric) for one in printed.series]
+        return Trace(tuple(series), "recorded", self.dtypes, complete)
+
+
+def _series_order(item: tuple[tuple[str, int | None], object]) -> tuple[bool, bool, int]:
+    metric, rank = item[0]
+    return metric != "loss", metric != "grad_norm", rank or 0
+
+
+def _columns(values: dict[int, float]) -> tuple[tuple[int, ...], tuple[float, ...]]:
+    steps = tuple(sorted(values))
+    return steps, tuple(values[step] for step in steps)
+
+
+def read_journal(folder: Path, fingerprints: Path) -> Journal:
+    """Merge the processes' records. One process's fingerprints are copied to `fingerprints`."""
+    journal = Journal()
+    copies: dict[Path, int] = {}
+    for file in sorted(folder.glob("*.jsonl")):
+        with file.open(encoding="utf-8") as lines, file.with_suffix(".prints").open("w") as prints:
+            rank = _read_process(journal, lines, prints)
+            if prints.tell():
+                copies[Path(prints.name)] = rank
+    if copies:
+        fingerprints.write_bytes(min(copies, key=copies.__getitem__).read_bytes())
+    return journal
+
+
+def _read_process(journal: Journal, lines: TextIO, prints: TextIO) -> int:
+    rank = None
+    # A command that runs several scripts in turn carries on counting.
+    offsets: dict[tuple[str, int | None], int] = {}
+    for line in lines:
+        if not line.endswith("\n"):
+            break  # It was killed in the middle of a write.
+        if line.startswith('{"event": "fingerprint"'):
+            prints.write(line)
+            continue
+        event = json.loads(line)
+        if event["event"] != "values":
+            _take(journal, event)
+            continue
+        rank = event["rank"]
+        for metric, value in event["values"].items():
+            known = journal.values.setdefault((metric, rank), {})
+            if (metric, rank) not in offsets:
+                offsets[metric, rank] = max(known, default=0)
+            known[offsets[metric, rank] + event["step"]] = value
+    return rank or 0
+
+
+def _take(journal: Journal, event: dict[str, Any]) -> None:
+    match event["event"]:
+        case "dtypes":
+            journal.dtypes.update(event["dtypes"])
+        case "operations":
+            journal.operations.update(event["operations"])
+        case "imported":
+            for module, path in event["files"].items():
+                journal.imported.setdefault(module.partition(".")[0], set()).add(path)
+        case "executed":
+            journal.executed.update((file, line, name) for file, line, name in event["code"])
+        case "file":
+            journal.files.setdefault(event["path"], event["how"])
+            if event["how"] not in ("read", "listed"):
+                journal.written.add(event["path"])
+        case "variable":
+            journal.variables.add(event["name"])
+        case "draws" if event["drawn"]:
+            journal.draws[event["library"]] = (event["history"], event["drawn"])
+        case "note":
+            journal.notes[event["text"]] = None
+        case "stopped":
+            journal.stopped = True
+
+
+def has_recorded(folder: Path) -> bool:
+    """Whether the recorder has a number yet, and so will stop the probe itself."""
+    return any(b'"event": "values"' in file.read_bytes() for file in folder.glob("*.jsonl"))

@@ -1,0 +1,173 @@
+"""One probe process: its output, its time limit and its end."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import selectors
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import psutil
+
+from lossbisect.readers.printed import PrintedNumbers
+from lossbisect.trace import Trace
+
+LOG_HEAD = 200_000
+LOG_TAIL = 300_000
+MAX_LINE = 20_000
+# Past this much output, only lines that mention a loss are read for numbers.
+READ_IN_FULL = 16_000_000
+MAX_PRINTED_STEPS = 2_000_000
+
+
+class Interrupted(BaseException):
+    """The invocation is ending, so this run's result is not wanted."""
+
+
+@dataclass(frozen=True)
+class Exit:
+    code: int
+    ended_by: Literal["itself", "timeout", "enough"]
+    log: str
+    printed: Trace
+    peak_memory: int
+
+
+class _Stream:
+    def __init__(self) -> None:
+        self.numbers = PrintedNumbers()
+        self.rest = b""
+        self.total = 0
+        self.mentions_loss = False
+
+    @property
+    def loss_step(self) -> int:
+        return self.numbers.last_step if self.mentions_loss else 0
+
+    def feed(self, data: bytes) -> None:
+        self.total += len(data)
+        whole, _, rest = (self.rest + data).replace(b"\r", b"\n").rpartition(b"\n")
+        self.rest = rest[-MAX_LINE:]
+        self.mentions_loss = self.mentions_loss or b"loss" in whole.lower()
+        choosy = self.total > READ_IN_FULL
+        if (choosy and b"oss" not in whole) or self.numbers.last_step > MAX_PRINTED_STEPS:
+            return
+        for line in whole.split(b"\n"):
+            if len(line) <= MAX_LINE and (not choosy or b"oss" in line):
+                self.numbers.feed(line.decode("utf-8", "replace"))
+
+
+class _Log:
+    """The start and the end of the output, in constant memory."""
+
+    def __init__(self) -> None:
+        self.head = b""
+        self.tail = bytearray()
+        self.dropped = 0
+
+    def add(self, data: bytes) -> None:
+        room = LOG_HEAD - len(self.head)
+        self.head += data[:room]
+        self.tail += data[room:]
+        if len(self.tail) > 2 * LOG_TAIL:
+            self.dropped += len(self.tail) - LOG_TAIL
+            del self.tail[:-LOG_TAIL]
+
+    def text(self) -> str:
+        gap = f"\n[{self.dropped} bytes left out]\n".encode() if self.dropped else b""
+        return (self.head + gap + self.tail).decode("utf-8", "replace")
+
+
+def run_process(
+    command: Sequence[str],
+    folder: Path,
+    variables: Mapping[str, str],
+    timeout: float | None,
+    enough: Callable[[int], bool],
+    cancelled: threading.Event,
+    cores: Sequence[int] = (),
+) -> Exit:
+    """Run until it exits, times out, or `enough` says so of the last step that it printed."""
+    process = subprocess.Popen(
+        command,
+        cwd=folder,
+        env=variables,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+    )
+    if cores and hasattr(os, "sched_setaffinity"):
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(process.pid, cores)
+    assert process.stdout and process.stderr
+    out, err, log = _Stream(), _Stream(), _Log()
+    deadline = time.monotonic() + (timeout or float("inf"))
+    ended_by: Literal["itself", "timeout", "enough"] = "itself"
+    peak = 0
+
+    def read(wait: float) -> bool:
+        ready = selector.select(wait)
+        for key, _ in ready:
+            if data := os.read(key.fd, 1 << 20):
+                log.add(data)
+                key.data.feed(data)
+            else:
+                selector.unregister(key.fileobj)
+        return bool(ready)
+
+    with process, selectors.DefaultSelector() as selector:
+        selector.register(process.stdout, selectors.EVENT_READ, out)
+        selector.register(process.stderr, selectors.EVENT_READ, err)
+        try:
+            # Waits on the process and not on its pipes, which a stray child may hold open.
+            while ended_by == "itself":
+                read(0.1 if selector.get_map() else 0.002)
+                pid, status, usage = os.wait4(process.pid, os.WNOHANG)
+                if pid:
+                    process.returncode = os.waitstatus_to_exitcode(status)
+                    peak = usage.ru_maxrss * (1 if os.uname().sysname == "Darwin" else 1024)
+                    break
+                if cancelled.is_set():
+                    raise Interrupted
+                if time.monotonic() > deadline:
+                    ended_by = "timeout"
+                elif enough(max(out.loss_step, err.loss_step) or out.numbers.last_step):
+                    ended_by = "enough"
+                    _ask_to_stop(process.pid)
+        finally:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+        for _ in range(64):
+            if not read(0):
+                break
+    for stream in (out, err):
+        stream.feed(b"\n" if ended_by == "itself" else b"")
+    # Logging goes to stderr, but so does much that only looks like a number.
+    printed, logged = out.numbers.trace(), err.numbers.trace()
+    if _has_loss(logged) and not _has_loss(printed):
+        printed = logged
+    return Exit(process.returncode, ended_by, log.text(), printed, peak)
+
+
+def _ask_to_stop(group: int) -> None:
+    """Signal the recorder in each process, and give them a few seconds to write their last."""
+    members = psutil.Process(group).children(recursive=True)
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, signal.SIGUSR2)
+    deadline = time.monotonic() + 10
+    for member in (psutil.Process(group), *members):
+        with contextlib.suppress(psutil.Error):
+            while member.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.01)
+
+
+def _has_loss(trace: Trace) -> bool:
+    return any("loss" in metric for metric in trace.metrics)

@@ -1,0 +1,65 @@
+"""The environment variables that a probe sees."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+# They would bring in other code than the environment's, or make a lone probe wait for peers.
+_DROPPED = frozenset(
+    """PYTHONPATH PYTHONHOME PYTHONSTARTUP PYTHONUSERBASE PYTHONINSPECT PYTHONSAFEPATH
+    VIRTUAL_ENV CONDA_PREFIX RANK LOCAL_RANK WORLD_SIZE FORCE_COLOR""".split()  # noqa: SIM905
+)
+_TRACKERS_OFF = {
+    "WANDB_MODE": "disabled",
+    "COMET_MODE": "DISABLED",
+    "COMET_START_ONLINE": "0",
+    "NEPTUNE_MODE": "debug",
+    "CLEARML_OFFLINE_MODE": "1",
+    "SWANLAB_MODE": "disabled",
+    "DISABLE_MLFLOW_INTEGRATION": "TRUE",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+_PRIVATE_FOLDERS = (
+    "HF_DATASETS_CACHE",
+    "HF_MODULES_CACHE",
+    "HF_METRICS_CACHE",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+    "TRACKIO_DIR",
+    "MLFLOW_TRACKING_URI",
+)
+# Libraries read these, and they can change a number.
+_NUMERIC = tuple(
+    """ACCELERATE_ ATEN_ CUBLAS CUDNN DNNL_ DS_ FLASH_ATTENTION MKL_ NCCL_ NPY_ NVIDIA_TF32 ONEDNN_
+    OPENBLAS_ PYTORCH_ TORCH TRANSFORMERS_ USE_ LD_PRELOAD LD_LIBRARY_PATH XLA_ JAX_
+    TF_ PYTHONOPTIMIZE""".split()  # noqa: SIM905
+)
+
+
+def inherited() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _DROPPED}
+
+
+def numeric(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if name.startswith(_NUMERIC)}
+
+
+def isolating(scratch: Path, threads: int) -> dict[str, str]:
+    """What keeps runs apart from each other, alike, and away from the user's trackers."""
+    return {
+        **_TRACKERS_OFF,
+        **{name: str(scratch / name.lower()) for name in _PRIVATE_FOLDERS},
+        **{f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")},
+        # MKL would otherwise use fewer threads on fewer cores, and so sum in another order.
+        "MKL_DYNAMIC": "FALSE",
+        # Threads that spin while they wait starve the run beside them.
+        "GOMP_SPINCOUNT": "2000",
+        "TMPDIR": str(scratch / "tmp"),
+        "PYTHONHASHSEED": "0",
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONNOUSERSITE": "1",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONIOENCODING": "utf-8",
+    }

@@ -1,0 +1,32 @@
+"""Ends an invocation's probes and removes its scratch folder, even after a SIGKILL.
+
+The invocation holds a pipe to this script and starts each probe with `LOSSBISECT_RUN` naming a
+file in the scratch folder. The pipe closes however the invocation ends.
+"""
+
+import contextlib
+import os
+import shutil
+import sys
+
+
+def kill_marked(folder: str) -> None:
+    """Kill the probes of a scratch folder, with children that have left their process group."""
+    import psutil
+
+    for _ in range(10):  # A process may fork between the listing and the kill.
+        killed = False
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                if process.environ().get("LOSSBISECT_RUN", "").startswith(folder + os.sep):
+                    process.kill()
+                    killed = True
+        if not killed:
+            return
+
+
+if __name__ == "__main__":
+    sys.stdin.buffer.read()
+    if os.path.isdir(sys.argv[1]):
+        kill_marked(sys.argv[1])
+        shutil.rmtree(sys.argv[1], ignore_errors=True)

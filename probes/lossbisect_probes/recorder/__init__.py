@@ -1,0 +1,69 @@
+"""Watches an unmodified probe from inside its own process.
+
+A `.pth` file in each environment calls `start` in every Python process of a run.
+"""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import signal
+import sys
+from typing import Any
+
+from lossbisect_probes.recorder import files, imports
+from lossbisect_probes.recorder.journal import Journal
+from lossbisect_probes.recorder.settings import Settings
+
+journal_in_use: Journal | None = None
+
+
+def start(settings_file: str) -> None:
+    global journal_in_use
+    if journal_in_use is not None:  # Python reads a virtualenv's .pth files twice.
+        return
+    settings = Settings(settings_file)
+    journal = journal_in_use = Journal(settings)
+    sys.path[:0] = settings.layers
+    imports.share_bytecode(settings)
+    imports.prove(journal)
+    files.watch(journal)
+    if settings.inspect:
+        imports.trace_calls(journal)
+    if settings.align or settings.seed:
+        from lossbisect_probes.recorder import randomness
+
+        randomness.steer_python_and_numpy(journal)
+    imports.after_import("torch", lambda torch: _watch_torch(torch, journal))
+    if settings.max_steps:
+        # How the orchestrator ends a probe that only prints, and still gets its proof of imports.
+        signal.signal(signal.SIGUSR2, lambda number, frame: journal.stop())
+    atexit.register(journal.summarise)
+    # Tearing down torch's half a million objects one by one takes a tenth of a short run.
+    atexit.register(gc.freeze)
+
+
+def _watch_torch(torch: Any, journal: Journal) -> None:
+    from lossbisect_probes.recorder import modules, steps
+
+    settings = journal.settings
+    watcher = modules.ModuleWatcher(torch, journal)
+    observers: list[steps.Observer] = [watcher]
+    if settings.inspect:
+        from lossbisect_probes.recorder import fingerprints
+
+        inspector = fingerprints.Inspector(torch, journal, watcher)
+        watcher.listeners.append(inspector)
+        observers.append(inspector)
+    if settings.wide or settings.operations:
+        from lossbisect_probes.recorder import precision
+
+        if settings.wide:
+            precision.widen(torch, journal)
+        else:
+            precision.record_operations(torch, journal, watcher)
+    if settings.align or settings.seed:
+        from lossbisect_probes.recorder import randomness
+
+        randomness.steer_torch(torch, journal)
+    steps.StepRecorder(torch, journal, observers).install()

@@ -1,0 +1,152 @@
+"""The import system: hooking torch as it arrives, sharing bytecode, and proving what ran."""
+
+from __future__ import annotations
+
+import _imp
+import contextlib
+import gc
+import marshal
+import os
+import sys
+import threading
+import zlib
+from collections.abc import Callable
+from importlib.machinery import SourceFileLoader
+from importlib.util import MAGIC_NUMBER, find_spec, source_hash
+from types import CodeType, FrameType
+from typing import Any
+
+from lossbisect_probes.recorder.journal import Journal
+from lossbisect_probes.recorder.settings import Settings
+
+
+class _AfterImport:
+    def __init__(self, name: str, action: Callable[[Any], None]) -> None:
+        self.name = name
+        self.action = action
+        self.searching = False
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != self.name or self.searching:
+            return None
+        self.searching = True
+        try:
+            spec = find_spec(name)
+        finally:
+            self.searching = False
+        if spec is None or not isinstance(spec.loader, SourceFileLoader):
+            return spec
+        execute = spec.loader.exec_module
+
+        def execute_then_act(module: Any) -> None:
+            # A large import makes only objects that last, so collecting during it is wasted.
+            collecting = gc.isenabled()
+            gc.disable()
+            try:
+                execute(module)
+            finally:
+                gc.freeze()
+                if collecting:
+                    gc.enable()
+            sys.meta_path.remove(self)
+            self.action(module)
+
+        spec.loader.exec_module = execute_then_act  # type: ignore[method-assign]
+        return spec
+
+
+def after_import(name: str, action: Callable[[Any], None]) -> None:
+    """Call `action` with the module once the probe has imported it, if it ever does."""
+    sys.meta_path.insert(0, _AfterImport(name, action))
+
+
+def share_bytecode(settings: Settings) -> None:
+    """Keep installed code's bytecode by content, outside the environments.
+
+    Releases share most of their files, so each new one compiles only what changed, and a cached
+    environment is never written to.
+    """
+    original = SourceFileLoader.get_code
+    folder = os.path.join(settings.bytecode, f"{MAGIC_NUMBER.hex()}-{sys.flags.optimize}")
+    os.makedirs(folder, exist_ok=True)
+
+    def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        path = loader.get_filename(name)
+        if type(loader) is not SourceFileLoader or not path.startswith(settings.installed):
+            return original(loader, name)
+        source = loader.get_data(path)
+        key: Any = source_hash(source)
+        stored = os.path.join(folder, f"{key.hex()}-{len(source)}")
+        with contextlib.suppress(OSError):
+            data = memoryview(loader.get_data(stored))
+            if len(data) > 4 and data[:4] == zlib.crc32(data[4:]).to_bytes(4, "big"):
+                code: CodeType = marshal.loads(data[4:])
+                _imp._fix_co_filename(code, path)  # type: ignore[attr-defined]
+                return code
+        code = loader.source_to_code(source, path)
+        with contextlib.suppress(OSError):
+            body = marshal.dumps(code)
+            draft = f"{stored}.{os.getpid()}"
+            with open(draft, "wb") as file:
+                file.write(zlib.crc32(body).to_bytes(4, "big") + body)
+            os.replace(draft, stored)
+        return code
+
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign,assignment]
+
+
+def prove(journal: Journal) -> None:
+    """Report the file behind each loaded module of the packages under test."""
+    wanted = set(journal.settings.modules)
+
+    def report() -> None:
+        loaded = {}
+        for name, module in list(sys.modules.items()):
+            if name.partition(".")[0] in wanted:
+                # Through __dict__, because a lazy module imports on any attribute access.
+                path = getattr(module, "__dict__", {}).get("__file__")
+                if isinstance(path, str) and os.path.isfile(path):
+                    loaded[name] = os.path.abspath(path)
+        journal.write("imported", files=loaded)
+
+    journal.summaries.append(report)
+
+
+def trace_calls(journal: Journal) -> None:
+    """Report every function of the packages under test that gets called."""
+    called: dict[int, CodeType] = {}
+
+    def on_call(frame: FrameType, event: str, argument: Any) -> None:
+        code = frame.f_code
+        called[id(code)] = code
+
+    def report() -> None:
+        settings = journal.settings
+        prefixes = tuple(root + name for root in settings.installed for name in settings.modules)
+        journal.write(
+            "executed",
+            code=[
+                (code.co_filename, code.co_firstlineno, code.co_name)
+                for code in list(called.values())
+                if code.co_filename.startswith(prefixes)
+            ],
+        )
+
+    sys.settrace(on_call)
+    threading.settrace(on_call)
+    journal.summaries.append(report)
+
+
+def user_frame(settings: Settings, frame: FrameType | None) -> FrameType | None:
+    """The innermost frame, from `frame` outwards, that runs the probe's own code."""
+    while frame is not None and not is_probe_code(settings, frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_RECORDER = os.path.dirname(__file__) + os.sep
+
+
+def is_probe_code(settings: Settings, filename: str) -> bool:
+    return not filename.startswith((*settings.installed, _STANDARD_LIBRARY, _RECORDER, "<frozen"))

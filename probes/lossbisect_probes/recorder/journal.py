@@ -1,0 +1,93 @@
+"""One process's record: JSON Lines, written as things happen so that a kill loses nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from lossbisect_probes.recorder.settings import Settings
+
+MAX_LOGGED_ELEMENTS = 1024
+
+
+class Journal:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        # Finished steps.
+        self.steps = 0
+        # Whether the probe has called backward or made an optimizer.
+        self.training = False
+        # True inside the recorder's own torch calls, which the experiments must leave alone.
+        self.busy = False
+        # Called when the first step ends and when the process does, to write what they gathered.
+        self.summaries: list[Callable[[], None]] = []
+        self._logged: dict[str, int] = {}
+        self._noted: set[str] = set()
+        self._pid = 0
+        self._file = -1
+
+    def write(self, event: str, **fields: Any) -> None:
+        if self._pid != os.getpid():
+            self._pid = os.getpid()
+            path = os.path.join(self.settings.journal, f"{time.time_ns()}-{self._pid}.jsonl")
+            self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        line = (json.dumps({"event": event, **fields}) + "\n").encode()
+        while line:
+            line = line[os.write(self._file, line) :]
+
+    def record(self, step: int, values: dict[str, float]) -> None:
+        several = os.environ.get("WORLD_SIZE", "1") != "1" and os.environ.get("RANK", "").isdigit()
+        rank = int(os.environ["RANK"]) if several else None
+        self.write("values", step=step, values=values, rank=rank)
+
+    def note(self, text: str) -> None:
+        if text not in self._noted:
+            self._noted.add(text)
+            self.write("note", text=text)
+
+    def log(self, metric: str, value: Any, step: int | None) -> None:
+        plain = value.tolist() if hasattr(value, "tolist") else value
+        values = dict(_elements(str(metric), plain))
+        if len(values) > MAX_LOGGED_ELEMENTS:
+            raise ValueError(
+                f"log({metric!r}) got {len(values)} numbers, and takes up to "
+                f"{MAX_LOGGED_ELEMENTS}. Log a slice or a few sums."
+            )
+        position = self._logged[metric] = self._logged.get(metric, 0) + 1
+        step = position if step is None else int(step)
+        limit = self.settings.max_steps
+        if limit is not None and step > limit and not self.training:
+            self.stop()
+        self.record(step, values)
+        if position == 1:
+            self.summarise()
+
+    @contextlib.contextmanager
+    def own_work(self) -> Iterator[None]:
+        before, self.busy = self.busy, True
+        try:
+            yield
+        finally:
+            self.busy = before
+
+    def summarise(self) -> None:
+        for summary in self.summaries:
+            summary()
+
+    def stop(self) -> None:
+        """End the process at once, so that the script's saving and uploading never run."""
+        self.summarise()
+        self.write("stopped")
+        os._exit(0)
+
+
+def _elements(name: str, value: Any) -> Iterator[tuple[str, float]]:
+    if isinstance(value, (list, tuple)):
+        for index, element in enumerate(value):
+            yield from _elements(f"{name}[{index}]", element)
+    else:
+        yield name, float(value)

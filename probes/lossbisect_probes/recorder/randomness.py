@@ -1,0 +1,151 @@
+"""Two experiments on random numbers: line the streams up, or shift every seed.
+
+To line them up, each draw gets a seed of its own, made from the line of the probe that led to it,
+the operation, its shape and how often these came together before. What a library drew earlier,
+or which generator it brought, then no longer matters.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import random
+import sys
+import zlib
+from typing import Any
+
+from lossbisect_probes.recorder import imports
+from lossbisect_probes.recorder.journal import Journal
+from lossbisect_probes.recorder.steps import wrap
+
+DRAWS = frozenset(
+    """rand randn randint randperm rand_like randn_like randint_like normal bernoulli multinomial
+    poisson uniform_ normal_ random_ bernoulli_ exponential_ kaiming_uniform_ dropout dropout1d
+    dropout2d dropout3d alpha_dropout gumbel_softmax rrelu
+    multi_head_attention_forward""".split()  # noqa: SIM905
+)
+_PYTHON_DRAWS = "random uniform gauss normalvariate randint randrange choice choices shuffle sample"
+_NUMPY_DRAWS = """rand randn randint random random_sample uniform normal standard_normal choice
+    shuffle permutation binomial beta poisson"""
+
+
+class _Streams:
+    def __init__(self, journal: Journal, library: str) -> None:
+        self.journal = journal
+        self.counts: dict[str, int] = {}
+        # Changes with what was drawn, in what order, and from which seeds.
+        self.history = 0
+        # How many numbers each line of the probe drew.
+        self.drawn: dict[str, int] = {}
+        journal.summaries.append(
+            lambda: journal.write("draws", library=library, history=self.history, drawn=self.drawn)
+        )
+
+    def remember(self, fact: object) -> None:
+        self.history = zlib.crc32(repr(fact).encode(), self.history)
+
+    def seed_for(self, name: str, shape: tuple[Any, ...]) -> int:
+        frame = imports.user_frame(self.journal.settings, sys._getframe())
+        line = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
+        key = f"{line} {name} {shape}"
+        self.counts[key] = self.counts.get(key, 0) + 1
+        self.drawn[line] = self.drawn.get(line, 0) + math.prod(shape)
+        self.remember(key)
+        return zlib.crc32(f"{key} {self.counts[key]} {self.journal.settings.seed}".encode())
+
+    def watch_seeding(self, owner: Any, name: str) -> None:
+        def seed(original: Any, *args: Any, **kwargs: Any) -> Any:
+            shift = self.journal.settings.seed
+
+            def shifted(value: Any) -> Any:
+                return (value + 1000003 * shift) % 2**32 if shift and type(value) is int else value
+
+            self.remember((args, kwargs))
+            return original(*map(shifted, args), **{k: shifted(v) for k, v in kwargs.items()})
+
+        wrap(owner, name, seed)
+
+
+def steer_python_and_numpy(journal: Journal) -> None:
+    def steer(module: Any, names: str) -> None:
+        streams = _Streams(journal, module.__name__)
+        reseed = module.seed
+
+        def draw(name: str, original: Any, *args: Any, **kwargs: Any) -> Any:
+            reseed(streams.seed_for(name, tuple(a for a in args if type(a) is int)))
+            return original(*args, **kwargs)
+
+        streams.watch_seeding(module, "seed")
+        for name in names.split() if journal.settings.align else ():
+            wrap(module, name, functools.partial(draw, name))
+
+    steer(random, _PYTHON_DRAWS)
+    imports.after_import("numpy.random", lambda module: steer(module, _NUMPY_DRAWS))
+
+
+def steer_torch(torch: Any, journal: Journal) -> None:
+    streams = _Streams(journal, "torch")
+    streams.watch_seeding(torch, "manual_seed")
+    if not journal.settings.align:
+        return
+
+    def shape_of(args: Any, kwargs: Any) -> tuple[int, ...]:
+        given = args or (kwargs.get("tensor", kwargs.get("input", kwargs.get("size"))),)
+        if isinstance(given[0], torch.Tensor):
+            return tuple(given[0].shape)
+        sizes = next((a for a in given if isinstance(a, (list, tuple))), given)
+        return tuple(size for size in sizes if isinstance(size, int))
+
+    def line_up(name: str, args: Any, kwargs: Any) -> None:
+        generator = kwargs.get("generator")
+        if generator is not None:
+            caller: Any = sys._getframe()
+            while caller.f_code.co_filename.startswith(os.path.dirname(__file__)):
+                caller = caller.f_back
+            if imports.is_probe_code(journal.settings, caller.f_code.co_filename):
+                return  # The probe's own generator is the same on both sides already.
+            streams.remember(generator.initial_seed())
+            kwargs["generator"] = None
+        seed = streams.seed_for(name, shape_of(args, kwargs))
+        torch.default_generator.manual_seed(seed)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed_all(seed)
+
+    def attention(*args: Any, **kwargs: Any) -> Any:
+        """Fused attention with its dropout spelled out, to draw as eager attention does."""
+        names = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
+        given = {**dict(zip(names, args)), **kwargs}
+        query, key, value = given["query"], given["key"], given["value"]
+        if given.get("enable_gqa"):
+            groups = query.size(-3) // key.size(-3)
+            key, value = key.repeat_interleave(groups, -3), value.repeat_interleave(groups, -3)
+        scores = query @ key.transpose(-2, -1) * (given.get("scale") or query.size(-1) ** -0.5)
+        mask = given.get("attn_mask")
+        if given.get("is_causal"):
+            mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril()
+        if mask is not None:
+            boolean = mask.dtype == torch.bool
+            scores = scores.masked_fill(~mask, -math.inf) if boolean else scores + mask
+        weights = scores.softmax(-1)
+        line_up("dropout", (weights,), {})
+        return torch.nn.functional.dropout(weights, given["dropout_p"]) @ value
+
+    class Aligned(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+        def __torch_function__(
+            self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            name = getattr(function, "__name__", "")
+            kwargs = dict(kwargs or {})
+            if journal.busy:
+                return function(*args, **kwargs)
+            if name == "scaled_dot_product_attention":
+                if args[4] if len(args) > 4 else kwargs.get("dropout_p"):
+                    return attention(*args, **kwargs)
+            elif name in DRAWS and kwargs.get("p") != 0 and kwargs.get("training") is not False:
+                on_meta = any(getattr(a, "is_meta", False) for a in (*args, *kwargs.values()))
+                if not on_meta:
+                    line_up(name, args, kwargs)
+            return function(*args, **kwargs)
+
+    Aligned().__enter__()

@@ -1,0 +1,35 @@
+"""What the orchestrator asks of one run."""
+
+from __future__ import annotations
+
+import json
+
+
+class Settings:
+    # Not a dataclass: that import would cost every probe process 10 ms.
+    def __init__(self, path: str) -> None:
+        with open(path, encoding="utf-8") as file:
+            given = json.load(file)
+        self.journal: str = given["journal"]
+        self.bytecode: str = given["bytecode"]
+        # The scratch copy of the file system, in which the working directory lies.
+        self.mirror: str = given["mirror"]
+        # Folders that go before site-packages: a commit's files, or a mix of two releases.
+        self.layers: list[str] = given["layers"]
+        # Folders of installed code, as opposed to the user's own files.
+        self.installed: tuple[str, ...] = tuple(given["installed"])
+        # The top-level modules of the packages under test.
+        self.modules: list[str] = given["modules"]
+        # Stop as soon as this step ends.
+        self.max_steps: int | None = given["max_steps"]
+        # Stop if the probe goes on past this step. With `patience`, let it go ten times as far
+        # for as long as its steps have taken less than that many seconds.
+        self.horizon: int | None = given["horizon"]
+        self.patience: float = given["patience"]
+        # The experiments. Each is off when falsy.
+        self.nudge: bool = given["nudge"]
+        self.wide: bool = given["wide"]
+        self.operations: bool = given["operations"]
+        self.align: bool = given["align"]
+        self.seed: int = given["seed"]
+        self.inspect: int = given["inspect"]
