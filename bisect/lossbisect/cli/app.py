@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from lossbisect.cli import cache
+from lossbisect.cli import cache, checks, nightly
 from lossbisect.cli.shared import probing
 from lossbisect.commands.options import Options
 
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from lossbisect.result import Outcome
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app.add_typer(checks.app)
+app.add_typer(nightly.app, name="nightly")
 app.add_typer(cache.app, name="cache")
 
 _END = "A release, a git revision or an environment file."

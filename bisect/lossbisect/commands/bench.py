@@ -153,16 +153,22 @@ class Bench:
 
     def _executor(self) -> Executor:
         options = self.options
+        hidden = [options.out.resolve()] if options.out else []
+        hidden = [path for path in hidden if not self.probe.folder.is_relative_to(path)]
+        if options.executor == "ray":
+            from lossbisect.runs.cluster import connect
+
+            hardware = options.device, options.threads, options.gpus_per_run
+            return connect(self.builder, options.address, *hardware, options.jobs, hidden)
         if options.executor != "local":
             raise UsageError(f"--executor {options.executor} is not known.", "Give local or ray.")
+        if options.address:
+            raise UsageError("--address names a Ray cluster.", "Add --executor ray.")
         machine = this_machine(options.device, options.threads, options.gpus_per_run)
         # Starting up takes one core and much of a short run, so a second run fits beside it. A
         # command may hold a port, and a GPU may be someone else's, so those wait to be asked.
         paired = not machine.gpus and self.probe.kind != "command" and len(usable_cores()) > 1
-        jobs = options.jobs or (2 if paired else 1)
-        hidden = [options.out.resolve()] if options.out else []
-        hidden = [path for path in hidden if not self.probe.folder.is_relative_to(path)]
-        return LocalExecutor(self.builder, machine, jobs, hidden)
+        return LocalExecutor(self.builder, machine, options.jobs or (2 if paired else 1), hidden)
 
 
 @contextlib.contextmanager

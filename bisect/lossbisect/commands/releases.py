@@ -63,7 +63,7 @@ class ReleaseRange:
         bench, last = self.bench, len(self.releases) - 1
         device = bench.runner.executor.machine.device
         log.info("%d releases of %s, on %s", last + 1, bench.package, device)
-        log.info("Holding %s", self.stack.describe())
+        log.info("Starting with %s", self.stack.describe())
         if not bench.options.full:
             judge.first_look(self._candidate(0, self.stack), self._candidate(last, self.stack))
         judge.traces.start(self._candidate(0, self.stack), self._candidate(last, self.stack))

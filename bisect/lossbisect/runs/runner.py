@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 from lossbisect import storage
 from lossbisect.environments.build import Builder
@@ -21,8 +20,6 @@ from lossbisect.runs import inputs, variables
 from lossbisect.runs.local import kit_identity
 from lossbisect.runs.model import PLAIN, RUN_FORMAT, Executor, Failure, Mode, Run, Task
 from lossbisect.runs.probe import Probe
-
-T = TypeVar("T")
 
 
 class OutOfRuns(Exception):
@@ -49,6 +46,7 @@ class Runner:
         self.started = 0
         self._jobs: dict[Job, Future[Run]] = {}
         self._seen: dict[str, str] = {}
+        self._shown: set[tuple[str, Path | None]] = set()
         self._lock = threading.Lock()
         # One more than the executor's slots, so that an environment is built while probes run.
         self._pool = ThreadPoolExecutor(executor.slots + 1)
@@ -106,7 +104,11 @@ class Runner:
         except Untestable as error:
             stored, run = None, Run(failure=Failure("install", error.message, error.hint))
         self._check_inputs_held_still(run)
-        log.info("  %s: %s%s", label, _summary(run), " (stored)" if stored else "")
+        with self._lock:
+            fresh = (label, run.folder) not in self._shown
+            self._shown.add((label, run.folder))
+        if fresh:
+            log.info("  %s: %s%s", label, _summary(run), " (stored)" if stored else "")
         return run
 
     def _key(self, task: Task) -> str:

@@ -1,0 +1,204 @@
+import csv
+import json
+
+import pytest
+
+import lossbisect
+from toys import CRASHES, TRAIN, scaled
+
+
+def test_names_the_first_release_that_differs(index, bisect_toy):
+    index.history([1.0] * 9 + [2.0] * 3)
+    done = bisect_toy("1.0", "1.11", "--no-explain")
+    assert (done.code, done.result["status"]) == (0, "found")
+    assert done.boundaries == [("1.8", "1.9")]
+    assert done.answer["packages"] == ["toy"]
+    assert (done.answer["metric"], done.answer["first_step"]) == ("loss", 1)
+    assert done.stdout.startswith("First bad release: toy 1.9")
+    assert "Trying" in done.stderr
+    with (done.out / "divergence.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [float(row["bad"]) for row in rows] == [2.0 / (step + 0.3) for step in range(1, 6)]
+
+
+def test_the_same_command_again_runs_nothing_and_answers_the_same(index, bisect_toy):
+    index.history([1.0, 1.0, 2.0, 2.0])
+    first = bisect_toy("1.0", "1.3").result
+    again = bisect_toy("1.0", "1.3").result
+    assert first["runs"] > 0
+    assert again == first | {"runs": 0}
+
+
+def test_proves_the_guilty_function_by_swapping(index, bisect_toy):
+    source = "def scale():\n    return {}\ndef shift():\n    return {}\n"
+    source += "def loss(step):\n    return scale() / (step + shift())\n"
+    index.history([source.format("1.0", "0.3"), source.format("2.0", "float('0.3')")])
+    assert bisect_toy("1.0", "1.1").answer["functions"] == ["toy/__init__.py::scale"]
+
+
+def test_ends_that_agree_exit_3_and_suggest_a_scan(index, bisect_toy):
+    index.history([1.0, 2.0, 1.0])
+    done = bisect_toy("1.0", "1.2")
+    assert (done.code, done.result["status"], done.result["answer"]) == (3, "no-change", None)
+    assert "lossbisect scan --from 1.0 --to 1.2" in done.stdout
+
+
+def test_lists_each_change_on_the_way_to_the_bad_end(index, bisect_toy):
+    index.history([1.0, 1.0, 2.0, 2.0, 2.0, 3.0, 3.0])
+    done = bisect_toy("1.0", "1.6", "--no-explain")
+    assert done.boundaries == [("1.1", "1.2"), ("1.4", "1.5")]
+    assert done.result["answer"] == 0
+
+
+def test_a_rounding_change_does_not_take_the_blame_for_a_real_one(index, bisect_toy):
+    index.history([1.0, 1.0 + 2e-16, 1.0 + 1e-8, 2.0])
+    done = bisect_toy("1.0", "1.3", "--no-explain")
+    assert done.answer["first_bad"] == "1.3"
+
+
+def test_rounding_is_blamed_when_it_is_all_that_separates_the_ends(index, bisect_toy):
+    index.history([1.0, 1.0, 1.0 + 2e-16])
+    done = bisect_toy("1.0", "1.2")
+    assert (done.answer["first_bad"], done.answer["kind"]) == ("1.2", "rounding")
+    assert "Only rounding" in done.stdout
+
+
+def test_a_downgrade_is_searched_from_new_to_old(index, bisect_toy):
+    index.history([2.0, 1.0, 1.0, 1.0])
+    assert bisect_toy("1.3", "1.0", "--no-explain").boundaries == [("1.1", "1.0")]
+
+
+def test_a_yanked_release_can_be_the_answer_and_previews_are_passed_over(index, bisect_toy):
+    index.release("toy", "1.0", scaled(1.0))
+    index.release("toy", "1.1rc1", scaled(2.0))
+    index.release("toy", "1.1", scaled(2.0), yanked=True)
+    index.release("toy", "1.2", scaled(2.0))
+    done = bisect_toy("1.0", "latest", "--no-explain")
+    assert done.boundaries == [("1.0", "1.1")]
+    assert "yanked" in done.result["message"]
+
+
+def test_steps_around_releases_that_crash_or_will_not_install(index, bisect_toy):
+    index.history([1.0, 1.0, 2.0, CRASHES, CRASHES, "raise SystemExit(125)"])
+    index.release("toy", "1.6", scaled(2.0), requires=["nowhere"])
+    index.release("toy", "1.7", scaled(2.0))
+    done = bisect_toy("1.0", "1.7", "--no-explain")
+    assert (done.code, done.boundaries) == (0, [("1.1", "1.2")])
+    assert "TypeError: this release is broken" in done.stderr
+
+
+def test_untestable_releases_at_the_boundary_make_it_ambiguous(index, bisect_toy):
+    index.history([1.0, 1.0, CRASHES, CRASHES, 2.0, 2.0])
+    done = bisect_toy("1.0", "1.5", "--no-explain")
+    assert (done.code, done.result["status"]) == (4, "ambiguous")
+    assert (done.boundaries, done.answer["untested"]) == ([("1.1", "1.4")], ["1.2", "1.3"])
+    assert "First bad" not in done.stdout
+
+
+def test_max_runs_ends_with_the_range_reached_and_a_rerun_carries_on(index, bisect_toy):
+    index.history([1.0] * 11 + [2.0] * 9)
+    done = bisect_toy("1.0", "1.19", "--no-explain", "--max-runs", "6")
+    assert (done.code, done.result["status"], done.result["runs"]) == (4, "inconclusive", 6)
+    assert "1.11" in [*done.answer["untested"], done.answer["first_bad"]]
+    again = bisect_toy("1.0", "1.19", "--no-explain", "--max-runs", "6")
+    assert again.boundaries == [("1.10", "1.11")]
+
+
+def test_tolerance_options_reuse_the_stored_runs(index, bisect_toy):
+    index.history([1.0, 1.001])
+    assert bisect_toy("1.0", "1.1", "--no-explain").code == 0
+    for option, code in [("--rtol=0.01", 3), ("--atol=1e-9", 0), ("--exact", 0)]:
+        done = bisect_toy("1.0", "1.1", "--no-explain", option)
+        assert (done.code, done.result["runs"]) == (code, 0)
+
+
+def test_metric_limits_what_is_compared(index, project, bisect_toy):
+    index.history([1.0, 2.0])
+    script = "import toy\nfrom lossbisect_probes import log\nlog('a', 1)\nlog('b', toy.loss(1))"
+    (project / "train.py").write_text(script)
+    assert bisect_toy("1.0", "1.1", "--no-explain").answer["metric"] == "b"
+    assert bisect_toy("1.0", "1.1", "--metric", "a").code == 3
+    done = bisect_toy("1.0", "1.1", "--metric", "c")
+    assert (done.code, "There are: a, b" in done.stderr) == (2, True)
+
+
+def test_a_noisy_probe_is_decided_by_a_test_with_a_confidence(index, project, bisect_toy):
+    index.history([1.0, 1.0, 2.0])
+    noisy = TRAIN.replace("toy.loss(step)", "toy.loss(step) + random.gauss(0, 1e-5)")
+    (project / "train.py").write_text(f"import random\n{noisy}")
+    done = bisect_toy("1.0", "1.2", "--no-explain")
+    assert done.boundaries == [("1.1", "1.2")]
+    assert done.answer["confidence"] > 0.999
+
+
+def test_other_random_numbers_are_called_rng_and_a_change_behind_them_is_found(index, bisect_toy):
+    source = "import random\nrandom.seed(0)\n{}\ndef loss(step):\n    return {} * random.random()\n"
+    draw = "random.uniform(0, 1)"
+    index.history([source.format("", 1), source.format(draw, 1), source.format(draw, 2)])
+    changes = bisect_toy("1.0", "1.2").result["changes"]
+    assert [change["first_bad"] for change in changes] == ["1.1", "1.2"]
+    assert [change["kind"] == "rng" for change in changes] == [True, False]
+
+
+def test_dry_run_shows_the_plan_and_runs_nothing(index, project, bisect_toy):
+    index.history([1.0, 1.0, 2.0])
+    (project / "train.py").write_text(f"open({str(project / 'ran')!r}, 'w')")
+    done = bisect_toy("1.0", "1.2", "--dry-run")
+    assert (done.code, "1.0, 1.1, 1.2" in done.stdout) == (0, True)
+    assert [path.name for path in project.iterdir()] == ["train.py"]
+
+
+def test_json_goes_to_stdout_alone(index, bisect_toy):
+    index.history([1.0, 2.0])
+    done = bisect_toy("1.0", "1.1", "--no-explain", "--json")
+    assert json.loads(done.stdout) == done.result
+
+
+def test_the_python_api_gives_the_same_answer(index, project):
+    index.history([1.0, 1.0, 2.0])
+    options = lossbisect.Options(package="toy", probe="train.py", explain=False)
+    assert lossbisect.run("1.0", "1.2", options).result.changes[0].first_bad == "1.2"
+    with pytest.raises(lossbisect.UsageError):
+        lossbisect.run("1.0", "7.0", options)
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (("1.0", "1.7"), "Nearest: 1.1"),
+        (("1.0", "v1.0"), "both ends"),
+        (("1.0", "main"), "--repo"),
+        (("1.0", "1.1", "--probe", "absent.py"), "neither a file nor"),
+        (("1.0", "1.1", "--with", "a b"), "not a requirement"),
+        (("1.0", "1.1", "--env", "A"), "NAME=VALUE"),
+        (("1.0", "1.1", "--device", "tpu"), "auto, cpu"),
+        (("1.0", "1.1", "--max-steps", "0"), "from 1 up"),
+        (("1.0", "1.1", "--exact", "--rtol", "1"), "--exact"),
+        (("1.0", "1.1", "--package", "absent"), "no package named absent"),
+        (("1.0", "1.1", "--frobnicate"), "--frobnicate"),
+    ],
+)
+def test_bad_usage_exits_2_and_names_the_way_out(index, bisect_toy, words, said):
+    index.history([1.0, 2.0])
+    done = bisect_toy(*words)
+    assert (done.code, said in done.stderr, "Traceback" in done.stderr) == (2, True, False)
+
+
+def test_a_word_that_is_both_a_release_and_a_path_needs_a_prefix(index, project, bisect_toy):
+    index.history([1.0, 2.0])
+    (project / "1.1").write_text("toy==1.1\n")
+    assert "release:1.1 or env:1.1" in bisect_toy("1.0", "1.1").stderr
+    assert bisect_toy("1.0", "release:1.1", "--no-explain").code == 0
+
+
+def test_an_end_that_crashes_exits_5_with_its_cause_and_its_log(index, bisect_toy):
+    index.history([1.0, CRASHES])
+    done = bisect_toy("1.0", "1.1")
+    assert (done.code, done.result["status"]) == (5, "error")
+    assert "1.1 won't run: TypeError: this release is broken" in done.stderr
+    assert any("Traceback" in log.read_text() for log in done.out.glob("runs/1.1*/*log*"))
+
+
+def test_asking_for_a_gpu_that_is_not_there_never_falls_back(index, bisect_toy):
+    index.history([1.0, 2.0])
+    assert bisect_toy("1.0", "1.1", "--device", "cuda").code == 5

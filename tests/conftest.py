@@ -1,0 +1,65 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from lossbisect.cli.main import execute
+from toys import TRAIN, Done, ToyIndex
+
+_WRITES_A_FOLDER = ("run", "scan", "compare", "repeat")
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    """An empty local index that is all that uv can see, and caches of the test's own."""
+    for name in list(os.environ):
+        if name.startswith("UV_"):
+            monkeypatch.delenv(name)
+    served = ToyIndex(tmp_path / "wheels")
+    monkeypatch.setenv("UV_DEFAULT_INDEX", served.url)
+    monkeypatch.setenv("UV_NO_CONFIG", "1")
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
+    monkeypatch.setenv("LOSSBISECT_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    yield served
+    served.close()
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """The working directory, with a train.py that prints the toy package's losses."""
+    folder = tmp_path / "project"
+    folder.mkdir()
+    (folder / "train.py").write_text(TRAIN)
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture
+def cli(project, capsys):
+    """Runs a command line in this process. Output goes to ./out unless --out says otherwise."""
+
+    def call(*words):
+        words = [str(word) for word in words]
+        if words[0] in _WRITES_A_FOLDER and "--out" not in words:
+            words[1:1] = ["--out", "out"]
+        out = Path(words[words.index("--out") + 1] if "--out" in words else "out").resolve()
+        code = execute(words)
+        captured = capsys.readouterr()
+        assert code != 70, captured.err
+        return Done(code, captured.out, captured.err, out)
+
+    return call
+
+
+@pytest.fixture
+def bisect_toy(cli):
+    """`run` on the toy package and train.py, from `good` to `bad`."""
+
+    def call(good, bad, *more):
+        probe = () if {"--probe", "--cmd"} & set(more) else ("--probe", "train.py")
+        return cli("run", "--package", "toy", "--good", good, "--bad", bad, *probe, *more)
+
+    return call
