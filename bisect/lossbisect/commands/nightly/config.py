@@ -1,0 +1,319 @@
+"""The list of checks: lossbisect.toml, or [tool.lossbisect] in pyproject.toml."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import os
+import re
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from lossbisect.commands.options import Options
+from lossbisect.errors import UsageError
+from lossbisect.readers.text import as_displayed, read_text
+from lossbisect.readers.versions import (
+    BareWord,
+    GitWord,
+    ReleaseWord,
+    looks_like_release,
+    read_spelling,
+)
+from lossbisect.storage import digest
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+OWN_FILE, PYPROJECT = Path("lossbisect.toml"), Path("pyproject.toml")
+RELEASES = ("latest", "pre-releases")
+MAX_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    # As `run` takes it, with its prefix: "release:4.35.1" or "git:HASH".
+    baseline: str
+    # One of `RELEASES`, or a branch.
+    follow: str
+    options: Options
+    # `options` as they would be typed after `lossbisect run`, in the configuration's folder.
+    words: tuple[str, ...]
+    # A digest of what is measured. Nights under other settings say nothing about this check.
+    settings: str
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    checks: tuple[Check, ...]
+
+    @property
+    def default_out(self) -> Path:
+        return self.path.parent / "results" / "nightly"
+
+    def named(self, names: Collection[str]) -> tuple[Check, ...]:
+        """These checks, or all of them if there are no names."""
+        _refuse_unknown(names, [check.name for check in self.checks], f"{self.path} has no check")
+        return tuple(check for check in self.checks if not names or check.name in names)
+
+
+@dataclass(frozen=True)
+class _Decimal:
+    """A TOML float as it was typed. As numbers, 4.40 and 3.10 would be 4.4 and 3.1."""
+
+    text: str
+
+
+def read_config(path: Path | None = None) -> Config:
+    """Without a path, lossbisect.toml in the working directory, or else pyproject.toml."""
+    path = path or next((p for p in (OWN_FILE, PYPROJECT) if os.path.lexists(p)), None)
+    start = "`lossbisect nightly init` writes a starter file, and --config names one elsewhere."
+    if path is None:
+        raise UsageError(f"There is no {OWN_FILE} or {PYPROJECT} here.", start)
+    table = _own_table(path) or {}
+    _refuse_unknown(table, ["checks"], f"{path} has an unknown key", "Keys go under [[checks]].")
+    tables = table.get("checks")
+    if not tables:
+        raise UsageError(f"{path} lists no checks.", start)
+    if not isinstance(tables, list) or not all(isinstance(one, dict) for one in tables):
+        raise UsageError(
+            f"`checks` in {path} is not a list of tables.",
+            "Start each check with [[checks]], or [[tool.lossbisect.checks]] in pyproject.toml.",
+        )
+    checks: dict[str, Check] = {}
+    for number, one in enumerate(tables, 1):
+        try:
+            check = _check(one, path.parent.absolute())
+            # Each name is a folder, and some file systems ignore case.
+            if checks.setdefault(check.name.lower(), check) is not check:
+                raise UsageError(f"The name {check.name} is taken.", "Give each check its own.")
+        except UsageError as error:
+            raise UsageError(f"{path}, check {number}: {error.message}", error.hint) from error
+    return Config(path, tuple(checks.values()))
+
+
+def init(path: Path | None = None) -> Path:
+    """Write a starter configuration, and return its path. Never replaces or hides another."""
+    if path is None and os.path.isfile(PYPROJECT) and _own_table(PYPROJECT) is not None:
+        raise UsageError(f"{PYPROJECT} already has [tool.lossbisect].", "Add checks there.")
+    path = path or OWN_FILE
+    starter = files(__package__).joinpath("templates/starter.toml").read_text("utf-8")
+    if path.name == PYPROJECT.name:
+        starter = starter.replace("[[checks]]", "[[tool.lossbisect.checks]]")
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(starter)
+    except FileExistsError as error:
+        raise UsageError(f"{path} exists already.", "Edit it, or give another --config.") from error
+    except OSError as error:
+        raise UsageError(f"Can't write {path}: {error.strerror}.", "Check the path.") from error
+    return path
+
+
+def _own_table(path: Path) -> dict[str, Any] | None:
+    text = read_text(path, MAX_BYTES)
+    try:
+        document = tomllib.loads(text, parse_float=_Decimal)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(
+            f"{path} is not valid TOML: {error}.",
+            'Text and versions take straight quotes, as in baseline = "4.35.1".',
+        ) from error
+    if path.name != PYPROJECT.name and "tool" not in document:
+        return document
+    tools = document.get("tool")
+    table = tools.get("lossbisect") if isinstance(tools, dict) else None
+    return table if isinstance(table, dict) else None
+
+
+def _refuse_unknown(given: Iterable[str], known: list[str], lead: str, more: str = "") -> None:
+    for word in given:
+        if word not in known:
+            near = difflib.get_close_matches(_OTHER_NAMES.get(word, word.lower()), known, n=1)
+            hint = f"Did you mean {near[0]}?" if near else more or f"There are: {', '.join(known)}."
+            raise UsageError(f"{lead} {word!r}.", hint)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, _Decimal):
+        return value.text
+    if isinstance(value, bool) or not isinstance(value, str | int) or "\0" in str(value):
+        raise ValueError("text in quotes")
+    return str(value)
+
+
+def _word(value: object) -> str:
+    if word := as_displayed(_text(value)).strip():
+        return word
+    raise ValueError("text that isn't empty")
+
+
+def _words(value: object) -> list[str]:
+    return [_word(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def _arguments(value: object) -> list[str]:
+    if not isinstance(value, list):
+        raise ValueError('a list, such as ["--steps", "3"]')
+    return [_text(item) for item in value]
+
+
+def _variables(value: object) -> dict[str, str]:
+    if not isinstance(value, dict) or not all(re.fullmatch(r"[A-Za-z_]\w*", n) for n in value):
+        raise ValueError('a table of variables, such as { NAME = "value" }')
+    return {name: _text(item) for name, item in sorted(value.items())}
+
+
+def _count(value: object) -> int:
+    if type(value) is not int or value < 1:
+        raise ValueError("a whole number from 1 up")
+    return value
+
+
+def _amount(value: object) -> float:
+    try:
+        number = float(_text(value))
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise ValueError("a number from 0 up")
+    return number
+
+
+def _switch(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("true or false, without quotes")
+    return value
+
+
+# A key is named as `run`'s option is. With it go its field in `Options` and its reader.
+_KEYS: dict[str, tuple[str | None, Callable[[object], Any]]] = {
+    "name": (None, _word),
+    "baseline": (None, _word),
+    "follow": (None, _word),
+    "package": ("package", _word),
+    "probe": ("probe", _word),
+    "cmd": ("cmd", _text),
+    "args": ("arguments", _arguments),
+    "repo": ("repo", _word),
+    "with": ("requirements", _words),
+    "with-file": ("requirement_files", _words),
+    "build": ("build", _words),
+    "env": ("variables", _variables),
+    "python": ("python", _word),
+    "base": ("base", _word),
+    "metric": ("metrics", _words),
+    "rtol": ("rtol", _amount),
+    "atol": ("atol", _amount),
+    "exact": ("exact", _switch),
+    "full": ("full", _switch),
+    "explain": ("explain", _switch),
+    "seeds": ("seeds", _count),
+    "threads": ("threads", _count),
+    "gpus-per-run": ("gpus_per_run", _count),
+    "max-steps": ("max_steps", _count),
+    "max-runs": ("max_runs", _count),
+    "timeout": ("timeout", _amount),
+}
+_OTHER_NAMES = {field: key for key, (field, _) in _KEYS.items() if field}
+_OTHER_NAMES |= {"command": "cmd", "script": "probe", "branch": "follow", "tolerance": "rtol"}
+_NOT_MEASURED = ("name", "baseline", "timeout", "max-runs", "explain", "seeds")
+
+
+def _check(table: dict[str, Any], folder: Path) -> Check:
+    _refuse_unknown(table, list(_KEYS), "There is no key")
+    values = {}
+    for key, value in table.items():
+        try:
+            values[key] = _KEYS[key][1](value)
+        except ValueError as error:
+            raise UsageError(f"`{key}` takes {error}.") from error
+    for key, example in (("name", "my-check"), ("baseline", "4.35.1")):
+        if key not in values:
+            raise UsageError(f"It has no `{key}`.", f'Add a line such as {key} = "{example}".')
+    if not re.fullmatch(r"\w[\w.-]{0,63}", values["name"], re.ASCII):
+        raise UsageError(
+            f"The name {values['name']!r} can't be a folder's.",
+            "Use up to 64 ASCII letters, digits, dots, dashes and underscores.",
+        )
+    if "probe" in values and "cmd" in values:
+        raise UsageError("`probe` and `cmd` both name the probe.", "Keep one of them.")
+    options = _options(values, folder)
+    follow = _follow(values.get("follow", "latest"), options.repo)
+    measured = {key: value for key, value in values.items() if key not in _NOT_MEASURED}
+    return Check(
+        values["name"],
+        _baseline(values["baseline"], follow, options),
+        follow,
+        options,
+        tuple(_command_line(values)),
+        digest(measured | {"follow": follow}),
+    )
+
+
+def _options(values: dict[str, Any], folder: Path) -> Options:
+    def beside(path: str) -> Path:
+        return folder / os.path.expanduser(path)
+
+    fields = {field: values[key] for key, (field, _) in _KEYS.items() if field and key in values}
+    fields["requirement_files"] = [beside(path) for path in values.get("with-file", ())]
+    # The rest are paths or else names: "auto", a URL, "3.11", a program on PATH.
+    if values.get("repo", "auto") != "auto" and ":" not in values["repo"]:
+        fields["repo"] = str(beside(values["repo"]))
+    for key in ("python", "base"):
+        if key in values and ("/" in values[key] or os.path.exists(beside(values[key]))):
+            fields[key] = str(beside(values[key]))
+    return Options(**fields, folder=folder)
+
+
+def _follow(word: str, repo: str | None) -> str:
+    spellings = {"latest": "latest", "prerelease": "pre-releases", "prereleases": "pre-releases"}
+    if known := spellings.get(re.sub("[-_ ]", "", word.lower())):
+        return known
+    if repo is None:
+        raise UsageError(
+            f"follow = {word!r} is neither latest nor pre-releases.",
+            'To follow a branch, add repo = "URL_OR_PATH".',
+        )
+    return word.removeprefix("git:")
+
+
+def _baseline(word: str, follow: str, options: Options) -> str:
+    match read_spelling(word, options.package):
+        case BareWord(text) if not looks_like_release(text) and options.repo:
+            kind = "git"
+        case BareWord(text) | ReleaseWord(text) if looks_like_release(text):
+            kind = "release"
+        case GitWord(text, None) if options.repo:
+            kind = "git"
+        case _:
+            raise UsageError(
+                f"The baseline {word!r} is neither a release nor a revision of `repo`.",
+                "Give a version, or a hash or a tag with `repo`. Environments go in `with-file`.",
+            )
+    if text in (follow, "HEAD") or text.lower() == "latest" or text.lower().endswith((".x", ".*")):
+        raise UsageError(
+            f"The baseline {word!r} would move by itself.", "Give one version, hash or tag."
+        )
+    return f"{kind}:{text}"
+
+
+def _command_line(values: dict[str, Any]) -> Iterator[str]:
+    for key, value in values.items():
+        if key == "explain":
+            yield from ["--no-explain"] * (not value)
+        elif isinstance(value, bool):
+            yield from [f"--{key}"] * value
+        elif _KEYS[key][0] and key != "args":
+            items = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else value
+            for item in items if isinstance(items, list) else [items]:
+                yield from (f"--{key}", str(item))
+    if values.get("args"):
+        yield from ("--", *values["args"])
