@@ -25,6 +25,11 @@ def test_versions_and_arguments_typed_as_numbers_keep_their_digits(tmp_path):
     assert (check.options.arguments, check.options.rtol) == (["1e-5", "3"], 0.001)
 
 
+def test_a_name_in_any_script_and_a_count_in_quotes_are_taken(tmp_path):
+    check = read(tmp_path, WHOLE.replace('"a"', '"模型"') + 'max-steps = "5"')
+    assert (check.name, check.options.max_steps) == ("模型", 5)
+
+
 def test_paths_start_from_the_file(tmp_path):
     options = read(tmp_path, f'{WHOLE}with-file = "r.txt"\nrepo = "up"\nbase = "v/python"').options
     assert (options.folder, options.requirement_files) == (tmp_path, [tmp_path / "r.txt"])

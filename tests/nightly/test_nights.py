@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
 import pytest
@@ -168,6 +169,14 @@ def test_a_further_change_that_only_the_last_reported_version_shows_is_new(
     monkeypatch.setattr(checking, "newest_or_rerun", lambda *_: "release:3.0")
     result = nightly(allow_known=True).result
     assert (result.exit_code, result.changes[result.answer].first_bad) == (1, "3.0")
+
+
+def test_nights_at_once_take_turns(answers, configure):
+    configure()
+    answers += [_found("1.1")] * 4
+    with ThreadPoolExecutor(4) as pool:
+        states = pool.map(lambda _: nightly().checks[0].state, range(4))
+    assert sorted(states) == ["known", "known", "known", "new"]
 
 
 def test_an_interrupted_night_makes_nothing_known(answers, configure):

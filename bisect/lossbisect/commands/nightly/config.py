@@ -172,9 +172,9 @@ def _variables(value: object) -> dict[str, str]:
 
 
 def _count(value: object) -> int:
-    if type(value) is not int or value < 1:
+    if not re.fullmatch(r"[1-9][0-9]{0,17}", str(value)):
         raise ValueError("a whole number from 1 up")
-    return value
+    return int(str(value))
 
 
 def _amount(value: object) -> float:
@@ -238,10 +238,10 @@ def _check(table: dict[str, Any], folder: Path) -> Check:
     for key, example in (("name", "my-check"), ("baseline", "4.35.1")):
         if key not in values:
             raise UsageError(f"It has no `{key}`.", f'Add a line such as {key} = "{example}".')
-    if not re.fullmatch(r"\w[\w.-]{0,63}", values["name"], re.ASCII):
+    if not re.fullmatch(r"\w[\w.-]{0,59}", values["name"]):
         raise UsageError(
             f"The name {values['name']!r} can't be a folder's.",
-            "Use up to 64 ASCII letters, digits, dots, dashes and underscores.",
+            "Use up to 60 letters, digits, dots, dashes and underscores.",
         )
     if "probe" in values and "cmd" in values:
         raise UsageError("`probe` and `cmd` both name the probe.", "Keep one of them.")
