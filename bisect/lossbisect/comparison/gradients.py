@@ -86,6 +86,7 @@ class GradientComparison:
     # The largest error over what it was allowed, among the parameters and the logits.
     margin: float
     diverged: bool
+    forward_diverged: bool
     enters_at: str | None
     yardstick_error: float | None
     dtype_ruins: bool
@@ -177,6 +178,7 @@ def compare_gradients(
         tolerance=tolerance,
         margin=margin,
         diverged=margin > 1,
+        forward_diverged=logits_margin > 1,
         enters_at=diverged[0] if diverged else None,
         yardstick_error=yardstick_error,
         dtype_ruins=ruins,

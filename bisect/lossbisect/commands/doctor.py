@@ -1,0 +1,118 @@
+"""`doctor`: what this machine offers, and what would get in a run's way."""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import dataclass, field, replace
+
+from packaging.utils import canonicalize_name
+
+from lossbisect.cache import Cache
+from lossbisect.candidates.index import Index
+from lossbisect.candidates.sources import read_sources, without_credentials
+from lossbisect.commands.bench import open_bench
+from lossbisect.commands.doctor_cuda import cuda_of, mismatches
+from lossbisect.commands.options import Options
+from lossbisect.environments.pythons import installed_pythons
+from lossbisect.environments.resolve import name_of
+from lossbisect.errors import SetupError
+from lossbisect.runs.machine import Gpu, this_machine, visible_gpus
+
+# One torch with its CUDA libraries, unpacked, and room to work.
+_ENOUGH_DISK = 10e9
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    # "device", "driver", "pythons", "index", "cache", "disk" and, if one was chosen, "torch".
+    facts: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+def doctor(options: Options | None = None) -> Diagnosis:
+    """Trouble with the machine is a warning. Only bad input raises, as `UsageError`."""
+    options, found = options or Options(), Diagnosis()
+    gpus = _device(found)
+    found.facts["pythons"] = ", ".join(python.version for python in installed_pythons())
+    try:
+        cache = Cache()
+        _index(found, cache, options.package)
+        _disk(found, cache)
+        if options.requirements or options.requirement_files or options.base:
+            _torch(found, options, gpus)
+    except SetupError as error:
+        found.warnings.append(_one_line(error))
+    return found
+
+
+def _one_line(error: SetupError) -> str:
+    return without_credentials(f"{error.message} {error.hint}".strip())
+
+
+def _device(found: Diagnosis) -> list[Gpu]:
+    try:
+        gpus = visible_gpus()
+    except SetupError as error:
+        gpus = []
+        found.warnings.append(_one_line(error))
+    machine = this_machine("cpu")
+    cards = [f"cuda:{n} {g.name} (compute capability {g.capability})" for n, g in enumerate(gpus)]
+    cpu = f"cpu {machine.processor}, {machine.threads} threads"
+    found.facts["device"] = "; ".join([*cards, cpu])
+    found.facts["driver"] = gpus[0].driver if gpus else "no NVIDIA GPU is visible"
+    return gpus
+
+
+def _index(found: Diagnosis, cache: Cache, package: str) -> None:
+    sources = read_sources()
+    places = (*sources.indexes, *sources.find_links)
+    where = ", ".join(without_credentials(place or "the default index") for place in places)
+    try:
+        releases = Index(sources, cache).fetch(canonicalize_name(package))
+    except SetupError as error:
+        found.facts["index"] = f"{where}: not reachable"
+        found.warnings.append(_one_line(error))
+        return
+    state = "offline" if sources.offline else "reachable"
+    dated = any(release.uploaded for release in releases)
+    times = f", {'with' if dated else 'without'} upload times" * bool(releases)
+    found.facts["index"] = f"{where}: {state}, {len(releases)} releases of {package}{times}"
+    if not releases:
+        found.warnings.append(
+            f"No release of {package} was found. Check uv's index settings, or point "
+            "UV_FIND_LINKS at a folder of wheels."
+        )
+    elif not dated and not sources.offline:
+        found.warnings.append(
+            "Without upload times, an old release gets today's dependencies. "
+            "Hold those of its day with --with or --with-file."
+        )
+
+
+def _disk(found: Diagnosis, cache: Cache) -> None:
+    entries, free = cache.entries(), shutil.disk_usage(cache.root).free
+    size = sum(entry.size for entry in entries)
+    found.facts["cache"] = f"{cache.root}: {len(entries)} entries, {size / 1e9:.1f} GB"
+    found.facts["disk"] = f"{free / 1e9:.1f} GB free"
+    if free < _ENOUGH_DISK:
+        found.warnings.append(
+            "One torch takes 5 GB or more of disk. Free some (`lossbisect cache prune`), or move "
+            "the cache (LOSSBISECT_CACHE_DIR)."
+        )
+
+
+def _torch(found: Diagnosis, options: Options, gpus: list[Gpu]) -> None:
+    """Resolves the stack, and installs nothing."""
+    with open_bench("doctor", replace(options, device="cpu", out=None), "gradients") as bench:
+        wishes = bench.chooser.wishes
+        versions = dict(bench.builder.base_packages(wishes.python)) if wishes.python else {}
+        # A package that needs --build mustn't keep the answer back, and torch decides it alone.
+        own = tuple(r for r in wishes.requirements if name_of(r) == "torch")
+        bench.chooser.wishes = replace(wishes, requirements=own, build=())
+        pins = bench.chooser.for_requirements((), None).environment().versions
+    if versions.get("torch") != pins["torch"]:
+        versions = pins
+    cuda = cuda_of(versions)
+    found.facts["torch"] = versions["torch"] + (f", for CUDA {cuda[0]}.{cuda[1]}" if cuda else "")
+    for gpu in {gpu.name: gpu for gpu in gpus}.values():
+        found.warnings.extend(mismatches(versions, gpu))
