@@ -26,7 +26,7 @@ class Finding:
     verdict: Verdict
     traces: Traces
     change: Change
-    # False when noise or --max-runs, and not untestable candidates, left a range open.
+    # False when noise, --max-runs or a change of stack left the cause open.
     settled: bool = True
 
     @property
@@ -75,9 +75,15 @@ def finding(
     return Finding(good, bad, verdict, traces, change)
 
 
-def attributed(found: Finding, judge: Judge, stack: Stack) -> Finding:
-    """Check that the package is guilty, and not the stack under it or what it forced along."""
+def attributed(found: Finding, judge: Judge, stack: Stack, earlier: Stack | None = None) -> Finding:
+    """Check that the package is guilty, and not the stack under it or what it forced along.
+
+    `earlier` is the good side's stack, where that may be another.
+    """
     change = found.change
+    if earlier not in (None, stack) and not found.at_seam:
+        why = "No release here runs on both stacks, so the stack may be the cause just as well."
+        return replace(found, settled=False).adding(why)
     if not change.moved_with or change.untested:
         return found
     (package,) = change.packages

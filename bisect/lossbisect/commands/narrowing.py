@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 from lossbisect.commands.bench import Bench
 from lossbisect.commands.findings import Finding, finding
@@ -12,11 +13,11 @@ from lossbisect.comparison.traces import CantRun
 from lossbisect.comparison.verdict import Verdict
 from lossbisect.environments.model import Candidate
 from lossbisect.progress import log
-from lossbisect.runs.runner import OutOfRuns
+from lossbisect.runs.runner import Job, OutOfRuns
 from lossbisect.search.boundaries import Boundary, Move, Observations, Relation, next_move
 
 # A guess at the next candidate is run beside the current one, when runs take this long.
-_WORTH_GUESSING_SECONDS = 1.5
+_WORTH_GUESSING_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,30 @@ def relation_of(verdict: Verdict) -> Relation:
     return "agree" if verdict.agrees else "differ" if verdict.relation == "diverged" else "unsure"
 
 
+def scout(bench: Bench, judge: Judge, candidates: Sequence[Candidate]) -> None:
+    """Bisect on exact equality for as long as each candidate equals one of the ends.
+
+    The search proper would try the same ones. Trying them first spares the repeats of the ends:
+    two releases with equal numbers have shown that the probe is repeatable.
+    """
+    first, last = candidates[0], candidates[-1]
+    if len(candidates) == 2 or judge.identical(first, last):
+        return
+    if judge.overrides.tolerance is not None or bench.runner.max_runs is not None:
+        return
+    if judge.traces.of(first).dtypes:
+        judge.traces.but(nudge=True).start(first)
+    seen = Observations({(0, len(candidates) - 1): "differ"})
+    with contextlib.suppress(CantRun):
+        while (move := next_move(len(candidates), seen)).compare and not move.found:
+            _announce(bench, judge, candidates, seen, move)
+            tried = candidates[move.compare[1]]
+            if not judge.identical(first, tried) and not judge.identical(tried, last):
+                return
+            same = judge.identical(first, tried)
+            seen = seen.with_relation(move.compare, "agree" if same else "differ")
+
+
 def narrow(
     search: Search, candidates: Sequence[Candidate], package: str, suspects: Collection[int] = ()
 ) -> list[Finding]:
@@ -47,11 +72,7 @@ def narrow(
     spent = False
     while (move := next_move(count, seen, suspects)).compare and not spent:
         anchor, other = move.compare
-        if move.narrowing:
-            low, high = move.narrowing.last_good, move.narrowing.first_bad
-            labels = (candidates[index].label for index in (other, low, high))
-            log.info("Trying %s: %d left between %s and %s", next(labels), high - low - 1, *labels)
-            _look_ahead(search, candidates, seen, move, suspects)
+        _announce(search.bench, search.judge, candidates, seen, move, suspects)
         try:
             verdict = search.probe(candidates[anchor], candidates[other])
             seen = seen.with_relation(move.compare, relation_of(verdict))
@@ -78,26 +99,33 @@ def narrow(
     return findings
 
 
-def _look_ahead(
-    search: Search,
+def _announce(
+    bench: Bench,
+    judge: Judge,
     candidates: Sequence[Candidate],
     seen: Observations,
     move: Move,
-    suspects: Collection[int],
+    suspects: Collection[int] = (),
 ) -> None:
-    """Use a spare slot. What the search asks, and so what it answers, stays the same."""
-    assert move.compare
-    runner, traces = search.bench.runner, search.judge.traces
-    traces.start(candidates[move.compare[1]])
+    """Say what is tried next, and put a spare slot to use. No answer depends on the guess."""
+    runner, traces = bench.runner, judge.traces
+    if not (move.compare and move.narrowing):
+        return
+    tried = candidates[move.compare[1]]
+    if not runner.has_started(Job(tried, traces.mode, traces.horizon)):
+        low, high = (candidates[n].label for n in astuple(move.narrowing))
+        left = len(move.narrowing.untested)
+        log.info("Trying %s: %d left between %s and %s", tried.label, left, low, high)
+    elif (tried, traces.mode) in runner.history:
+        return
+    traces.start(tried)
     outcomes: tuple[Relation, ...] = ("agree", "differ")
-    moves = [
-        next_move(len(candidates), seen.with_relation(move.compare, r), suspects) for r in outcomes
-    ]
+    futures = (seen.with_relation(move.compare, outcome) for outcome in outcomes)
+    moves = (next_move(len(candidates), future, suspects) for future in futures)
     likely = [candidates[m.compare[1]] for m in moves if m.compare and m.narrowing]
-    slow = traces.run(candidates[0]).seconds > _WORTH_GUESSING_SECONDS
-    if slow and runner.max_runs is None and runner.started:
-        traces.start(*likely[: runner.executor.slots - 1])
     runner.prepare(likely)
+    if runner.max_runs is None and runner.typical_seconds > _WORTH_GUESSING_SECONDS:
+        traces.start(*likely[: runner.idle_slots])
 
 
 def _confirmed(

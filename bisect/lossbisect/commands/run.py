@@ -14,7 +14,7 @@ from lossbisect.commands import answers
 from lossbisect.commands.bench import Bench, open_bench
 from lossbisect.commands.ends import End, Ends, Revision
 from lossbisect.commands.findings import Finding, attributed, explained, with_undoing
-from lossbisect.commands.narrowing import Search, narrow
+from lossbisect.commands.narrowing import Search, narrow, scout
 from lossbisect.commands.options import Options
 from lossbisect.commands.packages import EnvironmentSearch, Placed
 from lossbisect.commands.records import table
@@ -139,6 +139,7 @@ def _searched(
     find: Callable[[Search], list[Finding]],
 ) -> Outcome:
     good, bad = candidates[0], candidates[-1]
+    scout(bench, judge, candidates)
     verdict = judge.compare_ends(good, bad)
     findings = [] if verdict.relation in ("same", "unsure") else find(Search(bench, judge, verdict))
     answer = answers.choose_answer(findings, verdict)
@@ -186,7 +187,10 @@ def _nothing_found(good: Candidate, bad: Candidate, verdict: Verdict, count: int
 
 def _placed(search: Search, line: Line) -> list[Placed]:
     findings = narrow(search, line.candidates, search.bench.package)
-    findings = [attributed(found, search.judge, line.stacks[found.bad]) for found in findings]
+    findings = [
+        attributed(found, search.judge, line.stacks[found.bad], line.stacks[found.good])
+        for found in findings
+    ]
     return [Placed(found, line.stacks[found.bad]) for found in findings]
 
 

@@ -87,7 +87,9 @@ def _walk(bench: Bench, judge: Judge, line: Line) -> tuple[list[Finding], list[s
                 )
             elif verdict.relation != "same":
                 found = finding(previous, candidate, verdict, judge.traces, bench.package, skipped)
-                findings.append(attributed(found, judge, line.stacks[candidate]))
+                findings.append(
+                    attributed(found, judge, line.stacks[candidate], line.stacks[previous])
+                )
             previous, skipped = candidate, []
     except OutOfRuns:
         doubts.append(f"--max-runs was spent after {previous.label}. The same command carries on.")
@@ -109,7 +111,7 @@ def _result(line: Line, findings: list[Finding], doubts: list[str]) -> Result:
     elif len(changes) > len(real):
         message += f" Rounding alone changes at {len(changes) - len(real)} more."
     status: Status = "found" if changes else "no-change"
-    if any(change.untested for change in real):
+    if any(c.untested for c in real) or not all(found.settled for found in findings):
         status = "ambiguous"
         message += " Releases that can't be tested hide where exactly."
     if doubts:

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from lossbisect.comparison import noise, rounding
 from lossbisect.comparison.difference import Difference, differ, exactly
+from lossbisect.comparison.dtypes import module_change
 from lossbisect.comparison.floor import measured_tolerance
 from lossbisect.comparison.repeats import weigh
 from lossbisect.comparison.traces import CantRun, Traces
@@ -51,6 +52,11 @@ class Judge:
             farther.start(good, bad)
             whole = all(farther.run(side).stopped_at is None for side in (good, bad))
             self._look_until(None if whole else horizon * 10)
+
+    def identical(self, good: Candidate, bad: Candidate) -> bool:
+        """Whether the numbers are equal to the last bit. It takes no run but their own."""
+        a, b = self._seen[good], self._seen[bad] = self.traces.of_both(good, bad)
+        return not differ(a, b, self.overrides.choose(a, b)[0]).exceeded
 
     def witness(self, candidates: Sequence[Candidate]) -> None:
         """Take in candidates' traces ahead of time: equal ones then need no repeat."""
@@ -116,9 +122,14 @@ class Judge:
         return replace(gate, relation="rounding", evidence=(*gate.evidence, *verdict.evidence))
 
     def _stand_in(self, candidate: Candidate) -> Candidate:
-        return next(
-            c for c, trace in self._seen.items() if c is candidate or trace == self._seen[candidate]
-        )
+        """The first candidate seen whose numbers and dtypes are this one's."""
+        own = self._seen[candidate]
+
+        def alike(trace: Trace) -> bool:
+            same_dtypes = module_change(own.dtypes, trace.dtypes) is None
+            return same_dtypes and not differ(own, trace, own.metrics).exceeded
+
+        return next(other for other, trace in self._seen.items() if alike(trace))
 
     def _repeatable(self, candidates: Sequence[Candidate], metrics: Sequence[str]) -> bool:
         """Whether each one's numbers have come from two processes. Another candidate's will do."""

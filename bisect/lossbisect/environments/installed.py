@@ -6,7 +6,7 @@ import base64
 import csv
 import hashlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +22,7 @@ class Installed:
 
     @property
     def modules(self) -> tuple[str, ...]:
-        tops = {path.split("/")[0].split(".")[0] for path in self.hashes if _is_code(path)}
+        tops = {_top_level(path) for path in self.hashes if _is_code(path)}
         return tuple(sorted(top for top in tops if top.isidentifier()))
 
     def altered(self, paths: Iterable[str]) -> list[str]:
@@ -34,6 +34,10 @@ class Installed:
             and path.endswith(".py")
             and _hash(self.site / path) != self.hashes[path].rstrip("=")
         ]
+
+
+def _top_level(path: str) -> str:
+    return path.partition("/")[0].partition(".")[0]
 
 
 def _is_code(path: str) -> bool:
@@ -60,6 +64,15 @@ def find_installed(sites: Sequence[Path], name: str) -> Installed | None:
                 hashes = {path: digest for path, digest, _ in _record(info)}
                 return Installed(site, info / "METADATA", hashes)
     return None
+
+
+def owners(site: Path, modules: Collection[str]) -> set[str]:
+    """The packages in `site` that ship any of these top-level modules."""
+    return {
+        canonicalize_name(info.name.split("-")[0])
+        for info in site.glob("*.dist-info")
+        if any(_is_code(row[0]) and _top_level(row[0]) in modules for row in _record(info))
+    }
 
 
 def is_damaged(site: Path) -> bool:

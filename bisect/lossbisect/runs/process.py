@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
 import psutil
 
@@ -85,16 +85,19 @@ class _Log:
         return (self.head + gap + self.tail).decode("utf-8", "replace")
 
 
-def run_process(
-    command: Sequence[str],
-    folder: Path,
-    variables: Mapping[str, str],
-    timeout: float | None,
-    enough: Callable[[int], bool],
-    cancelled: threading.Event,
-    cores: Sequence[int] = (),
-) -> Exit:
-    """Run until it exits, times out, or `enough` says so of the last step that it printed."""
+@dataclass(frozen=True)
+class Child:
+    """A started probe, which leads a process group of its own."""
+
+    pid: int
+    stdout: IO[bytes]
+    stderr: IO[bytes]
+    # Its exit code and peak memory in bytes, once it has ended.
+    poll: Callable[[], tuple[int, int] | None]
+    close: Callable[[], None]
+
+
+def spawn(command: Sequence[str], folder: Path, variables: Mapping[str, str]) -> Child:
     process = subprocess.Popen(
         command,
         cwd=folder,
@@ -104,14 +107,39 @@ def run_process(
         stderr=subprocess.PIPE,
         start_new_session=True,
     )
+
+    def poll() -> tuple[int, int] | None:
+        pid, status, usage = os.wait4(process.pid, os.WNOHANG)
+        if not pid:
+            return None
+        process.returncode = os.waitstatus_to_exitcode(status)
+        return process.returncode, usage.ru_maxrss * (1 if os.uname().sysname == "Darwin" else 1024)
+
+    assert process.stdout and process.stderr
+    return Child(
+        process.pid,
+        process.stdout,
+        process.stderr,
+        poll,
+        lambda: process.__exit__(None, None, None),
+    )
+
+
+def attend(
+    process: Child,
+    timeout: float | None,
+    enough: Callable[[int], bool],
+    cancelled: threading.Event,
+    cores: Sequence[int] = (),
+) -> Exit:
+    """Read until it exits, times out, or `enough` says so of the last step that it printed."""
     if cores and hasattr(os, "sched_setaffinity"):
         with contextlib.suppress(OSError):
             os.sched_setaffinity(process.pid, cores)
-    assert process.stdout and process.stderr
     out, err, log = _Stream(), _Stream(), _Log()
     deadline = time.monotonic() + (timeout or float("inf"))
     ended_by: Literal["itself", "timeout", "enough"] = "itself"
-    peak = 0
+    code, peak = -signal.SIGKILL.value, 0
 
     def read(wait: float) -> bool:
         ready = selector.select(wait)
@@ -123,17 +151,15 @@ def run_process(
                 selector.unregister(key.fileobj)
         return bool(ready)
 
-    with process, selectors.DefaultSelector() as selector:
+    with contextlib.closing(process), selectors.DefaultSelector() as selector:
         selector.register(process.stdout, selectors.EVENT_READ, out)
         selector.register(process.stderr, selectors.EVENT_READ, err)
         try:
             # Waits on the process and not on its pipes, which a stray child may hold open.
             while ended_by == "itself":
                 read(0.1 if selector.get_map() else 0.002)
-                pid, status, usage = os.wait4(process.pid, os.WNOHANG)
-                if pid:
-                    process.returncode = os.waitstatus_to_exitcode(status)
-                    peak = usage.ru_maxrss * (1 if os.uname().sysname == "Darwin" else 1024)
+                if ended := process.poll():
+                    code, peak = ended
                     break
                 if cancelled.is_set():
                     raise Interrupted
@@ -154,16 +180,17 @@ def run_process(
     printed, logged = out.numbers.trace(), err.numbers.trace()
     if _has_loss(logged) and not _has_loss(printed):
         printed = logged
-    return Exit(process.returncode, ended_by, log.text(), printed, peak)
+    return Exit(code, ended_by, log.text(), printed, peak)
 
 
 def _ask_to_stop(group: int) -> None:
     """Signal the recorder in each process, and give them a few seconds to write their last."""
-    members = psutil.Process(group).children(recursive=True)
-    with contextlib.suppress(ProcessLookupError, PermissionError):
+    members = []
+    with contextlib.suppress(psutil.Error, ProcessLookupError, PermissionError):
+        members = [psutil.Process(group), *psutil.Process(group).children(recursive=True)]
         os.killpg(group, signal.SIGUSR2)
     deadline = time.monotonic() + 10
-    for member in (psutil.Process(group), *members):
+    for member in members:
         with contextlib.suppress(psutil.Error):
             while member.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
                 time.sleep(0.01)

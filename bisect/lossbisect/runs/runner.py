@@ -44,6 +44,8 @@ class Runner:
         self.max_runs = max_runs
         # Probe processes started.
         self.started = 0
+        # How long the latest of them took.
+        self.typical_seconds = 0.0
         self._jobs: dict[Job, Future[Run]] = {}
         self._seen: dict[str, str] = {}
         self._shown: set[tuple[str, Path | None]] = set()
@@ -65,6 +67,13 @@ class Runner:
                 if job not in self._jobs:
                     self._jobs[job] = self._pool.submit(self._obtain, job)
 
+    def has_started(self, job: Job) -> bool:
+        return job in self._jobs
+
+    @property
+    def idle_slots(self) -> int:
+        return max(0, self.executor.slots - sum(not job.done() for job in self._jobs.values()))
+
     def prepare(self, candidates: Iterable[Candidate]) -> None:
         """Resolve candidates that may be wanted, in the background."""
 
@@ -72,7 +81,7 @@ class Runner:
             with contextlib.suppress(LossbisectError):
                 candidate.environment()
 
-        for candidate in candidates:
+        for candidate in candidates if self.started else ():
             self._pool.submit(resolve, candidate)
 
     def run(self, job: Job) -> Run:
@@ -152,6 +161,7 @@ class Runner:
                 log.warning("  A run failed, and is tried once more: %s", run.failure.cause)
                 alone = "memory" in run.failure.cause.lower()
                 run = self._counted(lambda: self.executor.execute(task, folder, alone))
+            self.typical_seconds = run.seconds
             storage.save(folder / "run.json", run, RUN_FORMAT)
             home = self.builder.cache.folder("runs", key) / uuid.uuid4().hex[:12]
             return replace(run, folder=folder.rename(home))

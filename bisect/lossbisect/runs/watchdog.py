@@ -1,7 +1,7 @@
 """Ends an invocation's probes and removes its scratch folder, even after a SIGKILL.
 
-The invocation holds a pipe to this script and starts each probe with `LOSSBISECT_RUN` naming a
-file in the scratch folder. The pipe closes however the invocation ends.
+The invocation holds a pipe to this script and starts each probe with `LOSSBISECT_OWNER` naming a
+place in the scratch folder. The pipe closes however the invocation ends.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ def kill_marked(folder: str) -> None:
         killed = False
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
-                if process.environ().get("LOSSBISECT_RUN", "").startswith(folder + os.sep):
+                if process.environ().get("LOSSBISECT_OWNER", "").startswith(folder + os.sep):
                     process.kill()
                     killed = True
         if not killed:

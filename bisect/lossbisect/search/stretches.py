@@ -55,4 +55,7 @@ def split(
         return [Stretch(first, low, early), Stretch(low, last, late)]
     if runs_on(high, early):
         return [Stretch(first, high, early), Stretch(high, last, late)]
+    for own in map(stack_for, (high, low)):
+        if own is not None and runs_on(low, own) and runs_on(high, own):
+            return [Stretch(first, low, early), Stretch(low, high, own), Stretch(high, last, late)]
     return [Stretch(first, high - 1, early), Stretch(high, last, late)]

@@ -25,7 +25,7 @@ def start(settings_file: str) -> None:
     settings = Settings(settings_file)
     journal = journal_in_use = Journal(settings)
     sys.path[:0] = settings.layers
-    imports.share_bytecode(settings)
+    imports.share_bytecode(settings.bytecode, settings.installed)
     imports.prove(journal)
     files.watch(journal)
     if settings.inspect:

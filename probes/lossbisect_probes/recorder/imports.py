@@ -57,22 +57,25 @@ class _AfterImport:
 
 def after_import(name: str, action: Callable[[Any], None]) -> None:
     """Call `action` with the module once the probe has imported it, if it ever does."""
-    sys.meta_path.insert(0, _AfterImport(name, action))
+    if name in sys.modules:
+        action(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, _AfterImport(name, action))
 
 
-def share_bytecode(settings: Settings) -> None:
+def share_bytecode(store: str, installed: tuple[str, ...]) -> Callable[[], None]:
     """Keep installed code's bytecode by content, outside the environments.
 
     Releases share most of their files, so each new one compiles only what changed, and a cached
-    environment is never written to.
+    environment is never written to. Returns the way to undo it.
     """
     original = SourceFileLoader.get_code
-    folder = os.path.join(settings.bytecode, f"{MAGIC_NUMBER.hex()}-{sys.flags.optimize}")
+    folder = os.path.join(store, f"{MAGIC_NUMBER.hex()}-{sys.flags.optimize}")
     os.makedirs(folder, exist_ok=True)
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         path = loader.get_filename(name)
-        if type(loader) is not SourceFileLoader or not path.startswith(settings.installed):
+        if type(loader) is not SourceFileLoader or not path.startswith(installed):
             return original(loader, name)
         source = loader.get_data(path)
         key: Any = source_hash(source)
@@ -93,6 +96,7 @@ def share_bytecode(settings: Settings) -> None:
         return code
 
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign,assignment]
+    return lambda: setattr(SourceFileLoader, "get_code", original)
 
 
 def prove(journal: Journal) -> None:
@@ -114,6 +118,10 @@ def prove(journal: Journal) -> None:
 
 def trace_calls(journal: Journal) -> None:
     """Report every function of the packages under test that gets called."""
+    import cProfile
+
+    # The profiler is several times as fast as a trace function, but sees only this thread.
+    profile = cProfile.Profile(subcalls=False, builtins=False)
     called: dict[int, CodeType] = {}
 
     def on_call(frame: FrameType, event: str, argument: Any) -> None:
@@ -121,6 +129,12 @@ def trace_calls(journal: Journal) -> None:
         called[id(code)] = code
 
     def report() -> None:
+        profiled: list[Any] = [entry.code for entry in profile.getstats()]
+        called.update((id(code), code) for code in profiled if isinstance(code, CodeType))
+        frame: FrameType | None = sys._getframe()
+        while frame is not None:  # The profiler lists a call only once it has returned.
+            on_call(frame, "call", None)
+            frame = frame.f_back
         settings = journal.settings
         prefixes = tuple(root + name for root in settings.installed for name in settings.modules)
         journal.write(
@@ -132,7 +146,7 @@ def trace_calls(journal: Journal) -> None:
             ],
         )
 
-    sys.settrace(on_call)
+    profile.enable()
     threading.settrace(on_call)
     journal.summaries.append(report)
 

@@ -1,0 +1,98 @@
+"""Run the real regressions under cases/, and score the answers.
+
+python benchmarks/scoreboard.py [NAME ...] [--no-explain] [--clones DIR]
+
+With --clones, a folder that holds clones named accelerate, optimum and peft, the cases with a
+known commit go on to it. Set LOSSBISECT_CACHE_DIR to an empty folder to count every run.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+CASES = Path(__file__).parent / "cases"
+
+
+def bisect(case: dict[str, Any], out: Path, extra: list[str]) -> dict[str, Any]:
+    command = [sys.executable, "-m", "lossbisect", "run", "--json", "--out", str(out), *extra]
+    command += ["--package", case["package"], "--good", case["good"], "--bad", case["bad"]]
+    command += ["--probe", case["script"], *(f"--with={pin}" for pin in case["pins"])]
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with out.with_suffix(".log").open("w") as log:
+        done = subprocess.run(
+            [*command, "--", *case["args"]], cwd=CASES, stdout=subprocess.PIPE, stderr=log
+        )
+    result: dict[str, Any] = json.loads(done.stdout)
+    return result
+
+
+def score(case: dict[str, Any], result: dict[str, Any], commits: bool) -> str:
+    if result["status"] == "no-change":
+        return "wrong"
+    if result["status"] != "found":
+        return "no answer"
+    answer = result["changes"][result["answer"]]
+    if (answer["last_good"], answer["first_bad"]) != (case["last_good"], case["first_bad"]):
+        return "wrong"
+    if answer["kind"] != "unknown" and case["kind"] not in (None, answer["kind"]):
+        return "wrong"
+    named = [change["commit"][:8] for change in result["changes"] if change["commit"]]
+    if commits and named != case["commits"]:
+        return "wrong" if named else "no answer"
+    return "right"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--no-explain", action="store_true")
+    parser.add_argument("--clones", type=Path)
+    parser.add_argument("--out", type=Path, default=Path("results/scoreboard"))
+    arguments = parser.parse_args()
+    cases = json.loads((CASES / "cases.json").read_text())
+    if unknown := set(arguments.names) - {case["name"] for case in cases}:
+        parser.error(f"no such case: {', '.join(sorted(unknown))}")
+    totals: Counter[str] = Counter()
+    print("| Case | Score | First bad | Commit | Kind | Proved by swapping | Runs | Seconds |")
+    print("|---|---|---|---|---|---|---|---|")
+    for case in cases:
+        if arguments.names and case["name"] not in arguments.names:
+            continue
+        commits = bool(arguments.clones and case["commits"])
+        extra = ["--no-explain"] * arguments.no_explain
+        if commits:
+            extra += ["--repo", str((arguments.clones / case["package"]).resolve())]
+        started = time.monotonic()
+        result = bisect(case, arguments.out.resolve() / case["name"], extra)
+        seconds = round(time.monotonic() - started)
+        mark = score(case, result, commits)
+        answer = {} if result["answer"] is None else result["changes"][result["answer"]]
+        functions = [f"`{name.partition('::')[2]}`" for name in answer.get("functions", ())]
+        few = 0 < len(functions) <= 5
+        cells = (
+            case["name"],
+            mark,
+            answer.get("first_bad", result["status"]),
+            ", ".join(change["commit"][:8] for change in result["changes"] if change["commit"]),
+            answer.get("kind", ""),
+            ", ".join(functions) if few or not functions else f"{len(functions)} definitions",
+            result.get("runs", 0),
+            seconds,
+        )
+        print(f"| {' | '.join(map(str, cells))} |", flush=True)
+        totals.update({mark: 1, "few": few, "runs": result.get("runs", 0), "seconds": seconds})
+    print(
+        f"\n{totals['right']} right, {totals['wrong']} wrong, {totals['no answer']} no answer; "
+        f"{totals['few']} proved to five functions or fewer; "
+        f"{totals['runs']} runs in {totals['seconds']} seconds."
+    )
+    return 1 if totals["wrong"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

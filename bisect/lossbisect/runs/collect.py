@@ -1,0 +1,107 @@
+"""From what a finished probe left in its scratch folder to a `Run`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from lossbisect import storage
+from lossbisect.environments.build import Virtualenv
+from lossbisect.environments.installed import Installed
+from lossbisect.runs import inputs
+from lossbisect.runs.failures import diagnose
+from lossbisect.runs.journal import Journal, read_journal
+from lossbisect.runs.model import Draws, Failure, Run, Task
+from lossbisect.runs.process import Exit
+from lossbisect.runs.proof import check_imports, relative_to
+
+_SILENT = Failure(
+    "usage",
+    "the probe gave no number to compare",
+    'Have it call backward(), print lines such as "step 1 loss: 0.693", or call '
+    'lossbisect_probes.log("name", value).',
+)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One run's folders, and the code under test in them."""
+
+    scratch: Path
+    virtualenv: Virtualenv
+    kit: Path
+    # Where installed code lies, in the order of sys.path.
+    roots: tuple[Path, ...]
+    packages: dict[str, Installed]
+    mix: Path | None
+
+    @property
+    def mirror(self) -> str:
+        return str(self.scratch / "fs")
+
+
+def collect(task: Task, setting: Setting, ending: Exit, folder: Path, started: float) -> Run:
+    journal = read_journal(setting.scratch / "journal", folder / "fingerprints.jsonl")
+    text = ending.log.replace(setting.mirror, "")
+    storage.write_atomically(folder / "log.txt", text)
+    originals = {
+        top: {path.removeprefix(setting.mirror) for path in paths}
+        for top, paths in journal.imported.items()
+    }
+    imported = check_imports(setting.packages, originals, setting.mix)
+    stopped = journal.stopped or ending.ended_by == "enough"
+    trace = journal.trace(ending.printed, complete=not stopped)
+    failure = None
+    if ending.ended_by == "timeout":
+        failure = Failure("timeout", f"it timed out after {task.probe.timeout:g} s")
+    elif ending.code and not stopped:
+        failure = diagnose(ending.code, text, task.probe.kind == "built-in")
+    elif trace is None:
+        failure = _SILENT
+    elif task.must_import and not imported:
+        failure = Failure(
+            "usage",
+            f"the probe never imported {' or '.join(task.packages)} from its environment",
+            "Name the package that varies with --package. In --cmd, start Python as `python`.",
+        )
+    steps = max(
+        (max(v) for (m, _), v in journal.values.items() if m in ("loss", "grad_norm")), default=0
+    )
+    by_horizon = journal.stopped and task.horizon is not None and steps != task.probe.max_steps
+    draws = sorted(journal.draws.items())
+    return Run(
+        trace=None if failure or not trace else trace.until(task.probe.max_steps),
+        failure=failure,
+        stopped_at=steps if by_horizon and steps else None,
+        notes=tuple(journal.notes),
+        inputs=_sign_inputs(task, setting, journal, started),
+        variables=inputs.sign_variables(journal.variables, os.environ),
+        models=inputs.hub_models(journal.files),
+        imported=imported,
+        executed=tuple(sorted((relative_to(setting.roots, f), *c) for f, *c in journal.executed)),  # type: ignore[misc]
+        operations=journal.operations,
+        draws=Draws(
+            tuple(history for _, (history, _) in draws),
+            {line: count for _, (_, drawn) in draws for line, count in drawn.items()},
+        ),
+    )
+
+
+def _sign_inputs(task: Task, setting: Setting, journal: Journal, started: float) -> dict[str, str]:
+    read = {
+        path.removeprefix(setting.mirror)
+        for path, how in journal.files.items()
+        if how in ("read", "listed")
+    }
+    named = {str(path) for path in task.probe.named_paths()}
+    # What it writes through an absolute path is its output, even if it reads that back.
+    outside = {
+        p for p in (read | named) - journal.written if not p.startswith(str(setting.scratch))
+    }
+    own = f"{task.probe.folder}{os.sep}"
+    signatures = inputs.sign_files(outside, own)
+    for path in signatures:
+        if path.startswith(own) and os.path.isfile(path) and started < os.path.getctime(path):
+            signatures[path] = "changed while the probe ran"
+    return signatures

@@ -1,0 +1,55 @@
+from toys import CRASHES, TRAIN, scaled
+
+
+def scan(cli, last, *more):
+    words = ("--package", "toy", "--probe", "train.py", "--no-explain", *more)
+    return cli("scan", "--from", "1.0", "--to", last, *words)
+
+
+def test_finds_a_bug_that_lives_in_one_release_and_where_it_is_undone(index, cli):
+    index.history([1.0, 1.0, 2.0, 1.0, 1.0, 3.0])
+    done = scan(cli, "latest")
+    changes = done.result["changes"]
+    assert done.code == 0
+    assert [(c["first_bad"], c["undone_in"]) for c in changes] == [
+        ("1.2", "1.3"),
+        ("1.3", None),
+        ("1.5", None),
+    ]
+    assert [entry["group"] for entry in done.result["timeline"]] == list("AABAAC")
+
+
+def test_lists_rounding_as_such(index, cli):
+    index.history([1.0, 1.0 + 2e-16, 2.0])
+    assert [c["kind"] for c in scan(cli, "1.2").result["changes"]] == ["rounding", "unknown"]
+
+
+def test_a_quiet_range_is_scanned_and_exits_0(index, cli):
+    index.history([1.0, CRASHES, 1.0])
+    done = scan(cli, "1.2")
+    assert (done.code, done.result["status"]) == (0, "no-change")
+    assert done.result["timeline"][1]["cause"] == "TypeError: this release is broken"
+
+
+def test_a_change_behind_an_untestable_release_is_ambiguous(index, cli):
+    index.history([1.0, CRASHES, 2.0])
+    done = scan(cli, "1.2")
+    assert (done.code, done.answer["untested"]) == (4, ["1.1"])
+
+
+def test_a_change_of_stack_at_a_seam_is_not_charged_to_the_package(index, project, cli):
+    index.release("engine", "1.0", "OLD = NEW = True; SHIFT = 0; del NEW", day="2020-01-01")
+    index.release("engine", "2.0", "NEW = True; SHIFT = 1", day="2024-01-01")
+    needs = ["engine.OLD", "engine.OLD", "", "engine.NEW", "engine.NEW"]
+    for minor, (need, scale) in enumerate(zip(needs, [1.0, 1.0, 1.0, 1.0, 2.0], strict=True)):
+        source = f"import engine\n{need}\n{scaled(scale)}"
+        index.release("toy", f"1.{minor}", source, day=f"{2020 + minor}-06-01")
+    script = TRAIN.replace("toy.loss(step)", "toy.loss(step) + toy.engine.SHIFT")
+    (project / "train.py").write_text(script)
+    changes = scan(cli, "1.4", "--with", "engine").result["changes"]
+    assert [(c["packages"], c["first_bad"]) for c in changes] == [
+        (["engine"], "1.2 with engine 2.0"),
+        (["toy"], "1.4"),
+    ]
+    words = ("--package", "toy", "--probe", "train.py", "--with", "engine", "--no-explain")
+    assert cli("run", "--good", "1.0", "--bad", "1.4", *words).answer["first_bad"] == "1.4"

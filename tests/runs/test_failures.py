@@ -1,0 +1,41 @@
+import pytest
+
+from lossbisect.errors import SetupError
+from lossbisect.runs.failures import diagnose
+
+WRAPPED = """Traceback (most recent call last):
+  File "a.py", line 1
+AttributeError: module 'torch.utils._pytree' has no attribute 'register_pytree_node'
+
+The above exception was the direct cause of the following exception:
+
+Traceback (most recent call last):
+RuntimeError: Failed to import transformers.models.llama because of the following error
+"""
+BACKEND = "ImportError: \nAutoModel requires PyTorch.\nYou may need to restart your runtime.\n"
+LAUNCHED = "[rank1]: ValueError: bad shape\ntorch.distributed.errors.ChildFailedError: \n====\n"
+
+
+@pytest.mark.parametrize(
+    ("code", "log", "kind", "cause"),
+    [
+        (1, WRAPPED, "lasting", "register_pytree_node"),
+        (1, BACKEND, "lasting", "ImportError: AutoModel requires PyTorch."),
+        (1, LAUNCHED, "crash", "ValueError: bad shape"),
+        (1, "FileNotFoundError: data.csv\n", "crash", "data.csv"),
+        (1, "ModuleNotFoundError: No module named 'mine'\n", "crash", "mine"),
+        (1, "torch.OutOfMemoryError: CUDA out of memory.\n", "passing", "out of memory"),
+        (1, "requests.exceptions.ConnectionError: x\nTypeError: y\n", "passing", "TypeError"),
+        (-9, "", "passing", "memory"),
+        (-11, "", "crash", "signal 11"),
+        (125, "cannot run: no CUDA\n", "skipped", "no CUDA"),
+    ],
+)
+def test_names_the_real_cause_and_whether_it_would_happen_again(code, log, kind, cause):
+    failure = diagnose(code, log, built_in=False)
+    assert (failure.kind, cause in failure.cause) == (kind, True)
+
+
+def test_a_full_disk_is_no_fact_about_the_candidate():
+    with pytest.raises(SetupError, match="disk filled up"):
+        diagnose(1, "OSError: [Errno 28] No space left on device", built_in=False)
