@@ -142,6 +142,7 @@ def _ends(bench: Bench, words: Sequence[str], conditional: bool) -> _Pair:
         good, bad = line.candidates[0], line.candidates[-1]
         stack = line.stacks[bad]
         if stack != line.stacks[good]:
+            bench.note("No one stack runs both releases, so the stack may be the cause.")
             return _Pair(good, bad)
     else:
         environments = EnvironmentSearch(bench, first, last)
@@ -185,7 +186,9 @@ def _by_metrics(variants: Variants, pair: _Pair) -> Weighed:
         return Weighed(found, detail=detail)
     if judge.traces.horizon is not None:
         bench.note(f"Runs were stopped after step {judge.traces.horizon}. --full runs them whole.")
-    found = explained(bench, attributed(found, judge, pair.stack) if pair.stack else found)
+    if pair.stack:
+        found = attributed(found, judge, dict.fromkeys((pair.good, pair.bad), pair.stack))
+    found = explained(bench, found)
     return Weighed(found, detail=f"`{found.change.metric}` from step {found.change.first_step}")
 
 
@@ -248,7 +251,7 @@ def _conclusion(cells: Sequence[_Cell]) -> tuple[Status, int, str]:
             whose = f" of {pair.bad.label}" * (len(pairs) > 1)
             words.append(f"The divergence{whose} {needed(*sides)}.")
         if len(diverged) == 1:
-            words.append(f"It shows as {diverged[0].detail}.")
+            words[0] = f"{words[0][:-1]} ({diverged[0].detail})."
         return "diverged", 1, " ".join([*words, *open_ends])
     if open_ends:
         rest = [f"The other {len(agreed)} agree with {reference}."] * bool(agreed)

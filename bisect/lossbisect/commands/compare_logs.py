@@ -18,6 +18,7 @@ from lossbisect.comparison.verdict import Overrides
 from lossbisect.errors import UsageError
 from lossbisect.readers.environments import is_environment
 from lossbisect.readers.logs import read_log
+from lossbisect.readers.names import metric_name, words_of
 from lossbisect.readers.text import read_start
 from lossbisect.readers.versions import looks_like_release
 from lossbisect.report.folder import DATA, TRACE_FORMAT, check_writable, write_outcome
@@ -62,6 +63,10 @@ def compare_logs(good: Path, bad: Path, options: Options) -> Outcome:
         for path, is_run in zip((good, bad), stored, strict=True)
     )
     traces = a.until(options.max_steps), b.until(options.max_steps)
+    # The readers know `val_loss` as `eval_loss`, and the user knows it as the file does.
+    known = {*a.metrics, *b.metrics}
+    chosen = (m if m in known else metric_name(words_of(m)) or m for m in overrides.metrics)
+    overrides = replace(overrides, metrics=tuple(chosen))
     outcome = judge_numbers(traces, _labels(good, bad), overrides, runs=all(stored))
     unused = options.probe or options.cmd or options.arguments or options.requirements
     result = replace(
