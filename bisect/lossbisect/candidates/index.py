@@ -71,6 +71,10 @@ class Index:
                         return release
         return None
 
+    def fetch(self, project: str) -> tuple[Release, ...]:
+        """The releases that the sources give now. Nothing stored stands in for them."""
+        return _group(self._files(project))
+
     def _file(self, project: str) -> Path:
         return self.cache.use("index", f"{project}-{storage.digest(self.sources.identity)}.json")
 
@@ -84,12 +88,17 @@ class Index:
         if self.sources.offline and not self.sources.local_files(project):
             if stored := self._stored(project):
                 return stored
+            if self.sources.find_links:
+                raise UnknownPackage(
+                    f"uv is set to offline, and the folders of wheels hold no {project}.",
+                    f"Add its wheels, as `pip download {project}` fetches them.",
+                )
             raise SetupError(
                 f"uv is set to offline, and no list of {project}'s releases is stored.",
                 "Run once with the network, or point UV_FIND_LINKS at a folder of wheels.",
             )
         try:
-            releases = _group(self._files(project))
+            releases = self.fetch(project)
         except SetupError as error:
             if not (stored := self._stored(project)):
                 raise

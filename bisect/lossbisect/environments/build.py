@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +20,7 @@ from lossbisect.candidates.sources import Sources
 from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.pythons import Python
 from lossbisect.environments.uv import uv
-from lossbisect.errors import Untestable
+from lossbisect.errors import SetupError, Untestable
 from lossbisect.progress import log
 
 # What the setup scripts of torch extensions import without declaring it.
@@ -88,11 +89,35 @@ class Builder:
         """Variables under which an isolated source build can import the held torch."""
         if not any(pin.name == "torch" for pin in environment.pins):
             return {}
-        built = self.build(environment)
+        built, tools = self.build(environment), self._tools(environment)
+        bins = (folder / "bin" for folder in (built.folder, *tools))
         return {
-            "PYTHONPATH": os.pathsep.join(map(str, built.sites)),
-            "PATH": f"{built.folder / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}",
+            "PYTHONPATH": os.pathsep.join(map(str, (*tools, *built.sites))),
+            # A build imports torch several times over, which is slow without bytecode.
+            "PYTHONDONTWRITEBYTECODE": "",
+            "PYTHONPYCACHEPREFIX": str(self.cache.folder("bytecode", "builds")),
+            "PATH": os.pathsep.join([*map(str, bins), os.environ.get("PATH", "")]),
         }
+
+    def _tools(self, environment: Environment) -> list[Path]:
+        """A folder of the build tools that the environment lacks, if they can be had."""
+        python = environment.python
+        present = {**self.base_packages(python), **environment.versions}
+        wanted = [name for name in BUILD_TOOLS if name not in present]
+        # torch's own build helpers then took `packaging` from inside setuptools, which dropped it.
+        if re.match(r"1\.|2\.[012]\.", present["torch"]):
+            wanted.append("setuptools<70")
+        install = ("pip", "install", "--only-binary=:all:", "--python", python.path, "--target")
+
+        def fill(folder: Path) -> None:
+            uv(*install, folder, *wanted)
+
+        key = storage.digest(python.version, wanted, self.sources.identity)
+        try:
+            return [self.cache.ensure("environments", f"tools-{key}", fill)] if wanted else []
+        except SetupError as error:
+            log.debug("Building without %s: %s", ", ".join(wanted), error.message)
+            return []
 
     def build_wheel(self, environment: Environment, source: Path, out: Path) -> Path:
         """Build a source tree, as a commit's is, against the environment's torch."""
@@ -105,6 +130,24 @@ class Builder:
                 raise
             uv(*build, variables=self.build_variables(environment))
         return next(out.glob("*.whl"))
+
+    def _built(self, environment: Environment, pin: Pin) -> Path:
+        """A folder with the package installed from source. It is built once for each torch."""
+        python, torch = environment.python, environment.versions.get("torch")
+
+        def fill(folder: Path) -> None:
+            log.info("Building %s from source", pin.requirement)
+            rest = replace(environment, pins=tuple(p for p in environment.pins if not p.built))
+            # uv keeps built wheels by their settings, and must not hand over another torch's.
+            against = f"--config-setting=lossbisect-torch={torch}"
+            uv(
+                *("pip", "install", "--no-deps", "--python", python.path, "--target", folder),
+                *(f"--no-binary={pin.name}", against, pin.requirement),
+                variables=self.build_variables(rest),
+            )
+
+        key = storage.digest(self.key(python, [pin]), torch)
+        return self.cache.ensure("environments", f"built-{key}", fill)
 
     def _fill(
         self,
@@ -125,15 +168,13 @@ class Builder:
                 log.info("Installing %s, once for every candidate", torch[0])
             uv(*install, "--only-binary=:all:", *wheels)
         for pin in (pin for pin in pins if pin.built):
-            log.info("Building %s from source", pin.requirement)
-            rest = replace(environment, pins=tuple(p for p in environment.pins if not p.built))
-            # uv keeps built wheels by their settings, so naming torch builds once for each torch.
-            against = f"lossbisect-torch={environment.versions.get('torch')}"
-            uv(
-                *install,
-                *(f"--no-binary={pin.name}", f"--config-setting={against}", pin.requirement),
-                variables=self.build_variables(rest),
-            )
+            built = self._built(environment, pin)
+            shutil.copytree(built, site, dirs_exist_ok=True)
+            for script in built.glob("bin/*"):
+                # Its first line names the interpreter that built it, which lacks these packages.
+                text = re.sub(rb"\A#!.*python.*", b"#!/usr/bin/env python", script.read_bytes())
+                (folder / "bin" / script.name).write_bytes(text)
+                (folder / "bin" / script.name).chmod(0o755)
         (site / _BASE_PTH).write_text(
             "".join(f"import site; site.addsitedir({json.dumps(str(p))})\n" for p in under)
         )

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from lossbisect import storage
-from lossbisect.environments.build import BUILD_TOOLS, Builder
+from lossbisect.environments.build import Builder
 from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.pythons import Python
 from lossbisect.environments.uv import uv
@@ -109,7 +109,10 @@ class Resolver:
             if recipe.excluded:
                 arguments += ["--excludes", listed("excludes.in", recipe.excluded)]
             if held:
-                arguments += ["--find-links", _describe_as_wheels(recipe.python, draft / "base")]
+                described = _describe_as_wheels(recipe.python, draft / "base")
+                # The option replaces UV_FIND_LINKS, so the user's folders are named again.
+                links = (described, *self.builder.sources.find_links)
+                arguments += [f"--find-links={link}" for link in links]
             elif recipe.as_of is not None:
                 arguments.append(f"--exclude-newer={recipe.as_of.isoformat()}")
                 arguments += [
@@ -123,13 +126,9 @@ class Resolver:
         if not built:
             return {}
         rest = tuple(r for r in recipe.requirements if name_of(r) not in built)
-        tools = replace(
-            recipe,
-            requirements=(*rest, *(BUILD_TOOLS if "torch" in map(name_of, rest) else ())),
-            excluded=(*recipe.excluded, *sorted(built)),
-            build=(),
-        )
-        return self.builder.build_variables(self.resolve(tools))
+        excluded = (*recipe.excluded, *sorted(built))
+        beneath = replace(recipe, requirements=rest, excluded=excluded, build=())
+        return self.builder.build_variables(self.resolve(beneath))
 
 
 def _parse(text: str, built: set[str]) -> _Resolution:
