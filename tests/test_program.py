@@ -1,0 +1,65 @@
+"""How the program is started, and the rules that its source keeps."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from lossbisect.cli.main import execute
+
+ROOT = Path(__file__).parents[1]
+LAYERS = "cli commands report explanation search comparison runs environments candidates readers"
+
+
+def python(*words, cwd):
+    return subprocess.run([sys.executable, *words], cwd=cwd, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("start", [["-m", "bisect"], ["-Bmbisect"], ["-m", "lossbisect"]])
+@pytest.mark.parametrize("in_checkout", [True, False])
+def test_python_m_bisect_is_the_program(start, in_checkout, tmp_path):
+    done = python(*start, "--version", cwd=ROOT if in_checkout else tmp_path)
+    assert done.stdout.startswith("lossbisect ")
+
+
+def test_the_standard_bisect_is_unharmed_in_other_processes(tmp_path):
+    check = "import bisect, random, sys; print(hasattr(bisect, '__path__'), 'lossbisect' in sys.modules)"
+    (tmp_path / "other.py").write_text(check)
+    assert python("-m", "other", "-m", "bisect", cwd=tmp_path).stdout == "False False\n"
+    assert python("-c", check, cwd=ROOT).stdout == "False False\n"
+
+
+def test_help_imports_none_of_the_heavy_libraries(tmp_path):
+    imported = python("-X", "importtime", "-m", "lossbisect", "--help", cwd=tmp_path).stderr
+    assert "typer" in imported
+    assert not [name for name in ("pydantic", "numpy", "git\n", "requests") if name in imported]
+
+
+def test_our_own_bug_exits_70(monkeypatch, capsys):
+    monkeypatch.setattr("lossbisect.commands.run.run", lambda *arguments: 1 / 0)
+    assert execute(["run", "--good=1", "--bad=2"]) == 70
+    assert "a bug in lossbisect" in capsys.readouterr().err
+
+
+def imports_of(file):
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_imports_point_down_and_the_orchestrator_never_unpickles_or_imports_torch():
+    layers = LAYERS.split()
+    for depth, layer in enumerate(layers):
+        banned = ("torch", "pickle", *(f"lossbisect.{above}." for above in layers[:depth]))
+        for file in (ROOT / "bisect" / "lossbisect" / layer).rglob("*.py"):
+            assert not [name for name in imports_of(file) if name.startswith(banned)], file
+
+
+def test_probes_import_nothing_from_the_orchestrator_and_parse_as_python_3_9():
+    for file in (ROOT / "probes").rglob("*.py"):
+        ast.parse(file.read_text(), feature_version=(3, 9))
+        assert not [name for name in imports_of(file) if name.startswith("lossbisect.")], file
