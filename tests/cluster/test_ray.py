@@ -4,7 +4,9 @@ import contextlib
 import importlib.util
 import os
 import secrets
+import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -14,6 +16,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import lossbisect_probes
 from repos import ToyRepo
 from toys import TRAIN, Done, ToyIndex, scaled
 
@@ -51,9 +54,21 @@ class Cluster:
         )
         self.address = self.process.stdout.readline().strip()
         assert self.address.startswith("127.0.0.1:")
-        self.alive = set()
+        self.alive, self.members = set(), set()
+
+    def close(self):
+        self._note_members()
+        self.process.communicate()
+        # Ray's agents can outlive a head that was killed.
+        for member in self.members:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.kill()
+
+    def _note_members(self):
+        self.members.update(psutil.Process(self.process.pid).children(recursive=True))
 
     def _tell(self, command):
+        self._note_members()
         print(command, file=self.process.stdin, flush=True)
         assert self.process.stdout.readline() == "done\n"
 
@@ -65,7 +80,7 @@ class Cluster:
 
     def kill(self, node):
         self._tell(f"kill {node}")
-        self.alive.remove(node)
+        self.alive.discard(node)
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +99,7 @@ def shared_cluster(tmp_path_factory):
     # Short, since Ray's sockets lie there.
     with contextlib.closing(index), tempfile.TemporaryDirectory(prefix="ray-") as temporary:
         cluster = Cluster(folder, variables, temporary)
-        with cluster.process:
+        with contextlib.closing(cluster):
             yield cluster
 
 
@@ -108,11 +123,13 @@ def start(cluster, project, tmp_path):
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
+            # A shell's background job, such as this pytest may be, ignores Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         processes.append(process)
 
         def finish():
-            stdout, stderr = process.communicate(timeout=120)
+            stdout, stderr = process.communicate(timeout=240)
             return Done(process.returncode, stdout, stderr, project / "out")
 
         return process, finish
@@ -214,6 +231,29 @@ def test_cuda_on_logical_gpus_is_an_error(call):
     assert (done.code, "no node of the Ray cluster has" in done.stderr) == (5, True)
 
 
+def test_nodes_with_other_probes_are_refused(call, tmp_path):
+    other = tmp_path / "other" / "lossbisect_probes"
+    shutil.copytree(Path(lossbisect_probes.__file__).parent, other)
+    (other / "newer.py").touch()
+    done = call(*ENDS, PYTHONPATH=str(other.parent))
+    assert (done.code, "Install the same lossbisect" in done.stderr) == (5, True), done.stderr
+
+
+def test_a_release_that_nodes_cannot_install_is_untestable(call, tmp_path):
+    with contextlib.closing(ToyIndex(tmp_path / "more")) as index:
+        index.history([1.0, 1.0, 2.0])
+        index.release("toy", "1.1.5", scaled(1.0))
+        done = call(*ENDS, "--no-explain", UV_DEFAULT_INDEX=index.url)
+    assert (done.code, done.result["changes"][0]["untested"]) == (4, ["1.1.5"]), done.stderr
+
+
+def test_a_port_that_is_not_rays_is_given_up_on(call):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        done = call(*ENDS, on=("--executor", "ray", "--address", address))
+    assert (done.code, "Can't join" in done.stderr) == (5, True), done.stderr
+
+
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_ends_the_remote_probe(stalled, ending):
     process, finish, _, pid = stalled
@@ -252,3 +292,10 @@ def test_without_an_address_a_loopback_instance_comes_and_goes(start):
     assert done.answer["functions"] == ["toy/__init__.py::scale"], done.stderr
     assert hosts and hosts <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     eventually(lambda: all(map(has_ended, children)))
+
+
+# Last, since the cluster doesn't survive it.
+def test_losing_the_head_is_trouble_and_no_verdict(stalled, cluster):
+    cluster.kill("head")
+    done = stalled[1]()
+    assert (done.code, done.result["status"]) == (5, "error"), done.stderr

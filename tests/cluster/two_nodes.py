@@ -1,7 +1,7 @@
 """Starts a Ray cluster on the loopback address, and keeps it until stdin closes.
 
 Each line on stdin is a command, answered by a line: "add" starts a node with one CPU, one logical
-GPU and a cache of its own, and "kill N" kills that node. The head runs nothing.
+GPU and a cache of its own, and "kill N" or "kill head" kills one. The head runs nothing.
 """
 
 import os
@@ -42,5 +42,6 @@ with unconnected() as accelerators:
             own = {"LOSSBISECT_CACHE_DIR": os.path.join(folder, f"node-{len(nodes)}")}
             nodes.append(start(gcs_address=head.gcs_address, num_cpus=1, num_gpus=1, env_vars=own))
         else:
-            nodes[int(line.split()[1])].kill_all_processes(check_alive=False, wait=True)
+            node = head if "head" in line else nodes[int(line.split()[1])]
+            node.kill_all_processes(check_alive=False, wait=True)
         print("done", flush=True)

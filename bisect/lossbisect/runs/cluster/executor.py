@@ -21,7 +21,7 @@ from lossbisect.environments.build import Builder
 from lossbisect.errors import SetupError
 from lossbisect.progress import log
 from lossbisect.runs import inputs
-from lossbisect.runs.cluster import frames, parcels, signatures, worker
+from lossbisect.runs.cluster import frames, parcels, session, signatures, worker
 from lossbisect.runs.cluster.nodes import Node, Offer, Pool
 from lossbisect.runs.machine import Machine
 from lossbisect.runs.model import Run, Task
@@ -183,10 +183,11 @@ class RayExecutor:
 
     def _received(self, stream: Any) -> Iterator[bytes]:
         while not self._cancelled.is_set():
-            if ray.wait([stream], timeout=0.2)[0]:
-                reference = next(stream, None)
-                if reference is None:
-                    return
+            if not ray.wait([stream], timeout=1)[0]:
+                session.check_head()
+            elif (reference := next(stream, None)) is None:
+                return
+            else:
                 yield ray.get(reference)
         raise Interrupted
 
@@ -200,4 +201,5 @@ def _on(node_id: str) -> Any:
 
 
 def _is_alive(node: Node) -> bool:
+    session.check_head()
     return any(known["NodeID"] == node.id and known["Alive"] for known in ray.nodes())

@@ -11,6 +11,7 @@ import signal
 import socket
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -128,3 +129,18 @@ def _driver(trouble: str, hint: str, **options: Any) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
+
+
+def check_head() -> None:
+    """Raises if the head is gone. A minute later, Ray would end this process with exit code 1."""
+    import ray
+
+    address = ray.get_runtime_context().gcs_address
+    for _ in range(5):
+        with contextlib.suppress(OSError), socket.create_connection(_split(address), timeout=3):
+            return
+        time.sleep(1)
+    raise SetupError(
+        f"The Ray cluster's head at {address} is gone.",
+        "Start the cluster again, then run the same command. It resumes.",
+    )

@@ -112,8 +112,10 @@ def _run(order: Order, cache: Cache, root: Path, folder: Path) -> str:
     task = replace(order.task, environment=environment, probe=_moved(order.task.probe, root))
     task.probe.folder.mkdir(parents=True, exist_ok=True)
     machine = _assigned(order.machine)
+    # This executor serves one run, which gains nothing from preloading torch.
+    variables = {**_without_ray(), **order.variables, "LOSSBISECT_NO_PRELOAD": "1"}
     with (
-        mock.patch.dict(os.environ, {**_without_ray(), **order.variables}, clear=True),
+        mock.patch.dict(os.environ, variables, clear=True),
         _guarded_scratch(),
         contextlib.closing(LocalExecutor(builder, machine)) as executor,
     ):
