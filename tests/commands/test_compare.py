@@ -12,6 +12,8 @@ from lossbisect.commands.compare_grid import needed, read_axes, settings
 from lossbisect.runs.local import LocalExecutor
 from lossbisect.runs.model import Run
 from lossbisect.trace import Series, Trace
+from repos import ToyRepo
+from toys import scaled
 
 GOOD = "update: 9, loss: 0.70123404\nupdate: 17, loss: 0.69541209\nupdate: 25, loss: 0.68812304\n"
 SWITCHED = """
@@ -113,6 +115,13 @@ def test_releases_are_compared_and_their_stored_runs_again_without_an_index(inde
     assert compare(str(good), str(next(done.out.glob("runs/1.0-repeat*")))).result.exit_code == 0
     with pytest.raises(UsageError, match="whole output folder"):
         compare("out", str(bad))
+
+
+def test_commits_are_compared(index, project, tmp_path):
+    repo = ToyRepo(tmp_path / "repo")
+    old, new = (repo.commit({repo.module("__init__.py"): scaled(scale)}) for scale in (1.0, 2.0))
+    result = compare(old, new, replace(SCRIPT, package="toy", repo=str(repo.path))).result
+    assert (result.exit_code, result.changes[0].first_bad) == (1, new[:10])
 
 
 def test_environments_that_differ_by_rounding_exit_0(index, project):

@@ -187,7 +187,7 @@ def _by_metrics(variants: Variants, pair: _Pair) -> Weighed:
     if judge.traces.horizon is not None:
         bench.note(f"Runs were stopped after step {judge.traces.horizon}. --full runs them whole.")
     if pair.stack:
-        found = attributed(found, judge, dict.fromkeys((pair.good, pair.bad), pair.stack))
+        found = attributed(found, judge, pair.stack)
     found = explained(bench, found)
     return Weighed(found, detail=f"`{found.change.metric}` from step {found.change.first_step}")
 
@@ -254,10 +254,12 @@ def _conclusion(cells: Sequence[_Cell]) -> tuple[Status, int, str]:
             words[0] = f"{words[0][:-1]} ({diverged[0].detail})."
         return "diverged", 1, " ".join([*words, *open_ends])
     if open_ends:
-        rest = [f"The other {len(agreed)} agree with {reference}."] * bool(agreed)
+        rest = [f"The rest agree with {reference}."] * bool(agreed)
         message = " ".join([*open_ends, *rest])
         return ("error", 5, message) if broken else ("inconclusive", 4, message)
     others = "; ".join(dict.fromkeys(cell.pair.bad.label for cell in cells))
     how = ", rounding aside" * any(cell.state == "rounding" for cell in cells)
+    if any(cell.weighed and cell.weighed.retyped for cell in cells):
+        how = ", within each dtype's own error"
     under = ", under every condition" * bool(cells[0].condition)
     return "same", 0, f"Same as {reference}{how}{under}: {others}."

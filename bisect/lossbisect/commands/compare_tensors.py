@@ -129,7 +129,7 @@ class TensorJudge:
         if measured.diverged:
             retyped = module_change(a.dtypes, b.dtypes)
             return Verdict("diverged", shown, measured.summary, dtype_change=retyped)
-        equal = not (exact.exceeded or measured.whole_error or measured.logits_error)
+        equal = not (measured.whole_error or measured.logits_error)
         return Verdict("same" if equal else "rounding", shown, measured.summary)
 
     def _noisy_side(self, good: Candidate, bad: Candidate) -> Candidate | None:
@@ -150,6 +150,9 @@ class TensorJudge:
         light = self.traces.but(tensors=False)
         if not retyped:
             found = replace(explained(self.bench, replace(found, traces=light)), traces=self.traces)
+            # The explainer drops a verdict's sentences, but no experiment repeats these figures.
+            evidence = dict.fromkeys((*measured.summary, *found.change.evidence))
+            found = found.changed(evidence=tuple(evidence))
         elif plain is not None and self.bench.options.explain:
             # Not against the reference, whose weights were never rounded to this dtype.
             with contextlib.suppress(OutOfRuns):

@@ -67,6 +67,9 @@ def repeat(options: Options | None = None, *, times: int = 3) -> Outcome:
         ]
         try:
             return _examined(bench, variants, processes)
+        except CantRun as error:
+            hint = error.failure.hint or "Each run's log is under runs/ in the output folder."
+            raise CantRun(error.candidate, replace(error.failure, hint=hint)) from error
         except OutOfRuns:
             message = "--max-runs was spent. The same command again carries on from here."
             return bench.finish(Result("repeat", "inconclusive", message, 4))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy
 import torch
@@ -37,20 +38,22 @@ def write_tiny(folder: Path) -> None:
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.save(str(folder / "tokenizer.json"))
     if importlib.util.find_spec("safetensors"):
-        from safetensors.torch import save_file
+        # Not through torch, whose tensors the recorder may be widening.
+        from safetensors.numpy import save_file
 
         save_file(_weights(), str(folder / "model.safetensors"), metadata={"format": "pt"})
     else:  # transformers 4.29 doesn't bring safetensors.
-        torch.save(_weights(), folder / "pytorch_model.bin")
+        weights = {name: torch.from_numpy(values) for name, values in _weights().items()}
+        torch.save(weights, folder / "pytorch_model.bin")
 
 
-def _weights() -> dict[str, torch.Tensor]:
+def _weights() -> dict[str, Any]:
     # numpy promises never to change this generator's stream.
     generator = numpy.random.RandomState(0)
 
-    def draw(*shape: int, around: float = 0.0) -> torch.Tensor:
+    def draw(*shape: int, around: float = 0.0) -> Any:
         values = around + generator.uniform(-0.15, 0.15, shape)
-        return torch.from_numpy(values.astype(numpy.float32))
+        return values.astype(numpy.float32)
 
     weights = {
         "gpt_neox.embed_in.weight": draw(_VOCABULARY, _WIDTH),
