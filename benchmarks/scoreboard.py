@@ -73,7 +73,7 @@ def main() -> int:
         mark = score(case, result, commits)
         answer = {} if result["answer"] is None else result["changes"][result["answer"]]
         functions = [f"`{name.partition('::')[2]}`" for name in answer.get("functions", ())]
-        few = 0 < len(functions) <= 5
+        few = int(0 < len(functions) <= 5)
         cells = (
             case["name"],
             mark,

@@ -25,7 +25,8 @@ def test_python_m_bisect_is_the_program(start, in_checkout, tmp_path):
 
 
 def test_the_standard_bisect_is_unharmed_in_other_processes(tmp_path):
-    check = "import bisect, random, sys; print(hasattr(bisect, '__path__'), 'lossbisect' in sys.modules)"
+    check = "import bisect, random, sys\n"
+    check += "print(hasattr(bisect, '__path__'), 'lossbisect' in sys.modules)"
     (tmp_path / "other.py").write_text(check)
     assert python("-m", "other", "-m", "bisect", cwd=tmp_path).stdout == "False False\n"
     assert python("-c", check, cwd=ROOT).stdout == "False False\n"

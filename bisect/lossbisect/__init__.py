@@ -10,7 +10,10 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from lossbisect.commands.compare import compare
+    from lossbisect.commands.nightly.night import nightly
     from lossbisect.commands.options import Options
+    from lossbisect.commands.repeat import repeat
     from lossbisect.commands.run import run
     from lossbisect.commands.scan import scan
     from lossbisect.errors import LossbisectError, SetupError, UsageError
@@ -25,13 +28,19 @@ __all__ = [
     "Result",
     "SetupError",
     "UsageError",
+    "compare",
     "load_outcome",
+    "nightly",
+    "repeat",
     "run",
     "scan",
 ]
 
 # Imported on first use, so that `--help` doesn't wait for the whole pipeline.
 _HOMES = {
+    "commands.compare": ("compare",),
+    "commands.nightly.night": ("nightly",),
+    "commands.repeat": ("repeat",),
     "commands.options": ("Options",),
     "commands.run": ("run",),
     "commands.scan": ("scan",),

@@ -30,7 +30,9 @@ def trace(*values, complete=True, digits=None, metric="loss"):
         (trace(1, 2), trace(1, 2, 3, complete=False), 3, "missing"),
     ],
 )
-def test_nan_infinity_and_missing_steps_have_a_meaning_that_no_tolerance_changes(good, bad, step, what):
+def test_nan_infinity_and_missing_steps_have_a_meaning_that_no_tolerance_changes(
+    good, bad, step, what
+):
     found = differ(good, bad, ["loss"], within(1e9))
     assert (found.first_step, found.what, found.margin) == (step, what, None)
 
@@ -70,7 +72,10 @@ def test_a_dtype_change_is_seen_in_a_module_that_was_renamed():
 
 
 def test_narrower_arithmetic_inside_a_module_is_seen_but_a_fused_kernel_is_not():
-    assert operation_change({"Rope": {}}, {"Rope": {"matmul": "bfloat16"}}) is not None
+    assert (
+        operation_change({"Rope": {"cast": "float32"}}, {"Rope": {"matmul": "bfloat16"}})
+        is not None
+    )
     eager = {"Attention": {"matmul": "bfloat16", "softmax": "float32"}}
     fused = {"Attention": {"scaled_dot_product_attention": "bfloat16"}}
     assert operation_change(eager, fused) is None

@@ -39,7 +39,9 @@ class MadeUp:
         base = 1 + self.floor * mode.nudge
         values = [base + gap * (s >= self.since) + self.random.gauss(0, self.noise) for s in steps]
         dtypes = {"model": "float64" if mode.wide else self.dtypes[bad]}
-        trace = Trace((Series("loss", steps, tuple(values)),), dtypes=dtypes, complete=len(steps) == 50)
+        trace = Trace(
+            (Series("loss", steps, tuple(values)),), dtypes=dtypes, complete=len(steps) == 50
+        )
         stopped_at = None if trace.complete else horizon
         return Run(trace, stopped_at=stopped_at, folder=Path(str(len(self.made))))
 

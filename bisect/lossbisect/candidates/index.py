@@ -36,6 +36,8 @@ class Release:
     # None where the index gives no upload times.
     uploaded: datetime | None = None
     has_wheel: bool = True
+    # It has no wheel, but a later release's is pure Python, so building it needs no compiler.
+    plain_source: bool = False
 
     @property
     def number(self) -> Version:
@@ -185,13 +187,16 @@ def _group(files: Iterable[DistributionPackage]) -> tuple[Release, ...]:
     for file in files:
         with contextlib.suppress(InvalidVersion):
             by_version.setdefault(Version(file.version or ""), []).append(file)
+    pure = [v for v, group in by_version.items() if any("-none-any." in f.filename for f in group)]
+    newest_pure = max(pure, default=Version("0.dev0"))
     return tuple(
         Release(
             version=str(version),
             yanked=all(file.is_yanked for file in group),
             # The first file's time: wheels for a new Python may follow years later.
             uploaded=min((file.upload_time for file in group if file.upload_time), default=None),
-            has_wheel=any(file.package_type == "wheel" for file in group),
+            has_wheel=(has_wheel := any(file.package_type == "wheel" for file in group)),
+            plain_source=not has_wheel and version < newest_pure,
         )
         for version, group in sorted(by_version.items())
     )

@@ -6,6 +6,7 @@ import itertools
 import re
 import string
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from lossbisect.commands.bench import Bench
 from lossbisect.commands.findings import Finding
@@ -78,7 +79,10 @@ def headline(found: Finding) -> str:
 
 
 def _cause(change: Change) -> Iterator[str]:
-    if change.kind in _KINDS:
+    place = change.location
+    if change.kind == "rng" and place and place.what == "initial weights":
+        yield f"The computation is the same, but `{place.name}` starts from other random weights."
+    elif change.kind in _KINDS:
         yield _KINDS[change.kind]
     if change.functions:
         names = [f"`{name.partition('::')[2]}`" for name in change.functions]
@@ -92,30 +96,31 @@ def _listed(names: Sequence[str]) -> str:
 def timeline(
     bench: Bench, candidates: Sequence[Candidate], findings: Sequence[Finding]
 ) -> tuple[TimelineEntry, ...]:
-    letters = (
-        "".join(p) for n in (1, 2, 3) for p in itertools.product(string.ascii_uppercase, repeat=n)
-    )
+    names = _group_names()
     starts = {found.bad: found.change for found in findings if found.change.kind != "rounding"}
     hidden = {label for found in findings for label in found.change.untested}
-    group, before, entries = next(letters), {}, []  # type: str, dict[str, str], list[TimelineEntry]
+    group = next(names)
+    group_before: dict[str | None, str] = {}
+    entries: list[TimelineEntry] = []
     for candidate in candidates:
         if change := starts.get(candidate):
-            before[change.first_bad] = group
-            group = before.get(change.undoes or "") or next(letters)
+            group_before[change.first_bad] = group
+            group = group_before.get(change.undoes) or next(names)
         run = bench.runner.history.get((candidate, PLAIN))
-        if run and run.failure:
-            cause = run.failure.cause
-            entries.append(
-                TimelineEntry(candidate.label, "untestable", None, candidate.yanked, cause)
-            )
-        else:
-            known = None if candidate.label in hidden else group
-            entries.append(
-                TimelineEntry(
-                    candidate.label, "tested" if run else "not run", known, candidate.yanked
-                )
-            )
+        entry = TimelineEntry(candidate.label, "tested", group, candidate.yanked)
+        if run is None:
+            entry = replace(entry, state="not run", group=None if entry.label in hidden else group)
+        elif run.failure:
+            entry = replace(entry, state="untestable", group=None, cause=run.failure.cause)
+        if entries and entries[-1].label == entry.label:
+            entry = replace(entry, label=f"{entry.label} (next stack)")
+        entries.append(entry)
     return tuple(entries)
+
+
+def _group_names() -> Iterator[str]:
+    for length in itertools.count(1):
+        yield from map("".join, itertools.product(string.ascii_uppercase, repeat=length))
 
 
 def tables(findings: Sequence[Finding]) -> list[Table]:

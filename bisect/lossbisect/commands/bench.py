@@ -201,7 +201,7 @@ def _as_errors(cache: Path) -> Iterator[None]:
         raise kind(
             f"{error.candidate.label} won't {verb}: {failure.cause}",
             failure.hint
-            or "Hold other versions with --with or --python, or choose another end. "
+            or "Other versions, held with --with or --python, may do better. "
             "Each run's log is under runs/ in the output folder.",
         ) from error
     except OSError as error:

@@ -121,7 +121,7 @@ def _ordered(control: Candidate, other: Candidate, first: bool) -> tuple[Candida
 def _at_seam(found: Finding, stack: Stack) -> Finding:
     """One release on two stacks."""
     (package,), moved = found.change.packages, found.change.moved_with
-    asked = {"python", "torch", "numpy", *map(name_of, stack.recipe.requirements)}
+    asked = {"python", "torch", "numpy", *map(name_of, stack.recipe.requirements)} - {"setuptools"}
     named = tuple(name for name in moved if name in asked) or moved
     versions = (side.environment().versions for side in (found.good, found.bad))
     good, bad = (

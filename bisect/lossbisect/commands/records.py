@@ -43,7 +43,8 @@ def table(
 def run_records(history: History, probe: Probe) -> tuple[RunRecord, ...]:
     records = {}
     for (candidate, mode), run in history.items():
-        python, packages = "", ()  # type: str, tuple[str, ...]
+        python = ""
+        packages: tuple[str, ...] = ()
         with contextlib.suppress(Untestable):
             environment = candidate.environment()
             python, packages = environment.python.version, environment.requirements

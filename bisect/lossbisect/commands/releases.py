@@ -60,6 +60,19 @@ class ReleaseRange:
 
     def tried(self, judge: Judge) -> Line:
         """The line, once both ends have been seen to run. Raises `CantRun` for one that can't."""
+        stretches = self._stretches(judge)
+        spans = [
+            f"{self.releases[one.first].version} to {self.releases[one.last].version} on "
+            + one.stack.describe()
+            for one in stretches
+        ]
+        if len(stretches) > 1:
+            self.bench.note(f"No one stack spans the range, so it is split: {'; '.join(spans)}.")
+        else:
+            self.bench.note(f"Held for every candidate: {self.stack.describe()}.")
+        return self._line(stretches)
+
+    def _stretches(self, judge: Judge) -> list[Stretch[Stack]]:
         bench, last = self.bench, len(self.releases) - 1
         device = bench.runner.executor.machine.device
         log.info("%d releases of %s, on %s", last + 1, bench.package, device)
@@ -77,9 +90,11 @@ class ReleaseRange:
 
         old_fails, new_fails = (failure(end, self.stack) for end in (self._older, self._newer))
         if not (old_fails or new_fails):
-            return self.planned()
-        if new_fails or (old_fails and old_fails.failure.kind in ("timeout", "passing")):
-            raise new_fails or old_fails or AssertionError
+            return [Stretch(0, last, self.stack)]
+        if new_fails:
+            raise new_fails
+        if old_fails and old_fails.failure.kind in ("timeout", "passing"):
+            raise old_fails
         early = self._stack_of(self._older)
         log.info(
             "%s doesn't run on that. Trying %s",
@@ -90,7 +105,7 @@ class ReleaseRange:
             raise still
         if not failure(self._newer, early):
             self.stack = early
-            return self.planned()
+            return [Stretch(0, last, self.stack)]
 
         def stack_for(index: int) -> Stack | None:
             with contextlib.suppress(SetupError):
@@ -98,13 +113,7 @@ class ReleaseRange:
             return None
 
         start, end = sorted([(self._older, early), (self._newer, self.stack)], key=lambda e: e[0])
-        stretches = split(start, end, lambda index, stack: not failure(index, stack), stack_for)
-        for stretch in stretches:
-            span = (self.releases[index].version for index in (stretch.first, stretch.last))
-            bench.note(
-                f"No one stack spans the range. {' to '.join(span)}: {stretch.stack.describe()}."
-            )
-        return self._line(stretches)
+        return split(start, end, lambda index, stack: not failure(index, stack), stack_for)
 
     def _line(self, stretches: list[Stretch[Stack]]) -> Line:
         stacks = {

@@ -59,7 +59,6 @@ def _between_releases(bench: Bench, ends: Ends, first: Release, last: Release) -
         return _plan(bench, releases.planned().candidates, releases.stack.describe())
     judge = bench.judge()
     line = releases.tried(judge)
-    bench.note(f"Held for every candidate: {releases.stack.describe()}.")
 
     def search_releases(search: Search) -> list[Finding]:
         placed = _explained(search, _placed(search, line))
@@ -199,11 +198,10 @@ def _explained(search: Search, placed: Sequence[Placed]) -> list[Placed]:
     answer = answers.choose_answer(findings, search.ends)
     if answer is not None:
         log.info("%s", answers.headline(findings[answer]))
-    return [
-        replace(one, found=found if minor else explained(search.bench, found))
-        for position, (one, found) in enumerate(zip(placed, findings, strict=True))
-        for minor in [found.change.kind == "rounding" and position != answer]
-    ]
+    for position, found in enumerate(findings):
+        if position == answer or found.change.kind != "rounding":
+            findings[position] = explained(search.bench, found)
+    return [replace(one, found=found) for one, found in zip(placed, findings, strict=True)]
 
 
 def _behind_the_random_numbers(search: Search, line: Line, placed: list[Placed]) -> list[Placed]:
@@ -215,7 +213,8 @@ def _behind_the_random_numbers(search: Search, line: Line, placed: list[Placed])
     with contextlib.suppress(CantRun, OutOfRuns):
         verdict = judge.compare_cheaply(candidates[0], candidates[-1])
         if verdict.agrees:
-            bench.note("With the random streams aligned, the two ends of the range agree.")
+            how = "are identical" if verdict.relation == "same" else "agree to rounding"
+            bench.note(f"With the random streams aligned, the two ends of the range {how}.")
         elif verdict.relation == "diverged":
             aligned = Search(bench, judge, verdict)
             known = {one.found.bad for one in placed}
@@ -266,12 +265,9 @@ def _suggest_repo(bench: Bench, found: Finding) -> None:
     sites = bench.builder.build(found.bad.environment()).sites
     installed = find_installed(sites, change.packages[0])
     if installed and repository_of(installed.metadata.read_text("utf-8", "replace")):
-        words = list(bench.options.invocation) or [
-            "run",
-            "--good",
-            change.last_good,
-            "--bad",
-            change.first_bad,
-        ]
-        command = shlex.join([words[0], "--repo", "auto", *words[1:]])
-        bench.note(f"To go on to the commit: `lossbisect {command}`")
+        words = list(bench.options.invocation)
+        if words[:1] == ["run"]:
+            command = shlex.join(["lossbisect", "run", "--repo", "auto", *words[1:]])
+            bench.note(f"To go on to the commit: `{command}`")
+        else:
+            bench.note('To go on to the commit, set `repo` to "auto".')

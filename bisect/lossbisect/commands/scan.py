@@ -49,9 +49,7 @@ def scan(first: str, last: str, options: Options | None = None) -> Outcome:
 def _line(bench: Bench, ends: Ends, first: End, last: End, judge: Judge) -> Line:
     if isinstance(first, Release) and isinstance(last, Release):
         releases = ReleaseRange(bench, first, last)
-        line = releases.planned() if bench.options.dry_run else releases.tried(judge)
-        bench.note(f"Held for every candidate: {releases.stack.describe()}.")
-        return line
+        return releases.planned() if bench.options.dry_run else releases.tried(judge)
     repository = ends.repository()
     if repository is None:
         raise UsageError("scan takes releases or git revisions.", "For environments, use `run`.")

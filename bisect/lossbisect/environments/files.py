@@ -68,7 +68,11 @@ def install_as_described(
     for (name, version), release in zip(pins.items(), releases, strict=True):
         if name not in essential and release is None:
             leave_out(name, f"the index has no release {version}")
-        elif name not in (*essential, *chooser.wishes.build) and release and not release.has_wheel:
+        elif (
+            name not in (*essential, *chooser.wishes.build)
+            and release
+            and not (release.has_wheel or release.plain_source)
+        ):
             leave_out(name, f"{version} has no wheel, and --build {name} wasn't given")
 
     overrides: tuple[str, ...] = ()

@@ -48,6 +48,8 @@ class Hybrids:
             *(p.requirement if p.url else p.name for p in self.good.pins if p.name in tops),
             *(theirs[name].requirement for name in sorted(taken) if name in theirs),
         )
+        chosen = [p for p in self.good.pins if p.name not in taken]
+        chosen += [p for p in self.bad.pins if p.name in taken]
         alike = tuple(pin.requirement for pin in self.good.pins if pin in self.bad.pins)
         dates = [recipe.as_of for recipe in (good, bad) if recipe.as_of]
         recipe = replace(
@@ -58,6 +60,7 @@ class Hybrids:
                 *(p for p in self.bad.pins if p.name not in self.good.versions),
                 *self.good.pins,
             ),
+            build=tuple(sorted({p.name for p in chosen if p.built} - {varying or ""})),
             constraints=tuple(r for r in alike if varying is None or name_of(r) == "torch"),
             overrides=alike if good.overrides or bad.overrides else (),
             as_of=max(dates) if varying and len(dates) == 2 else None,

@@ -143,7 +143,7 @@ def _parse(text: str, built: set[str]) -> _Resolution:
             found[name] = Pin(name, version, requirement.url, built=name in built)
             users = (user.strip() for user in via.split(","))
             needs += [(name, user) for user in users if re.fullmatch(r"\w[\w.-]*", user)]
-    shared = {"torch", "numpy"}
+    shared = {"torch", "numpy", "setuptools"}
     while more := {name for name, user in needs if user in shared} - shared:
         shared |= more
     pins = (replace(pin, shared=pin.name in shared and not pin.built) for pin in found.values())

@@ -19,6 +19,7 @@ from lossbisect.errors import Untestable, UsageError
 
 # A release's other wheels, and the dependencies made for it, come up around the same time.
 _SLACK = timedelta(days=2)
+_WITH_TORCH = ("numpy", "setuptools")
 _ANY_DATE = datetime(2999, 1, 1, tzinfo=timezone.utc)
 
 
@@ -44,7 +45,7 @@ class Stack:
         return self.recipe.preferred
 
     def describe(self) -> str:
-        wanted = {name_of(requirement) for requirement in self.recipe.requirements}
+        wanted = set(map(name_of, self.recipe.requirements)) - {"setuptools"}
         named = [p for p in self.pins if p.name in wanted or p.name in ("torch", "numpy")]
         pins = [f"{pin.name} {pin.version or pin.url}" for pin in named[:12]]
         return ", ".join([f"Python {self.recipe.python.short}", *pins])
@@ -62,7 +63,8 @@ class Stack:
         def resolve() -> Environment:
             # The stack's date is for what is left open. A backport can be younger than it.
             dates = (*((n, d) for n, d in self.recipe.dates if n != package), (package, _ANY_DATE))
-            undated = replace(self, recipe=replace(self.recipe, dates=dates))
+            build = (*self.recipe.build, *[package] * release.plain_source)
+            undated = replace(self, recipe=replace(self.recipe, dates=dates, build=build))
             return undated.environment(f"{package}=={release.version}")
 
         return Candidate.lazily(release.version, resolve, package, release.yanked)
@@ -103,13 +105,12 @@ class StackChooser:
         """Without a `day`, gaps are filled as of the newest pin, or with the newest there is."""
         return next(self._stacks(tuple(requirements), day, varying, overrides))
 
-    def newest_upload(self, requirements: Sequence[str]) -> datetime | None:
-        uploads = [self._uploaded(requirement) for requirement in requirements]
-        return max((upload for upload in uploads if upload), default=None)
+    def _release(self, requirement: str) -> Release | None:
+        version = exact_version(requirement)
+        return self.index.release(name_of(requirement), version) if version else None
 
     def _uploaded(self, requirement: str) -> datetime | None:
-        version = exact_version(requirement)
-        release = self.index.release(name_of(requirement), version) if version else None
+        release = self._release(requirement)
         return release.uploaded if release else None
 
     def _pythons(self) -> Iterator[Python]:
@@ -150,27 +151,36 @@ class StackChooser:
         held = tuple(_unpinned(r) if name_of(r) == varying else r for r in self.wishes.requirements)
         if varying not in set(map(name_of, centre)):  # It comes from a commit.
             held = tuple(r for r in held if name_of(r) != varying)
-        plain = replace(start, requirements=(*held, *centre), build=self.wishes.build)
-        attempts = [] if python.packages else list(self._dated(plain, day))
-        failure = None
-        for recipe in attempts or [plain]:
-            try:
-                environment = self.resolver.resolve(recipe)
-                break
-            except Untestable as error:
-                failure = error
-        else:
-            # Only the pinned packages were checked for upload times, and a mirror may lack others.
-            if failure is None or not (attempts and "upload date" in str(failure)):
-                raise failure or AssertionError
-            recipe, environment = plain, self.resolver.resolve(plain)
+        # A --base's machine may have no index to ask.
+        pinned = [] if python.packages else [(r, self._release(r)) for r in (*held, *centre)]
+        unbuilt = [name_of(text) for text, release in pinned if release and release.plain_source]
+        plain = replace(start, requirements=(*held, *centre), build=(*self.wishes.build, *unbuilt))
+        # Virtualenvs used to come with setuptools, so torch and its kin import it undeclared.
+        tools = ("setuptools",) if "torch" in map(name_of, plain.requirements) else ()
+        try:
+            recipe, environment = self._resolve_by_date(plain, tools, day)
+            held += tools
+        except Untestable as error:
+            if not (tools and "setuptools" in error.message):
+                raise
+            recipe, environment = self._resolve_by_date(plain, (), day)
         self._refuse_ancient_wheels(recipe, environment)
         pins = tuple(pin for pin in environment.pins if pin.name != varying)
         torch = tuple(pin.requirement for pin in pins if pin.name == "torch")
         kept = (*held, *(r for r in centre if name_of(r) != varying))
-        return Stack(
-            replace(recipe, requirements=kept, preferred=pins, constraints=torch), self.resolver
-        )
+        build = (*self.wishes.build, *(name for name in unbuilt if name != varying))
+        recipe = replace(recipe, requirements=kept, preferred=pins, constraints=torch, build=build)
+        return Stack(recipe, self.resolver)
+
+    def _resolve_by_date(
+        self, start: Recipe, more: tuple[str, ...], day: datetime | None
+    ) -> tuple[Recipe, Environment]:
+        plain = replace(start, requirements=(*start.requirements, *more))
+        for recipe in () if plain.python.packages else self._dated(plain, day):
+            with contextlib.suppress(Untestable):
+                return recipe, self.resolver.resolve(recipe)
+        # Only the pinned packages were checked for upload times, and a mirror may lack others.
+        return plain, self.resolver.resolve(plain)
 
     def _dated(self, recipe: Recipe, day: datetime | None) -> Iterator[Recipe]:
         """Ways to fill the gaps by date, the closest to `day` first."""
@@ -183,16 +193,14 @@ class StackChooser:
             return
         newest = max(day, *uploads.values()) if uploads else day
         loose = {name_of(r): day + _SLACK for r in recipe.requirements if name_of(r) not in pinned}
-        # torch is compiled against the numpy of its day, and declares no bound on it.
-        numpy = {}
-        if "torch" in uploads and "numpy" not in pinned:
-            numpy = {"numpy": uploads["torch"] + _SLACK}
+        # torch relies on the numpy and setuptools of its day, and declares no bound on them.
+        beside = {n: uploads["torch"] + _SLACK for n in _WITH_TORCH if "torch" in uploads}
         # A pinned release may have got the wheel for this Python long after its first file.
         late = dict.fromkeys(pinned, _ANY_DATE)
         dated = functools.partial(replace, recipe)
-        yield dated(as_of=newest + _SLACK, dates=tuple({**loose, **numpy, **late}.items()))
-        yield dated(as_of=newest + _SLACK, dates=tuple({**numpy, **late}.items()))
-        for days in (180, 730, 3650):
+        yield dated(as_of=newest + _SLACK, dates=tuple({**loose, **beside, **late}.items()))
+        yield dated(as_of=newest + _SLACK, dates=tuple({**beside, **late}.items()))
+        for days in (180, 730):
             yield dated(as_of=newest + timedelta(days=days), dates=tuple(late.items()))
 
     def _refuse_ancient_wheels(self, recipe: Recipe, environment: Environment) -> None:
@@ -200,8 +208,8 @@ class StackChooser:
         versions = {pin.name: pin.version for pin in environment.pins if not pin.built}
         for text in recipe.requirements:
             name = name_of(text)
-            # The two are always wheels, and their listings are slow to fetch.
-            if exact_version(text) or name not in versions or name in ("torch", "numpy"):
+            # These are always wheels, and their listings are slow to fetch.
+            if exact_version(text) or name not in versions or name in ("torch", *_WITH_TORCH):
                 continue
             if recipe.python.packages:
                 continue

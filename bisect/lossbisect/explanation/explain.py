@@ -57,7 +57,10 @@ class Explainer:
             change = replace(change, location=place.location if place else None)
         with _failures_noted("The kind", notes):
             found = classify(traces, pair, verdict)
-            change = replace(change, kind=found.kind, evidence=change.evidence + found.evidence)
+            # The experiment on the kind says all that the verdict did, bar a statistical test.
+            settled = found.kind not in ("rounding", "unknown") and verdict.confidence is None
+            kept = [text for text in change.evidence if not (settled and text in verdict.evidence)]
+            change = replace(change, kind=found.kind, evidence=(*kept, *found.evidence))
         if functions and runs and len(change.packages) == 1:
             with _failures_noted("The function", notes):
                 change = self._functions(change, traces, pair, verdict, runs, place)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -27,39 +26,35 @@ class Classification:
 
 
 def classify(traces: Traces, pair: Pair, verdict: Verdict) -> Classification:
-    if verdict.relation == "rounding":
-        return Classification("rounding")
-    metrics = tuple({curve.metric: None for curve in verdict.difference.curves})
-    judge = Judge(traces, Overrides(metrics))
-    with contextlib.suppress(CantRun):
-        # The user's own tolerance may have let a rounding change through.
-        if (
-            measured := judge.compare_cheaply(*pair) if not verdict.evidence else verdict
-        ).relation == "rounding":
+    metrics = tuple(dict.fromkeys(curve.metric for curve in verdict.difference.curves))
+    overrides = Overrides(metrics)
+    if not verdict.evidence:  # The user's own tolerance decided, and may have let rounding through.
+        measured = Judge(traces, overrides).compare(*pair)
+        if measured.relation == "rounding":
             return Classification("rounding", measured.evidence)
         verdict = measured if measured.relation == "diverged" else verdict
-    evidence: tuple[str, ...] = ()
-    if not traces.mode.align:
-        aligned = traces.but(align=True)
-        aligned.start(*pair)
-        try:
-            draws = [aligned.run(side).draws for side in pair]
-            lined_up = None
-            if draws[0].history != draws[1].history:
-                lined_up = Judge(aligned, Overrides(metrics)).compare(*pair)
-        except CantRun:
-            return Classification("unknown", ("The probe doesn't run with its streams aligned.",))
-        if lined_up is not None and lined_up.agrees:
-            how = "are identical" if lined_up.relation == "same" else "agree to rounding"
-            outcome = f"With the random streams aligned, the numbers {how}."
-            return Classification("rng", (_other_draws(*draws), outcome))
-        if lined_up is not None:
-            if lined_up.relation == "unsure":
-                return Classification("unknown", lined_up.evidence)
-            evidence = ("The difference remains with the random streams aligned.",)
-            traces = aligned
-    found = _by_precision(traces, pair, verdict, metrics)
-    return Classification(found.kind, (*evidence, *found.evidence))
+    if verdict.relation == "rounding":
+        return Classification("rounding")
+    if traces.mode.align:
+        return _by_precision(traces, pair, verdict, metrics)
+    aligned = traces.but(align=True)
+    aligned.start(*pair)
+    try:
+        good, bad = (aligned.run(side).draws for side in pair)
+    except CantRun:
+        return Classification("unknown", ("The probe doesn't run with its streams aligned.",))
+    if good.history == bad.history:
+        return _by_precision(traces, pair, verdict, metrics)
+    lined_up = Judge(aligned, overrides).compare(*pair)
+    if lined_up.agrees:
+        how = "are identical" if lined_up.relation == "same" else "agree to rounding"
+        outcome = f"With the random streams aligned, the numbers {how}."
+        return Classification("rng", (_other_draws(good, bad), outcome))
+    if lined_up.relation == "unsure":
+        return Classification("unknown", lined_up.evidence)
+    found = _by_precision(aligned, pair, verdict, metrics)
+    remains = "The random numbers differ too, but the difference remains with them aligned."
+    return Classification(found.kind, (*found.evidence, remains))
 
 
 def _other_draws(good: Draws, bad: Draws) -> str:
@@ -67,9 +62,7 @@ def _other_draws(good: Draws, bad: Draws) -> str:
         before, after = good.by_line.get(line, 0), bad.by_line.get(line, 0)
         if before != after and line:
             how = "fewer" if after < before else "more"
-            return (
-                f"The call at `{line}` now draws {how} random numbers: {after:,}, from {before:,}."
-            )
+            return f"{line} now draws {how} random numbers: {after:,}, from {before:,}."
     return "The two sides draw their random numbers in another order, or from other seeds."
 
 

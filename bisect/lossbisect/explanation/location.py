@@ -54,31 +54,27 @@ def locate(good: Path, bad: Path, rounding: bool) -> Place | None:
     matches = list(_match(_events(good), _events(bad)))
     # Weights are met model by model, but all of them were there before the first input.
     matches.sort(key=lambda match: match.bad["what"] != "initial weights")
-    for threshold in (0.0,) if rounding else (_BEYOND_ROUNDING, 0.0):
-        for match in matches:
-            retyped = any(a["dtype"] != b["dtype"] for a, b in _pairs(*_sides(match, "tensors")))
-            if match.bad["what"] == "random state" or not (match.distance > threshold or retyped):
-                continue
-            if match.bad["what"] == "module output":
-                given = _distance(*_sides(match, "inputs"))
-                if given and given * _AMPLIFICATION > match.distance:
-                    continue
-            elif threshold and match.bad["what"] not in ("initial weights", "input batch"):
-                # Where a difference arrives is not where it arose, if a module already had it.
-                earlier = matches[: matches.index(match)]
-                if moved := next(
-                    (
-                        m
-                        for m in earlier
-                        if m.distance * _AMPLIFICATION > match.distance
-                        and m.bad["what"] != "random state"
-                    ),
-                    None,
-                ):
-                    return moved.place()
-            return match.place()
     # An unused difference in the random state is harmless, so it is named only as a last resort.
+    used = [match for match in matches if match.bad["what"] != "random state"]
+    for threshold in (0.0,) if rounding else (_BEYOND_ROUNDING, 0.0):
+        for match in used:
+            retyped = any(a["dtype"] != b["dtype"] for a, b in _pairs(*_sides(match, "tensors")))
+            if (match.distance > threshold or retyped) and not _inherited(match):
+                return _source_of(match, used).place()
     return next((match.place() for match in matches if match.distance), None)
+
+
+def _inherited(match: _Match) -> bool:
+    """Whether a module only passed on a difference that its inputs had."""
+    given = _distance(*_sides(match, "inputs")) if "inputs" in match.bad else 0.0
+    return given * _AMPLIFICATION > match.distance
+
+
+def _source_of(match: _Match, matches: list[_Match]) -> _Match:
+    """A loss or a gradient may only show what an earlier value of about its size began."""
+    if match.bad["what"] in ("initial weights", "input batch", "module output"):
+        return match
+    return next(one for one in matches if one.distance * _AMPLIFICATION > match.distance)
 
 
 def _sides(match: _Match, key: str) -> tuple[Any, Any]:

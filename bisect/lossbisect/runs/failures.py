@@ -41,8 +41,8 @@ def diagnose(code: int, log: str, built_in: bool) -> Failure:
     raised = [m for m in _EXCEPTION.finditer(ending) if not m[1].endswith(_ECHOES)]
     if code < 0 or not raised:
         how = f"it died of signal {-code}" if code < 0 else f"it exited {code}"
-        kind = "passing" if _PASSING.search(last_line) else "crash"
-        return Failure(kind, f"{how}: {last_line[:300]}" if last_line else how)  # type: ignore[arg-type]
+        cause = f"{how}: {last_line[:300]}" if last_line else how
+        return Failure("passing" if _PASSING.search(last_line) else "crash", cause)
     # A wrapper such as "Failed to import ... (look up to see its traceback)" hides the cause.
     while len(raised) > 1 and "direct cause" in ending[raised[-2].end() : raised[-1].start()]:
         if not re.search(r"Failed to import|Could not import", raised[-1][0]):

@@ -77,7 +77,7 @@ class Draws:
     """The random numbers that a run asked for."""
 
     history: tuple[int, ...] = ()
-    # How many each line of the probe led to, as in {"train.py:14": 128}.
+    # How many each line of the probe led to, as in {"`head = Linear(8, 1)` (train.py:14)": 9}.
     by_line: dict[str, int] = field(default_factory=dict)
 
 

@@ -53,8 +53,8 @@ def mirror(folder: Path, root: Path, hidden: Collection[Path]) -> Path:
                 if size <= min(MAX_COPIED_FILE, MAX_COPIED - copied) and not linked_script:
                     shutil.copy2(entry.path, twin(entry.path))
                     copied += size
-                    continue
-            os.symlink(entry.path, twin(entry.path))
+            if not os.path.lexists(twin(entry.path)):
+                os.symlink(entry.path, twin(entry.path))
     return Path(twin(folder))
 
 

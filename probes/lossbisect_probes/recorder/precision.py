@@ -95,15 +95,15 @@ def record_operations(torch: Any, journal: Journal, watcher: ModuleWatcher) -> N
         ) -> Any:
             result = function(*args, **(kwargs or {}))
             name = getattr(function, "__name__", "").strip("_")
-            if (
-                watcher.running
-                and not journal.busy
-                and name in _ARITHMETIC
-                and isinstance(result, torch.Tensor)
-                and result.is_floating_point()
-            ):
-                module = seen.setdefault(type(watcher.running[-1]).__name__, {})
-                module.setdefault(name, set()).add(dtype_name(result.dtype))
+            floating = isinstance(result, torch.Tensor) and result.is_floating_point()
+            if floating and watcher.running and not journal.busy:
+                held = result
+                # A module that only narrows a ready-made value has it from the wider dtype.
+                if name in (*_CASTS, "to", "type", "type_as") and args[0].is_floating_point():
+                    name, held = "cast", args[0]
+                if name in _ARITHMETIC or held.element_size() > result.element_size():
+                    module = seen.setdefault(type(watcher.running[-1]).__name__, {})
+                    module.setdefault(name, set()).add(dtype_name(held.dtype))
             return result
 
     def report() -> None:

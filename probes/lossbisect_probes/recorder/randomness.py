@@ -8,6 +8,7 @@ or which generator it brought, then no longer matters.
 from __future__ import annotations
 
 import functools
+import linecache
 import math
 import os
 import random
@@ -30,6 +31,13 @@ _NUMPY_DRAWS = """rand randn randint random random_sample uniform normal standar
     shuffle permutation binomial beta poisson"""
 
 
+@functools.cache
+def _quoted(file: str, line: int) -> str:
+    code = linecache.getline(file, line).strip().replace("`", "'")
+    shown = code if len(code) <= 70 else f"{code[:67]}..."
+    return f"`{shown}` ({os.path.basename(file)}:{line})"
+
+
 class _Streams:
     def __init__(self, journal: Journal, library: str) -> None:
         self.journal = journal
@@ -47,7 +55,7 @@ class _Streams:
 
     def seed_for(self, name: str, shape: tuple[Any, ...]) -> int:
         frame = imports.user_frame(self.journal.settings, sys._getframe())
-        line = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
+        line = _quoted(frame.f_code.co_filename, frame.f_lineno) if frame else ""
         key = f"{line} {name} {shape}"
         self.counts[key] = self.counts.get(key, 0) + 1
         self.drawn[line] = self.drawn.get(line, 0) + math.prod(shape)

@@ -1,0 +1,183 @@
+"""Time lossbisect beside the loops that a user could script, on one machine in one go.
+
+python benchmarks/speed.py [--steps 10 200 2000] [--peft CLONE]
+
+uv's cache is warmed first, and lossbisect's starts empty each time. The loop at 2,000 steps takes
+about 20 minutes on two cores; --estimate-above N works it out from the shorter loops instead.
+"""
+
+import argparse
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from packaging.version import Version
+from uv import find_uv_bin
+
+from lossbisect.cache import Cache
+from lossbisect.candidates.index import Index
+from lossbisect.candidates.sources import read_sources
+
+CASES = Path(__file__).parent.resolve() / "cases"
+PINS = ["torch==2.1.2", "numpy==1.26.4"]
+GOOD, BAD = "4.30.1", "4.41.2"
+UV = find_uv_bin()
+
+
+def call(*command: object, cwd: Path = CASES, **variables: str) -> str:
+    words = [str(word) for word in command]
+    env = os.environ | variables
+    return subprocess.run(
+        words, cwd=cwd, env=env, check=True, capture_output=True, text=True
+    ).stdout
+
+
+def timed(*command: object, cwd: Path = CASES, **variables: str) -> tuple[float, str]:
+    started = time.monotonic()
+    output = call(*command, cwd=cwd, **variables)
+    return time.monotonic() - started, output
+
+
+def virtualenv(folder: Path, *requirements: str) -> Path:
+    call(UV, "venv", "--clear", "--python", sys.executable, folder)
+    call(UV, "pip", "install", "--python", folder, *PINS, *requirements)
+    return folder / "bin" / "python"
+
+
+def loop(releases: Sequence[str], steps: int, scratch: Path) -> tuple[float, str]:
+    """Binary search on the printed losses, with a fresh virtualenv for each release."""
+
+    def losses(index: int) -> str:
+        python = virtualenv(scratch / "loop", f"transformers=={releases[index]}")
+        return call(python, "pythia_reward.py", "--steps", steps)
+
+    started = time.monotonic()
+    low, high = 0, len(releases) - 1
+    good = losses(low)
+    assert losses(high) != good
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if losses(middle) == good else (low, middle)
+    return time.monotonic() - started, releases[high]
+
+
+def ours(cache: Path, *words: object) -> tuple[float, dict[str, str]]:
+    command = (sys.executable, "-m", "lossbisect", "run", "--no-explain", "--json")
+    held = [f"--with={pin}" for pin in PINS]
+    out = cache.with_suffix(".out")
+    seconds, output = timed(*command, *held, "--out", out, *words, LOSSBISECT_CACHE_DIR=str(cache))
+    result = json.loads(output)
+    return seconds, result["changes"][result["answer"]]
+
+
+def releases_rows(counts: Sequence[int], estimate_above: int, scratch: Path) -> Iterator[str]:
+    listed = Index(read_sources(), Cache(scratch / "listing")).releases("transformers")
+    releases = [r.version for r in listed if Version(GOOD) <= r.number <= Version(BAD)]
+    words = ("--good", GOOD, "--bad", BAD, "--probe", "pythia_reward.py", "--", "--steps")
+    # Untimed, to warm the caches of uv and the model for both contestants.
+    for release in releases:
+        call(
+            UV, "pip", "install", "--target", scratch / "warm", f"transformers=={release}", PINS[1]
+        )
+    call(virtualenv(scratch / "loop", f"transformers=={BAD}"), "pythia_reward.py", "--steps", 1)
+    measured: dict[int, float] = {}
+    for steps in counts:
+        seconds, answer = ours(scratch / f"cache{steps}", *words, steps)
+        if steps > estimate_above and len(measured) > 1:
+            (few, short), *_, (many, long) = measured.items()
+            theirs, how = long + (long - short) / (many - few) * (steps - many), ", estimated"
+        else:
+            theirs, found = loop(releases, steps, scratch)
+            measured[steps], how = theirs, ""
+            assert found == answer["first_bad"]
+        yield f"{steps} steps | {seconds:.1f} s | {theirs:.0f} s{how} | {theirs / seconds:.1f} times"
+    cache = scratch / f"cache{counts[0]}"
+    yield f"The same command again | {ours(cache, *words, counts[0])[0]:.2f} s | |"
+    sizes = [int(call("du", "-sk", env).split()[0]) for env in cache.glob("environments/env-*")]
+    yield f"Disk for each further release | {max(sizes) / 1024:.0f} MB at most | |"
+
+
+def recording_row(scratch: Path) -> str:
+    """The time between the first step and the last, with the recorder and without."""
+    script = scratch / "timed.py"
+    stamps = scratch / "stamps"
+    script.write_text(
+        "import builtins, runpy, sys, time\n"
+        "times = []\nbuiltins.print = lambda *words: times.append(time.perf_counter())\n"
+        f"sys.argv[1:] = ['--steps', '60']\nrunpy.run_path({str(CASES / 'pythia_reward.py')!r})\n"
+        f"open({str(stamps)!r}, 'a').write(f'{{times[-1] - times[0]}} ')\n"
+    )
+    python = virtualenv(scratch / "loop", f"transformers=={BAD}")
+    held = [f"--with={pin}" for pin in (*PINS, f"transformers=={BAD}")]
+    repeat = (sys.executable, "-m", "lossbisect", "repeat", "--probe", script, "--jobs=1", *held)
+    call(*repeat, "--out", scratch / "repeat", LOSSBISECT_CACHE_DIR=str(scratch / "recording"))
+    recorded = [float(word) for word in stamps.read_text().split()]
+    stamps.unlink()
+    for _ in recorded:
+        call(python, script)
+    plain = min(map(float, stamps.read_text().split()))
+    watched = min(recorded)
+    return f"Recording, 59 steps | {watched:.2f} s | {plain:.2f} s | {watched / plain - 1:+.1%}"
+
+
+def commits_row(clone: Path, scratch: Path) -> str:
+    held = ("transformers==4.38.2", "accelerate==0.30.1")
+    script = CASES / "peft_linear_merge.py"
+    words = ("--package", "peft", "--repo", clone, "--good", "git:v0.6.2", "--bad", "git:v0.7.0")
+    virtualenv(scratch / "loop", *held, "peft==0.6.2", "setuptools")
+    started = time.monotonic()
+    tree = scratch / "peft"
+    call("git", "clone", "--quiet", "--branch", "v0.6.2", clone, tree)
+    python = virtualenv(scratch / "loop", *held)
+    install = [
+        UV,
+        "pip",
+        "install",
+        "--quiet",
+        "--python",
+        str(python),
+        "--reinstall-package=peft",
+        ".",
+    ]
+    call(*install, cwd=tree)
+    (scratch / "good.txt").write_text(call(python, script))
+    test = (
+        f"rm -rf build; {shlex.join(install)} || exit 125; {python} {script} | cmp -s - ../good.txt"
+    )
+    call("git", "bisect", "start", "v0.7.0", "v0.6.2", cwd=tree)
+    found = call("git", "bisect", "run", "sh", "-c", test, cwd=tree)
+    theirs = time.monotonic() - started
+    seconds, answer = ours(
+        scratch / "commits", *words, "--probe", script, *(f"--with={h}" for h in held)
+    )
+    assert f"{answer['commit']} is the first bad commit" in found
+    return f"A commit in peft | {seconds:.1f} s | {theirs:.0f} s | {theirs / seconds:.1f} times"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, nargs="*", default=[10, 200, 2000])
+    parser.add_argument("--estimate-above", type=int, default=sys.maxsize)
+    parser.add_argument("--peft", type=Path, help="a clone of huggingface/peft")
+    arguments = parser.parse_args()
+    print("| Work | lossbisect | The plain way | Ratio |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        if arguments.steps:
+            for row in releases_rows(arguments.steps, arguments.estimate_above, scratch):
+                print(f"| {row} |", flush=True)
+        if arguments.peft:
+            print(f"| {commits_row(arguments.peft.resolve(), scratch)} |", flush=True)
+        print(f"| {recording_row(scratch)} |", flush=True)
+    quickest = min(timed(sys.executable, "-m", "lossbisect", "--help")[0] for _ in range(5))
+    print(f"| `--help` | {quickest:.2f} s | | |")
+
+
+if __name__ == "__main__":
+    main()

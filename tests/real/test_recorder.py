@@ -1,0 +1,98 @@
+"""The recorder and the experiments on real torch, against planted releases of a toy package."""
+
+import csv
+
+import pytest
+
+from toys import write_wheel
+
+pytestmark = pytest.mark.real
+HELD = ("--with=torch==2.1.2", "--with=numpy==1.26.4", "--threads=1", "--device=cpu")
+
+LIBRARY = """
+import torch
+
+class Mixer(torch.nn.Module):
+    def forward(self, x):
+        return {mix}
+
+def make():
+    {before}
+    return torch.nn.Sequential(torch.nn.Linear(8, 8), Mixer(), torch.nn.Linear(8, 1))
+"""
+SCRIPT = """
+import torch, planted
+torch.manual_seed(0)
+model = planted.make()
+data = torch.randn(64, 8, generator=torch.Generator().manual_seed(1))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for step in range(1, 5):
+    optimizer.zero_grad()
+    halves = [model(half).square().mean() / 2 for half in data.chunk(2)]
+    for loss in halves:
+        loss.backward()
+    norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+    optimizer.step()
+    print(step, sum(loss.item() for loss in halves), norm.item(), file=open({seen!r}, "a"))
+"""
+PLAIN = {"mix": "x * 0.3 + x * 0.7", "before": "pass"}
+
+
+@pytest.fixture
+def planted(project, tmp_path, monkeypatch, cli):
+    (tmp_path / "wheels").mkdir()
+    monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path / "wheels"))
+    (project / "train.py").write_text(SCRIPT.format(seen=str(tmp_path / "seen")))
+
+    def bisect(*changes, more=()):
+        for minor, change in enumerate([{}, *changes]):
+            source = {"planted/__init__.py": LIBRARY.format(**PLAIN | change)}
+            write_wheel(tmp_path / "wheels", "lossbisect-planted", f"1.{minor}", source)
+        ends = ("--good=1.0", f"--bad=1.{len(changes)}", "--package=lossbisect-planted")
+        return cli("run", *ends, "--probe=train.py", *HELD, *more)
+
+    return bisect
+
+
+def test_records_the_summed_loss_and_the_norm_before_clipping(planted, tmp_path):
+    done = planted({}, more=["--jobs=1", "--max-steps=3"])
+    with (done.out / "divergence.csv").open() as file:
+        rows = {(row["metric"], row["step"]): float(row["good"]) for row in csv.DictReader(file)}
+    assert (done.code, len(rows)) == (3, 6)
+    for line in (tmp_path / "seen").read_text().splitlines():
+        step, loss, norm = line.split()
+        assert rows["loss", step] == float(loss)
+        assert rows["grad_norm", step] == pytest.approx(float(norm), rel=1e-6)
+
+
+def test_a_real_change_below_the_floor_is_found_past_a_rounding_one(planted):
+    done = planted({"mix": "x"}, {"mix": "x * 1.0000005"})
+    assert (done.answer["first_bad"], done.answer["kind"]) == ("1.2", "behaviour")
+    assert done.answer["functions"] == ["planted/__init__.py::Mixer.forward"]
+
+
+@pytest.mark.parametrize(
+    ("change", "kind", "place"),
+    [
+        ({"mix": "x"}, "rounding", "module output"),
+        ({"mix": "(x.bfloat16() * 0.3).float() + x * 0.7"}, "precision", "module output"),
+        ({"before": "torch.rand(3)"}, "rng", "initial weights"),
+        ({"mix": "(x * 0.3 + x * 0.7).detach() + 2 * (x - x.detach())"}, "behaviour", "gradient"),
+    ],
+)
+def test_tells_the_kind_of_a_change_and_where_it_first_shows(planted, change, kind, place):
+    answer = planted(change).answer
+    assert (answer["kind"], answer["location"]["what"]) == (kind, place)
+
+
+def test_an_unseeded_script_is_not_made_repeatable_by_forking(planted, project):
+    script = "import torch, planted\nprint('loss:', torch.rand(1).item())"
+    (project / "train.py").write_text(script)
+    assert planted({}, more=["--max-runs=3"]).code == 4
+
+
+def test_a_variable_set_before_importing_torch_still_takes_effect(planted, project):
+    script = "import os\nos.environ['OMP_NUM_THREADS'] = os.environ['MKL_NUM_THREADS'] = '2'\n"
+    script += "import torch, planted\nprint('loss:', torch.get_num_threads() + 0.5)"
+    (project / "train.py").write_text(script)
+    assert ",2.5,2.5," in (planted({}).out / "divergence.csv").read_text()
