@@ -96,7 +96,8 @@ def releases_rows(counts: Sequence[int], estimate_above: int, scratch: Path) -> 
             theirs, found = loop(releases, steps, scratch)
             measured[steps], how = theirs, ""
             assert found == answer["first_bad"]
-        yield f"{steps} steps | {seconds:.1f} s | {theirs:.0f} s{how} | {theirs / seconds:.1f} times"
+        ratio = theirs / seconds
+        yield f"{steps} steps | {seconds:.1f} s | {theirs:.0f} s{how} | {ratio:.1f} times"
     cache = scratch / f"cache{counts[0]}"
     yield f"The same command again | {ours(cache, *words, counts[0])[0]:.2f} s | |"
     sizes = [int(call("du", "-sk", env).split()[0]) for env in cache.glob("environments/env-*")]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Collection, Sequence
 from dataclasses import astuple, dataclass, replace
 
@@ -27,6 +26,8 @@ class Search:
     bench: Bench
     judge: Judge
     ends: Verdict
+    # What `scout` made of the candidates between those ends.
+    guesses: Sequence[int] = ()
 
     def probe(self, good: Candidate, bad: Candidate) -> Verdict:
         """When rounding is all that separates the ends, rounding is what is looked for."""
@@ -39,28 +40,39 @@ def relation_of(verdict: Verdict) -> Relation:
     return "agree" if verdict.agrees else "differ" if verdict.relation == "diverged" else "unsure"
 
 
-def scout(bench: Bench, judge: Judge, candidates: Sequence[Candidate]) -> None:
-    """Bisect on exact equality for as long as each candidate equals one of the ends.
+def scout(bench: Bench, judge: Judge, candidates: Sequence[Candidate]) -> list[int]:
+    """Guess the first bad candidate: bisect on exact equality, up to the step that decides it.
 
-    The search proper would try the same ones. Trying them first spares the repeats of the ends:
-    two releases with equal numbers have shown that the probe is repeatable.
+    The search proper then needs only the guess and the one before it, and their equalling the ends
+    shows that the probe is repeatable. There is no guess if a candidate equals neither end.
     """
     first, last = candidates[0], candidates[-1]
-    if len(candidates) == 2 or judge.identical(first, last):
-        return
-    if judge.overrides.tolerance is not None or bench.runner.max_runs is not None:
-        return
-    if judge.traces.of(first).dtypes:
+    step = judge.first_difference(first, last)
+    if len(candidates) == 2 or step is None or bench.runner.max_runs is not None:
+        return []
+    brief = judge
+    baseline = judge.traces.run(first)
+    if baseline.trace and "grad_norm" in baseline.trace.metrics and len(candidates) > 8:
+        slow = baseline.seconds > _WORTH_GUESSING_SECONDS and 2 * step < baseline.trace.last_step
+        brief = Judge(judge.traces.until(step), judge.overrides) if slow else judge
+    if judge.traces.of(first).dtypes and judge.overrides.tolerance is None:
         judge.traces.but(nudge=True).start(first)
     seen = Observations({(0, len(candidates) - 1): "differ"})
-    with contextlib.suppress(CantRun):
-        while (move := next_move(len(candidates), seen)).compare and not move.found:
-            _announce(bench, judge, candidates, seen, move)
-            tried = candidates[move.compare[1]]
-            if not judge.identical(first, tried) and not judge.identical(tried, last):
-                return
-            same = judge.identical(first, tried)
-            seen = seen.with_relation(move.compare, "agree" if same else "differ")
+    while (move := next_move(len(candidates), seen)).compare and not move.found:
+        _announce(bench, brief, candidates, seen, move)
+        tried = candidates[move.compare[1]]
+        try:
+            good, bad = (brief.first_difference(tried, end) is None for end in (first, last))
+        except CantRun:
+            seen = seen.with_untestable(move.compare[1])
+            continue
+        if not (good or bad):
+            return []
+        seen = seen.with_relation(move.compare, "agree" if good else "differ")
+    sides = [candidates[index] for index in astuple(move.found[0])]
+    judge.traces.start(*sides)
+    judge.witness(sides)
+    return [move.found[0].first_bad] if brief is not judge else []
 
 
 def narrow(
@@ -123,7 +135,7 @@ def _announce(
     futures = (seen.with_relation(move.compare, outcome) for outcome in outcomes)
     moves = (next_move(len(candidates), future, suspects) for future in futures)
     likely = [candidates[m.compare[1]] for m in moves if m.compare and m.narrowing]
-    runner.prepare(likely)
+    runner.prepare(likely[:1])
     if runner.max_runs is None and runner.typical_seconds > _WORTH_GUESSING_SECONDS:
         traces.start(*likely[: runner.idle_slots])
 

@@ -138,9 +138,13 @@ def _searched(
     find: Callable[[Search], list[Finding]],
 ) -> Outcome:
     good, bad = candidates[0], candidates[-1]
-    scout(bench, judge, candidates)
+    guesses = scout(bench, judge, candidates)
     verdict = judge.compare_ends(good, bad)
-    findings = [] if verdict.relation in ("same", "unsure") else find(Search(bench, judge, verdict))
+    findings = (
+        []
+        if verdict.relation in ("same", "unsure")
+        else find(Search(bench, judge, verdict, guesses))
+    )
     answer = answers.choose_answer(findings, verdict)
     entries = answers.timeline(bench, candidates, findings) if len(candidates) > 2 else ()
     if answer is None:
@@ -185,7 +189,7 @@ def _nothing_found(good: Candidate, bad: Candidate, verdict: Verdict, count: int
 
 
 def _placed(search: Search, line: Line) -> list[Placed]:
-    findings = narrow(search, line.candidates, search.bench.package)
+    findings = narrow(search, line.candidates, search.bench.package, search.guesses)
     findings = [
         attributed(found, search.judge, line.stacks[found.bad], line.stacks[found.good])
         for found in findings

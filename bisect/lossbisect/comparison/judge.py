@@ -53,10 +53,10 @@ class Judge:
             whole = all(farther.run(side).stopped_at is None for side in (good, bad))
             self._look_until(None if whole else horizon * 10)
 
-    def identical(self, good: Candidate, bad: Candidate) -> bool:
-        """Whether the numbers are equal to the last bit. It takes no run but their own."""
+    def first_difference(self, good: Candidate, bad: Candidate) -> int | None:
+        """The first step at which any bit differs. It takes no run but their own."""
         a, b = self._seen[good], self._seen[bad] = self.traces.of_both(good, bad)
-        return not differ(a, b, self.overrides.choose(a, b)[0]).exceeded
+        return differ(a, b, self.overrides.choose(a, b)[0]).first_step
 
     def witness(self, candidates: Sequence[Candidate]) -> None:
         """Take in candidates' traces ahead of time: equal ones then need no repeat."""

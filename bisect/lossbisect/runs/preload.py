@@ -27,6 +27,12 @@ _SERVE = (
     "from lossbisect_probes.recorder.preload import serve; "
     "serve(int(sys.argv[2]), sys.argv[3], sys.argv[4:])"
 )
+# While the server compiles torch, a second core compiles what every optimizer imports next.
+_COMPILE_AHEAD = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from lossbisect_probes.recorder.imports import share_bytecode; "
+    "share_bytecode(sys.argv[2], tuple(sys.argv[3:])); import sympy, torch._dynamo"
+)
 
 
 class Server:
@@ -42,17 +48,25 @@ class Server:
         self.sites = virtualenv.sites
         self._lock = threading.Lock()
         self._channel, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        with theirs:
-            self._process = subprocess.Popen(
-                [virtualenv.python, "-c", _SERVE, kit, str(theirs.fileno()), bytecode, *self.sites],
+
+        def launch(code: str, *arguments: str) -> subprocess.Popen[bytes]:
+            return subprocess.Popen(
+                [virtualenv.python, "-c", code, kit, *arguments, bytecode, *self.sites],
                 env=variables,
                 cwd="/",
-                pass_fds=[theirs.fileno()],
+                pass_fds=list(map(int, arguments)),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )
+
+        with theirs:
+            self._processes = [launch(_SERVE, str(theirs.fileno()))]
+        compiled = bytecode / f"torch-{environment.versions['torch']}-{environment.python.short}"
+        if not compiled.exists():
+            compiled.touch()
+            self._processes.append(launch(_COMPILE_AHEAD))
         # No report means that torch won't import, which a cold start will then show.
         ready = select.select([self._channel], [], [], 300)[0]
         report = json.loads((ready and self._channel.recv(1 << 20)) or "{}")
@@ -118,8 +132,9 @@ class Server:
 
     def close(self) -> None:
         self._channel.close()
-        self._process.kill()
-        self._process.wait()
+        for process in self._processes:
+            process.kill()
+            process.wait()
 
 
 def _names_in(folders: Sequence[Path]) -> set[str]:
