@@ -105,26 +105,27 @@ def releases_rows(counts: Sequence[int], estimate_above: int, scratch: Path) -> 
 
 
 def recording_row(scratch: Path) -> str:
-    """The time between the first step and the last, with the recorder and without."""
-    script = scratch / "timed.py"
-    stamps = scratch / "stamps"
+    """The median time of a step, with the recorder and without: the best of six runs each."""
+    script, stamps = scratch / "timed.py", scratch / "stamps"
     script.write_text(
-        "import builtins, runpy, sys, time\n"
+        "import builtins, runpy, statistics, sys, time\n"
         "times = []\nbuiltins.print = lambda *words: times.append(time.perf_counter())\n"
-        f"sys.argv[1:] = ['--steps', '60']\nrunpy.run_path({str(CASES / 'pythia_reward.py')!r})\n"
-        f"open({str(stamps)!r}, 'a').write(f'{{times[-1] - times[0]}} ')\n"
+        f"sys.argv[1:] = ['--steps', '25']\nrunpy.run_path({str(CASES / 'pythia_reward.py')!r})\n"
+        "step = statistics.median(b - a for a, b in zip(times, times[1:]))\n"
+        f"open({str(stamps)!r}, 'a').write(f'{{step * 1000}} ')\n"
     )
     python = virtualenv(scratch / "loop", f"transformers=={BAD}")
     held = [f"--with={pin}" for pin in (*PINS, f"transformers=={BAD}")]
     repeat = (sys.executable, "-m", "lossbisect", "repeat", "--probe", script, "--jobs=1", *held)
-    call(*repeat, "--out", scratch / "repeat", LOSSBISECT_CACHE_DIR=str(scratch / "recording"))
-    recorded = [float(word) for word in stamps.read_text().split()]
-    stamps.unlink()
-    for _ in recorded:
-        call(python, script)
-    plain = min(map(float, stamps.read_text().split()))
-    watched = min(recorded)
-    return f"Recording, 59 steps | {watched:.2f} s | {plain:.2f} s | {watched / plain - 1:+.1%}"
+    for turn in range(2):  # In turns, since the machine's own speed drifts.
+        cache = str(scratch / "recording")
+        call(*repeat, "--out", scratch / "repeat", f"--env=TURN={turn}", LOSSBISECT_CACHE_DIR=cache)
+        for _ in range(3):
+            call(python, script, PYTHONDONTWRITEBYTECODE="")
+    times = [float(word) for word in stamps.read_text().split()]
+    assert len(times) == 12
+    watched, plain = min(times[:3] + times[6:9]), min(times[3:6] + times[9:])
+    return f"Recording, one step | {watched:.1f} ms | {plain:.1f} ms | {watched / plain - 1:+.1%}"
 
 
 def commits_row(clone: Path, scratch: Path) -> str:

@@ -130,4 +130,4 @@ def test_an_address_must_be_one_and_must_answer():
 def test_without_ray_the_extra_is_named(index, bisect_toy, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     done = bisect_toy("1.0", "1.1", "--executor", "ray")
-    assert (done.code, "lossbisect[ray]" in done.stderr) == (2, True)
+    assert (done.code, "`ray` extra" in done.stderr) == (2, True)

@@ -78,6 +78,17 @@ def test_a_guilty_dependency_is_blamed_and_not_the_package_that_forced_it(index,
     assert search(cli).answer["packages"] == ["below"]
 
 
+def test_a_package_that_the_guilty_one_needs_undeclared_is_not_blamed(index, project, cli):
+    index.release("below", "1.0", "")
+    index.release("below", "2.0", "NEW = True")
+    index.release("guilty", "1.0", "X = 1")
+    index.release("guilty", "2.0", "from below import NEW\nX = 2")
+    write(project, ["guilty==1.0", "below==1.0"], ["guilty==2.0", "below==2.0"])
+    probe(project, ["guilty", "below"], "guilty.X")
+    done = search(cli)
+    assert (done.code, done.answer["packages"]) == (0, ["guilty"])
+
+
 def test_pins_that_conflict_are_installed_as_the_user_had_them(index, project, cli):
     index.history([1.0, 2.0])
     index.release("fussy", "1.0", "", ["toy>5"])

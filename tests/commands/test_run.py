@@ -140,6 +140,28 @@ def test_other_random_numbers_are_called_rng_and_a_change_behind_them_is_found(i
     assert [change["kind"] == "rng" for change in changes] == [True, False]
 
 
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [("random.uniform(0, 1); SHIFT = 0", "merely different"), ("SHIFT = 9", "worse")],
+)
+def test_seeds_tell_worse_from_merely_different(index, bisect_toy, change, said):
+    source = (
+        "import random\nrandom.seed(0)\n{}\ndef loss(step):\n    return SHIFT + random.random()"
+    )
+    index.history([source.format("SHIFT = 0"), source.format(change)])
+    answer = bisect_toy("1.0", "1.1", "--no-explain", "--seeds=4").answer
+    assert f"The bad side is {said}" in answer["evidence"][-1]
+
+
+def test_jobs_changes_neither_the_threads_nor_the_stored_runs(index, project, bisect_toy):
+    index.history([1.0, 1.0, 2.0])
+    check = "import os\nassert os.environ['OMP_NUM_THREADS'] == '3'\n"
+    (project / "train.py").write_text(check + TRAIN)
+    first = bisect_toy("1.0", "1.2", "--no-explain", "--threads=3", "--jobs=4").result
+    again = bisect_toy("1.0", "1.2", "--no-explain", "--threads=3", "--jobs=1").result
+    assert (again["runs"], again["changes"]) == (0, first["changes"])
+
+
 def test_dry_run_shows_the_plan_and_runs_nothing(index, project, bisect_toy):
     index.history([1.0, 1.0, 2.0])
     (project / "train.py").write_text(f"open({str(project / 'ran')!r}, 'w')")

@@ -1,5 +1,9 @@
 """What is held while the package varies."""
 
+import io
+import tarfile
+
+from repos import project_files
 from toys import scaled
 
 USES_HELPER = "import helper\ndef loss(step):\n    return {} * helper.SCALE / (step + 0.3)\n"
@@ -65,6 +69,20 @@ def test_a_folder_of_wheels_serves_as_the_index(index, bisect_toy, monkeypatch):
     index.projects.clear()
     monkeypatch.setenv("UV_FIND_LINKS", str(index.folder))
     assert bisect_toy("1.0", "1.2", "--no-explain").boundaries == [("1.1", "1.2")]
+
+
+def test_a_pure_release_that_has_only_an_sdist_is_built(index, bisect_toy):
+    index.history([1.0])
+    index.release("toy", "1.2", scaled(2.0))
+    sdist = index.folder / "toy-1.1.tar.gz"
+    files = project_files("toy", "1.1") | {"src/toy/__init__.py": scaled(2.0)}
+    with tarfile.open(sdist, "w:gz") as archive:
+        for name, text in files.items():
+            entry = tarfile.TarInfo(f"toy-1.1/{name}")
+            entry.size = len(text)
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    index.add_file("toy", sdist)
+    assert bisect_toy("1.0", "1.2", "--no-explain").boundaries == [("1.0", "1.1")]
 
 
 def test_a_wheel_added_long_after_its_release_is_still_found(index, bisect_toy):

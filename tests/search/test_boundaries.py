@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from lossbisect.search.boundaries import Boundary, Observations, next_move
 from lossbisect.search.stretches import split
-from lossbisect.search.subsets import smallest_cause
+from lossbisect.search.subsets import Culprits, smallest_cause
 
 seeded = settings(derandomize=True, database=None, max_examples=300, deadline=None)
 
@@ -77,7 +77,7 @@ def test_gives_the_range_once_several_candidates_are_lost_in_noise():
 def test_finds_exactly_the_factors_that_are_needed_together(order, count):
     guilty = {str(number) for number in order[:count]}
     culprits = smallest_cause([str(number) for number in range(30)], guilty.issubset)
-    assert (set(culprits.needed), culprits.undecided) == (guilty, ())
+    assert (set(culprits.needed), culprits.enabling) == (guilty, ())
 
 
 def test_factors_that_crash_apart_are_left_undecided():
@@ -85,7 +85,14 @@ def test_factors_that_crash_apart_are_left_undecided():
         return None if ("b" in taken) != ("c" in taken) else "c" in taken
 
     culprits = smallest_cause("abcd", diverges)
-    assert (culprits.needed, culprits.undecided) == ((), ("b", "c"))
+    assert (culprits.needed, culprits.enabling) == ((), ("b", "c"))
+
+
+def test_a_factor_that_only_lets_the_guilty_one_run_is_not_guilty():
+    def diverges(taken):
+        return None if "d" in taken and "b" not in taken else "d" in taken
+
+    assert smallest_cause("abcde", diverges) == Culprits(("d",), ("b",))
 
 
 @seeded

@@ -46,7 +46,7 @@ def execute(words: list[str]) -> int:
     except (KeyboardInterrupt, typer.Abort):
         print("\nInterrupted. The same command again carries on from here.", file=sys.stderr)
         return INTERRUPTED
-    except BrokenPipeError:
+    except (BrokenPipeError, SystemExit):  # Rich turns the first into an exit 1.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except Exception as error:

@@ -21,6 +21,7 @@ from lossbisect.commands.records import probe_record, run_records
 from lossbisect.comparison.judge import Judge
 from lossbisect.comparison.traces import CantRun, Traces
 from lossbisect.comparison.verdict import Overrides
+from lossbisect.environments import uv
 from lossbisect.environments.build import Builder
 from lossbisect.environments.files import applying
 from lossbisect.environments.pythons import Python, base_python, find_python, own_python
@@ -204,6 +205,9 @@ def _as_errors(cache: Path) -> Iterator[None]:
             or "Other versions, held with --with or --python, may do better. "
             "Each run's log is under runs/ in the output folder.",
         ) from error
+    except KeyboardInterrupt:
+        uv.stop_all()
+        raise
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EFBIG):
             raise

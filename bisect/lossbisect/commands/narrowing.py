@@ -59,10 +59,12 @@ def scout(bench: Bench, judge: Judge, candidates: Sequence[Candidate]) -> list[i
         judge.traces.but(nudge=True).start(first)
     seen = Observations({(0, len(candidates) - 1): "differ"})
     while (move := next_move(len(candidates), seen)).compare and not move.found:
-        _announce(bench, brief, candidates, seen, move)
+        # The last few are likely to be at the boundary, where the whole horizon is wanted anyway.
+        looking = brief if move.narrowing and len(move.narrowing.untested) > 3 else judge
+        _announce(bench, looking, candidates, seen, move)
         tried = candidates[move.compare[1]]
         try:
-            good, bad = (brief.first_difference(tried, end) is None for end in (first, last))
+            good, bad = (looking.first_difference(tried, end) is None for end in (first, last))
         except CantRun:
             seen = seen.with_untestable(move.compare[1])
             continue

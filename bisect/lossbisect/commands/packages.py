@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 from lossbisect.candidates.index import Release, between
@@ -21,7 +21,7 @@ from lossbisect.errors import SetupError, Untestable
 from lossbisect.progress import log
 from lossbisect.readers.environments import EnvironmentFile, read_environment
 from lossbisect.runs.runner import OutOfRuns
-from lossbisect.search.subsets import smallest_cause
+from lossbisect.search.subsets import Diverges, smallest_cause
 
 
 def describe(bench: Bench, end: Path | Release, like: Described | None) -> Described:
@@ -115,47 +115,57 @@ class EnvironmentSearch:
                 return None if verdict.relation == "unsure" else not verdict.agrees
             return None
 
-        left = [name for name in self.factors if name not in base]
-        culprits = smallest_cause(left, diverges)
-        chosen = frozenset((*culprits.needed, *culprits.undecided))
-        if not diverges(chosen):  # They run only with others that the search had taken along.
-            chosen = frozenset(left[: max(map(left.index, chosen)) + 1])
-        # What a chosen package forced along may be guilty without it.
-        for name in left:
-            moved = self.hybrids.moved(base | chosen) - base
-            if name in moved - chosen:
-                for dropped in sorted(chosen):
-                    other = chosen - {dropped} | {name}
-                    with contextlib.suppress(Untestable):
-                        if self.hybrids.moved(base | other) - base < moved and diverges(other):
-                            chosen = other
-                            break
+        culprits = smallest_cause([name for name in self.factors if name not in base], diverges)
+        chosen = self._without_bystanders(base, frozenset(sum(astuple(culprits), ())), diverges)
         taken = self.hybrids.moved(base | chosen)
-        groups = (
-            {self.hybrids.moved(base | {name}) - base for name in chosen}
-            if not culprits.undecided
-            else {taken - base}
-        )
-        # Within a group that moves as one, the package at the top forces the rest.
+        enabling = frozenset(culprits.enabling if culprits.needed else ())
+        if enabling and diverges(enabling) is False:
+            # They are there only so that the rest can run, and belong on both sides.
+            base = self.hybrids.moved(base | enabling)
+        moved = taken - base
         guilty = sorted(
-            {n for group in groups for n in group if not self.hybrids.users_of(n) & group}
+            name
+            for name in moved
+            if name not in enabling and not self._forced(name, moved, chosen, base)
         )
-        bad = self._candidate(taken)
-        whole = finding(start, bad, search.judge.compare(start, bad), search.judge.traces, None)
-        along = tuple(sorted(taken - base - set(guilty)))
-        whole = whole.changed(packages=tuple(guilty), moved_with=along)
-        for name in self._guessed.intersection(guilty):
-            self.bench.note(
-                f"One of the two files doesn't give {name}'s version, so that is a guess."
-            )
-        if culprits.undecided and len(guilty) > 1:
+        good, bad = self._candidate(base), self._candidate(taken)
+        whole = finding(good, bad, search.judge.compare(good, bad), search.judge.traces, None)
+        whole = whole.changed(
+            packages=tuple(guilty), moved_with=tuple(sorted((moved | enabling) - set(guilty)))
+        )
+        for name in sorted(self._guessed.intersection(guilty)):
+            self.bench.note(f"One of the files doesn't give {name}'s version, so that is a guess.")
+        if len(guilty) > 1 and len(culprits.needed) < len(guilty):
             why = "Environments with only some of these didn't run, so not all need be guilty."
             return [Placed(whole.changed(untested=tuple(guilty)).adding(why))], taken
-        return self._to_releases(search, whole, base, taken), taken
+        return self._to_releases(search, whole, base), taken
 
-    def _to_releases(
-        self, search: Search, whole: Finding, base: frozenset[str], taken: frozenset[str]
-    ) -> list[Placed]:
+    def _without_bystanders(
+        self, base: frozenset[str], chosen: frozenset[str], diverges: Diverges
+    ) -> frozenset[str]:
+        """What a chosen package forced along may be guilty without it."""
+        for name in self.factors:
+            moved = self.hybrids.moved(base | chosen) - base
+            for dropped in sorted(chosen) if name in moved - chosen else ():
+                other = chosen - {dropped} | {name}
+                with contextlib.suppress(Untestable):
+                    if self.hybrids.moved(base | other) - base < moved and diverges(other):
+                        chosen = other
+                        break
+        return chosen
+
+    def _forced(
+        self, name: str, moved: frozenset[str], chosen: frozenset[str], base: frozenset[str]
+    ) -> bool:
+        """Whether it moved only because of a package that requires it."""
+        users = self.hybrids.users_of(name) & moved
+        if name not in chosen or not users:
+            return bool(users)
+        with contextlib.suppress(Untestable):
+            return not users.isdisjoint(self.hybrids.moved(base | {name}))
+        return True
+
+    def _to_releases(self, search: Search, whole: Finding, base: frozenset[str]) -> list[Placed]:
         guilty = whole.change.packages
         before, after = whole.good.environment(), whole.bad.environment()
         if len(guilty) > 1:

@@ -14,37 +14,51 @@ from lossbisect.candidates.sources import without_credentials
 from lossbisect.errors import SetupError, Untestable
 
 _PASSING = re.compile(
-    r"No space left|Disk quota|Failed to (fetch|download `)|Request failed|error sending request"
+    r"No space left|File too large|Disk quota|Failed to (fetch|download `)|Request failed"
+    r"|error sending request"
     r"|timed out|network (was|connectivity is) disabled|\b(401|403) (Unauthorized|Forbidden)"
     r"|Permission denied|Cannot allocate memory|Failed to write|Read-only file system",
     re.IGNORECASE,
 )
 # These would send an install somewhere else, or make it pass over a choice made here.
 _OVERRIDDEN = ("VIRTUAL_ENV", "UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_COMPILE_BYTECODE", "PYTHONPATH")
+_running: set[subprocess.Popen[str]] = set()
+
+
+def stop_all() -> None:
+    """End the calls of other threads, so that an interrupt doesn't wait for a download."""
+    for process in list(_running):
+        process.kill()
 
 
 def uv(*arguments: str | Path, variables: Mapping[str, str] | None = None) -> str:
     """uv's output. Raises `Untestable` for a fact about the packages, else `SetupError`."""
     env = {name: value for name, value in os.environ.items() if name not in _OVERRIDDEN}
-    done = subprocess.run(
+    with subprocess.Popen(
         [find_uv_bin(), "--color=never", "--no-progress", *map(str, arguments)],
         env={**env, **(variables or {})},
         stdin=subprocess.DEVNULL,
-        capture_output=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         text=True,
         errors="replace",
-        check=False,
-    )
+    ) as done:
+        _running.add(done)
+        try:
+            stdout, stderr = done.communicate()
+        finally:
+            done.kill()
+            _running.discard(done)
     if done.returncode == 0:
-        return done.stdout
-    cause = _cause(done.stderr)
-    if done.returncode < 0 or _PASSING.search(done.stderr):
+        return stdout
+    cause = _cause(stderr)
+    if done.returncode < 0 or _PASSING.search(stderr):
         raise SetupError(
             f"uv failed: {cause}",
             "Check the network, uv's index settings and the free disk (`lossbisect doctor`), "
             "then run the same command again. It resumes.",
         )
-    unbuilt = re.search(r"[Ww]heels are required for `([^`]+)`", done.stderr)
+    unbuilt = re.search(r"[Ww]heels are required for `([^`]+)`", stderr)
     hint = (
         f"{unbuilt[1]} has no wheel that fits. --build {unbuilt[1]} builds it." if unbuilt else ""
     )

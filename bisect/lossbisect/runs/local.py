@@ -208,8 +208,11 @@ class LocalExecutor:
         return self.builder.cache.folder("bytecode", "shared")
 
     def _variables(self, task: Task, scratch: Path, slot: Slot) -> dict[str, str]:
+        # Threads that spin while they wait would starve a run that shares their cores.
+        sharing = {"GOMP_SPINCOUNT": "2000"} if self.slots > 1 and not slot.cores else {}
         return {
             **variables.inherited(),
+            **sharing,
             **variables.isolating(scratch, self.machine.threads),
             "CUDA_VISIBLE_DEVICES": ",".join(slot.gpus),
             "LOSSBISECT_DEVICE": "cuda" if slot.gpus else "cpu",

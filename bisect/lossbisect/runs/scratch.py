@@ -67,4 +67,5 @@ def _entries(folder: str | Path, skipped: set[str]) -> list[os.DirEntry[str]]:
 
 
 def _is_tooling(entry: os.DirEntry[str]) -> bool:
-    return entry.name in _LINKED_WHOLE or os.path.exists(os.path.join(entry.path, "pyvenv.cfg"))
+    marks = (os.path.join(entry.path, name) for name in ("pyvenv.cfg", ".lossbisect-manifest.json"))
+    return entry.name in _LINKED_WHOLE or any(map(os.path.exists, marks))

@@ -54,8 +54,6 @@ def isolating(scratch: Path, threads: int) -> dict[str, str]:
         **{f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")},
         # MKL would otherwise use fewer threads on fewer cores, and so sum in another order.
         "MKL_DYNAMIC": "FALSE",
-        # Threads that spin while they wait starve the run beside them.
-        "GOMP_SPINCOUNT": "2000",
         "TMPDIR": str(scratch / "tmp"),
         "PYTHONHASHSEED": "0",
         "PYTHONUNBUFFERED": "1",

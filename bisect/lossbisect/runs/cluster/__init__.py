@@ -31,7 +31,7 @@ def connect(
     if importlib.util.find_spec("ray") is None:
         raise UsageError(
             "--executor ray needs Ray, which isn't installed.",
-            "Install the `ray` extra: pip install 'lossbisect[ray]'.",
+            "Install the `ray` extra: in lossbisect's checkout, pip install '.[ray]'.",
         )
     with contextlib.ExitStack() as stack:
         stack.enter_context(session.joined(address) if address else session.started())
