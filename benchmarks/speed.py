@@ -117,14 +117,21 @@ def recording_row(scratch: Path) -> str:
     python = virtualenv(scratch / "loop", f"transformers=={BAD}")
     held = [f"--with={pin}" for pin in (*PINS, f"transformers=={BAD}")]
     repeat = (sys.executable, "-m", "lossbisect", "repeat", "--probe", script, "--jobs=1", *held)
+    cache = str(scratch / "recording")
+
+    def least() -> float:
+        times = stamps.read_text().split()
+        stamps.unlink()
+        return min(map(float, times))
+
+    watched = plain = float("inf")
     for turn in range(2):  # In turns, since the machine's own speed drifts.
-        cache = str(scratch / "recording")
-        call(*repeat, "--out", scratch / "repeat", f"--env=TURN={turn}", LOSSBISECT_CACHE_DIR=cache)
+        more = ("--full", "--out", scratch / "repeat", f"--env=TURN={turn}")
+        call(*repeat, *more, LOSSBISECT_CACHE_DIR=cache)
+        watched = min(watched, least())
         for _ in range(3):
             call(python, script, PYTHONDONTWRITEBYTECODE="")
-    times = [float(word) for word in stamps.read_text().split()]
-    assert len(times) == 12
-    watched, plain = min(times[:3] + times[6:9]), min(times[3:6] + times[9:])
+        plain = min(plain, least())
     return f"Recording, one step | {watched:.1f} ms | {plain:.1f} ms | {watched / plain - 1:+.1%}"
 
 

@@ -117,7 +117,8 @@ def test_metric_limits_what_is_compared(index, project, bisect_toy):
     script = "import toy\nfrom lossbisect_probes import log\nlog('a', 1)\nlog('b', toy.loss(1))"
     (project / "train.py").write_text(script)
     assert bisect_toy("1.0", "1.1", "--no-explain").answer["metric"] == "b"
-    assert bisect_toy("1.0", "1.1", "--metric", "a").code == 3
+    done = bisect_toy("1.0", "1.1", "--metric", "a")
+    assert (done.code, "--metric b searches on it" in done.stdout) == (3, True)
     done = bisect_toy("1.0", "1.1", "--metric", "c")
     assert (done.code, "There are: a, b" in done.stderr) == (2, True)
 

@@ -19,6 +19,7 @@ from lossbisect.commands.options import Options
 from lossbisect.commands.packages import EnvironmentSearch, Placed
 from lossbisect.commands.records import table
 from lossbisect.commands.releases import Line, ReleaseRange
+from lossbisect.comparison.difference import differ
 from lossbisect.comparison.judge import Judge
 from lossbisect.comparison.traces import CantRun
 from lossbisect.comparison.verdict import Verdict
@@ -28,6 +29,7 @@ from lossbisect.errors import LossbisectError, UsageError
 from lossbisect.progress import log
 from lossbisect.result import Outcome, Result
 from lossbisect.runs.runner import OutOfRuns
+from lossbisect.trace import Trace
 
 if TYPE_CHECKING:
     from lossbisect.candidates.repository import Repository
@@ -148,6 +150,7 @@ def _searched(
     answer = answers.choose_answer(findings, verdict)
     entries = answers.timeline(bench, candidates, findings) if len(candidates) > 2 else ()
     if answer is None:
+        _mention_other_metrics(bench, *judge.traces.of_both(good, bad))
         result = replace(_nothing_found(good, bad, verdict, len(candidates)), timeline=entries)
         return bench.finish(result, [table(good, bad, verdict, judge.traces.mode)])
     if judge.traces.horizon is not None:
@@ -164,6 +167,15 @@ def _searched(
         notes=(answers.LESS_NOISE,) if status == "inconclusive" and verdict.confidence else (),
     )
     return bench.finish(result, answers.tables(findings))
+
+
+def _mention_other_metrics(bench: Bench, good: Trace, bad: Trace) -> None:
+    compared = {metric for metrics in bench.overrides.choose(good, bad) for metric in metrics}
+    others = set(good.metrics).intersection(bad.metrics) - compared
+    if metric := differ(good, bad, others).metric:
+        bench.note(
+            f"`{metric}` wasn't compared, and does differ. --metric {metric} searches on it."
+        )
 
 
 def _nothing_found(good: Candidate, bad: Candidate, verdict: Verdict, count: int) -> Result:

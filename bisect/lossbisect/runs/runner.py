@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import threading
 import uuid
@@ -47,6 +48,8 @@ class Runner:
         # How long the latest of them took.
         self.typical_seconds = 0.0
         self._jobs: dict[Job, Future[Run]] = {}
+        # Failures that aren't stored still hold for this invocation, at their horizon and beyond.
+        self._failed: dict[str, tuple[float, Run]] = {}
         self._seen: dict[str, str] = {}
         self._shown: set[tuple[str, Path | None]] = set()
         self._lock = threading.Lock()
@@ -108,8 +111,12 @@ class Runner:
             )
             key = self._key(task)
             with self.builder.cache.lock(f"run-{key}"):
-                stored = self._stored(key, job.horizon)
+                reach = job.horizon or math.inf
+                failed_within, failure = self._failed.get(key, (math.inf, None))
+                stored = (failure if reach >= failed_within else None) or self._stored(key, reach)
                 run = stored or self._execute(task, key)
+                if run.failure and not stored:
+                    self._failed[key] = reach, run
         except Untestable as error:
             stored, run = None, Run(failure=Failure("install", error.message, error.hint))
         self._check_inputs_held_still(run)
@@ -138,14 +145,14 @@ class Runner:
             self.executor.machine.identity,
         )
 
-    def _stored(self, key: str, horizon: int | None) -> Run | None:
+    def _stored(self, key: str, reach: float) -> Run | None:
         usable = []
         for file in sorted(self.builder.cache.use("runs", key).glob("*/run.json")):
             with contextlib.suppress(LossbisectError):
                 run = replace(storage.load(file, Run, RUN_FORMAT), folder=file.parent)
                 if (
                     (run.failure is None or run.failure.kind == "lasting")
-                    and (run.stopped_at is None or run.stopped_at >= (horizon or float("inf")))
+                    and _length(run) >= reach
                     and all(inputs.signature(path) == was for path, was in run.inputs.items())
                     and run.variables == inputs.sign_variables(run.variables, os.environ)
                 ):
@@ -197,7 +204,7 @@ class Runner:
 
 
 def _length(run: Run) -> float:
-    return run.stopped_at or float("inf")
+    return run.stopped_at or math.inf
 
 
 def _summary(run: Run) -> str:
