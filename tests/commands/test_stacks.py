@@ -56,6 +56,17 @@ def test_a_dependency_that_a_release_only_allowed_gets_the_blame(index, bisect_t
     assert "First bad release: toy" not in done.stdout
 
 
+def test_releases_that_hide_the_boundary_get_the_stack_of_their_own_day(index, bisect_toy):
+    index.release("helper", "1.0", "SCALE = OLD = 1", day="2019-01-01")
+    index.release("helper", "2.0", "SCALE = 1", day="2024-01-01")
+    for minor, scale in enumerate(["1", "helper.OLD", "2 * helper.OLD", "2", "2"]):
+        source = USES_HELPER.format(scale)
+        index.release("toy", f"1.{minor}", source, ["helper"], day=f"{2020 + minor}-06-01")
+    done = bisect_toy("1.0", "1.4", "--no-explain")
+    assert (done.code, done.boundaries) == (0, [("1.1", "1.2")])
+    assert [entry["group"] for entry in done.result["timeline"]] == list("AABBB")
+
+
 def test_an_index_without_upload_times_still_works(index, bisect_toy):
     index.release("helper", "1.0", "SCALE = 1")
     index.release("toy", "1.0", USES_HELPER.format(1), ["helper"])

@@ -97,22 +97,26 @@ def timeline(
     bench: Bench, candidates: Sequence[Candidate], findings: Sequence[Finding]
 ) -> tuple[TimelineEntry, ...]:
     names = _group_names()
-    starts = {found.bad: found.change for found in findings if found.change.kind != "rounding"}
+    real = [found for found in findings if found.change.kind != "rounding"]
+    starts = {(found.bad.label, found.at_seam): found.change for found in real}
     hidden = {label for found in findings for label in found.change.untested}
+    # A release that failed on the line's stack may have run on another.
+    passed = {c.label: run for (c, _), run in bench.runner.history.items() if run.trace}
     group = next(names)
     group_before: dict[str | None, str] = {}
     entries: list[TimelineEntry] = []
     for candidate in candidates:
-        if change := starts.get(candidate):
+        second_time = bool(entries) and entries[-1].label == candidate.label
+        if change := starts.pop((candidate.label, second_time), None):
             group_before[change.first_bad] = group
             group = group_before.get(change.undoes) or next(names)
-        run = bench.runner.history.get((candidate, PLAIN))
+        run = passed.get(candidate.label) or bench.runner.history.get((candidate, PLAIN))
         entry = TimelineEntry(candidate.label, "tested", group, candidate.yanked)
         if run is None:
             entry = replace(entry, state="not run", group=None if entry.label in hidden else group)
         elif run.failure:
             entry = replace(entry, state="untestable", group=None, cause=run.failure.cause)
-        if entries and entries[-1].label == entry.label:
+        if second_time:
             entry = replace(entry, label=f"{entry.label} (next stack)")
         entries.append(entry)
     return tuple(entries)

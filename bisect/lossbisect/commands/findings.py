@@ -47,6 +47,14 @@ class Finding:
         return self.changed(evidence=(*self.change.evidence, *evidence))
 
 
+@dataclass(frozen=True)
+class Placed:
+    """A finding, and the stack on which its package's commits can be tried."""
+
+    found: Finding
+    stack: Stack | None = None
+
+
 def finding(
     good: Candidate,
     bad: Candidate,

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, replace
 from pathlib import Path
 
 from lossbisect.candidates.index import Release, between
 from lossbisect.commands.bench import Bench
-from lossbisect.commands.findings import Finding, attributed, finding
+from lossbisect.commands.findings import Finding, Placed, attributed, finding
 from lossbisect.commands.narrowing import Search, narrow
 from lossbisect.comparison.traces import CantRun
 from lossbisect.environments.files import Described, install_as_described
 from lossbisect.environments.hybrids import Hybrids
 from lossbisect.environments.model import Candidate, Environment
 from lossbisect.environments.resolve import name_of
-from lossbisect.environments.stack import Stack
 from lossbisect.errors import SetupError, Untestable
 from lossbisect.progress import log
 from lossbisect.readers.environments import EnvironmentFile, read_environment
@@ -43,14 +42,6 @@ def describe(bench: Bench, end: Path | Release, like: Described | None) -> Descr
     for note in described.notes:
         bench.note(f"{label}: {note}")
     return described
-
-
-@dataclass(frozen=True)
-class Placed:
-    """A finding, and the stack on which its package's commits can be tried."""
-
-    found: Finding
-    stack: Stack | None = None
 
 
 class EnvironmentSearch:

@@ -13,12 +13,13 @@ from lossbisect.candidates.index import Release
 from lossbisect.commands import answers
 from lossbisect.commands.bench import Bench, open_bench
 from lossbisect.commands.ends import End, Ends, Revision
-from lossbisect.commands.findings import Finding, attributed, explained, with_undoing
+from lossbisect.commands.findings import Finding, Placed, explained, with_undoing
 from lossbisect.commands.narrowing import Search, narrow, scout
 from lossbisect.commands.options import Options
-from lossbisect.commands.packages import EnvironmentSearch, Placed
+from lossbisect.commands.packages import EnvironmentSearch
 from lossbisect.commands.records import table
 from lossbisect.commands.releases import Line, ReleaseRange
+from lossbisect.commands.retry import placed_on
 from lossbisect.comparison.difference import differ
 from lossbisect.comparison.judge import Judge
 from lossbisect.comparison.traces import CantRun
@@ -202,11 +203,7 @@ def _nothing_found(good: Candidate, bad: Candidate, verdict: Verdict, count: int
 
 def _placed(search: Search, line: Line) -> list[Placed]:
     findings = narrow(search, line.candidates, search.bench.package, search.guesses)
-    findings = [
-        attributed(found, search.judge, line.stacks[found.bad], line.stacks[found.good])
-        for found in findings
-    ]
-    return [Placed(found, line.stacks[found.bad]) for found in findings]
+    return [one for found in findings for one in placed_on(search.bench, search.judge, line, found)]
 
 
 def _explained(search: Search, placed: Sequence[Placed]) -> list[Placed]:
@@ -233,10 +230,11 @@ def _behind_the_random_numbers(search: Search, line: Line, placed: list[Placed])
             bench.note(f"With the random streams aligned, the two ends of the range {how}.")
         elif verdict.relation == "diverged":
             aligned = Search(bench, judge, verdict)
-            known = {one.found.bad for one in placed}
-            fresh = [one for one in _placed(aligned, line) if one.found.bad not in known]
+            known = {one.found.bad.label for one in placed}
+            fresh = [one for one in _placed(aligned, line) if one.found.bad.label not in known]
             both = [*placed, *_explained(aligned, fresh)]
-            return sorted(both, key=lambda one: candidates.index(one.found.bad))
+            labels = [candidate.label for candidate in candidates]
+            return sorted(both, key=lambda one: labels.index(one.found.bad.label))
     return placed
 
 

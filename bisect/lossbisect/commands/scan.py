@@ -8,10 +8,11 @@ from lossbisect.candidates.index import Release
 from lossbisect.commands import answers
 from lossbisect.commands.bench import Bench, open_bench
 from lossbisect.commands.ends import End, Ends
-from lossbisect.commands.findings import Finding, attributed, explained, finding, with_undoing
+from lossbisect.commands.findings import Finding, explained, finding, with_undoing
 from lossbisect.commands.options import Options
 from lossbisect.commands.records import table
 from lossbisect.commands.releases import Line, ReleaseRange
+from lossbisect.commands.retry import placed_on
 from lossbisect.comparison.judge import Judge
 from lossbisect.comparison.traces import CantRun
 from lossbisect.errors import UsageError
@@ -67,7 +68,8 @@ def _line(bench: Bench, ends: Ends, first: End, last: End, judge: Judge) -> Line
 
 def _walk(bench: Bench, judge: Judge, line: Line) -> tuple[list[Finding], list[str]]:
     """Compare each candidate that runs with the one before. Doubts are pairs left undecided."""
-    findings, doubts = [], []
+    findings: list[Finding] = []
+    doubts = []
     previous, skipped = line.candidates[0], list[str]()
     judge.traces.start(*line.candidates)
     try:
@@ -85,9 +87,7 @@ def _walk(bench: Bench, judge: Judge, line: Line) -> tuple[list[Finding], list[s
                 )
             elif verdict.relation != "same":
                 found = finding(previous, candidate, verdict, judge.traces, bench.package, skipped)
-                findings.append(
-                    attributed(found, judge, line.stacks[candidate], line.stacks[previous])
-                )
+                findings += [one.found for one in placed_on(bench, judge, line, found)]
             previous, skipped = candidate, []
     except OutOfRuns:
         doubts.append(f"--max-runs was spent after {previous.label}. The same command carries on.")
