@@ -22,8 +22,10 @@ from lossbisect.comparison.verdict import Verdict
 from lossbisect.environments.model import Candidate
 from lossbisect.trace import Series, Trace
 
-# Over this margin within the first steps that differ, size alone rules rounding out.
-DECISIVE_MARGIN = 30
+# Size alone rules rounding out past this margin within the first steps that differ, or past a
+# tenth of it when a number is off by over 10%. Fused attention reaches a margin of 11 on Pythia.
+DECISIVE_MARGIN = 300
+GROSS = 0.1
 EARLY_STEPS = 3
 WIDE_STEPS = 10
 # Below float32's resolution. Rounding in float64 stays a thousand times under it.
@@ -58,13 +60,16 @@ def classify(
         how = "is missing" if sized.what == "missing" else "is NaN or infinite"
         why = f"`{sized.metric}` {how} on one side only at step {sized.first_step}."
         return Verdict("diverged", sized, (why,), dtype_change=changed)
-    if sized.margin_until(exact.first_step + EARLY_STEPS - 1) > DECISIVE_MARGIN:
+    until = exact.first_step + EARLY_STEPS - 1
+    early = differ(good.until(until), bad.until(until), metrics, tolerance)
+    margin = sized.margin_until(until)
+    if margin > DECISIVE_MARGIN / (10 if early.largest_relative > GROSS else 1):
         why = "The difference is far more than a one-ulp nudge to the weights makes."
         return Verdict("diverged", sized, (why,), dtype_change=changed)
 
     strict = differ(good, bad, metrics, within(WIDE_RTOL))
     strict = strict if strict.exceeded else exact
-    if changed is None and is_low_precision(good.dtypes):
+    if changed is None and (sized.exceeded or is_low_precision(good.dtypes)):
         changed = operations_changed(traces, pair, exact.first_step)
     if changed is not None:
         why = f"A dtype changed, so it is not rounding: {changed}."

@@ -25,7 +25,7 @@ _ECHOES = ("ChildFailedError", "CalledProcessError", "ProcessExitedException")
 
 
 def diagnose(code: int, log: str, built_in: bool) -> Failure:
-    ending = log[-20_000:]
+    ending = re.sub(r"/[^\s'\"(]*/site-packages/", "", log[-20_000:])
     last_line = next((line.strip() for line in reversed(ending.splitlines()) if line.strip()), "")
     if re.search(r"No space left on device|Disk quota exceeded", ending):
         raise SetupError(
