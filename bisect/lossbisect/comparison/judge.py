@@ -79,7 +79,8 @@ class Judge:
 
     def compare_cheaply(self, good: Candidate, bad: Candidate) -> Verdict:
         """Like `compare`, but experiments on a candidate with identical numbers stand in."""
-        return self._remembered(good, bad, "by proxy")
+        known = self._verdicts.get((good, bad, "direct"))
+        return known or self._remembered(good, bad, "by proxy")
 
     def _remembered(self, good: Candidate, bad: Candidate, how: str) -> Verdict:
         if (good, bad, how) not in self._verdicts:
