@@ -86,7 +86,8 @@ def _by_precision(
         return Classification("behaviour", (why,))
     step = verdict.difference.first_step or 1
     changed = changed or rounding.operations_changed(traces, pair, step)
-    agreement = f"In float64 the two agree to {wide.largest_relative:.0e}"
+    closeness = f"to {wide.largest_relative:.0e}" if wide.largest_relative else "exactly"
+    agreement = f"In float64 the two agree {closeness}"
     if changed is None:
         why = f"{agreement}, yet no changed dtype was seen, and it is too large for rounding."
         return Classification("unknown", (why,))

@@ -132,6 +132,10 @@ def _pairs(good: Sequence[Any], bad: Sequence[Any]) -> list[tuple[Any, Any]]:
             if position not in pairs and (other := next(fitting, None)) is not None:
                 pairs[position] = (tensor, other)
                 left.remove(other)
+    # A value that changed its layout along with its dtype has still changed its dtype.
+    retyped = good and bad and good[0]["dtype"] != bad[0]["dtype"]
+    if not pairs and retyped and _form(good[0])[1] and _form(bad[0])[1]:
+        return [(good[0], bad[0])]
     return [pairs[position] for position in sorted(pairs)]
 
 
