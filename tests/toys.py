@@ -79,6 +79,7 @@ class ToyIndex:
                 pass
 
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.server.socket.listen(256)  # uv opens 50 connections at once; the default queue is 5.
         self.url = f"http://127.0.0.1:{self.server.server_port}/index"
         threading.Thread(target=self.server.serve_forever, args=(0.01,), daemon=True).start()
 
