@@ -22,7 +22,7 @@ from filelock import FileLock
 from lossbisect.errors import SetupError
 
 # The folders whose children are entries.
-SECTIONS = ("environments", "runs", "resolved", "index", "git", "kit", "bytecode", "drafts")
+SECTIONS = ("environments", "runs", "resolved", "index", "git", "probes", "bytecode", "drafts")
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from lossbisect.candidates.index import Index
 from lossbisect.candidates.sources import read_sources
 from lossbisect.commands.options import Options, check_numbers
 from lossbisect.commands.records import probe_record, run_records
-from lossbisect.commands.wishes import package_name, read_wishes
+from lossbisect.commands.requested import package_name, read_requested
 from lossbisect.comparison.judge import Judge
 from lossbisect.comparison.traces import CantRun, Traces
 from lossbisect.comparison.verdict import Overrides
@@ -57,8 +57,8 @@ class Bench:
         )
         self.builder = Builder(cache, read_sources())
         self.index = Index(self.builder.sources, cache)
-        wishes = read_wishes(options, self.probe, self.index, self.note)
-        self.chooser = StackChooser(Resolver(self.builder), self.index, wishes)
+        requested = read_requested(options, self.probe, self.index, self.note)
+        self.chooser = StackChooser(Resolver(self.builder), self.index, requested)
         self.runner = Runner(self.builder, self._executor(), self.probe, options.max_runs)
         self.explainer = Explainer(self.builder, self.runner.executor.slots)
 

@@ -30,7 +30,7 @@ _BASE_PTH = "lossbisect-base.pth"
 _RECORDER_PTH = "zz-lossbisect-recorder.pth"
 _START_RECORDER = (
     "import os, sys; 'LOSSBISECT_RUN' in os.environ and ("
-    "sys.path.append(os.environ['LOSSBISECT_KIT']), "
+    "sys.path.append(os.environ['LOSSBISECT_PROBES']), "
     "__import__('lossbisect_probes.recorder').recorder.start(os.environ['LOSSBISECT_RUN']))\n"
 )
 

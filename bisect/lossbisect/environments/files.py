@@ -45,14 +45,16 @@ def install_as_described(
 ) -> Described:
     """Gaps are filled from `like`, else by date. What can't be had is left out, if it may be."""
     notes = list(file.notes)
-    python = chooser.wishes.python
+    python = chooser.requested.python
     if python is None and file.python:
         try:
             python = find_python(file.python)
         except LossbisectError:
             notes.append(f"Python {file.python} isn't available here, so another stands in for it.")
-    chooser = StackChooser(chooser.resolver, chooser.index, replace(chooser.wishes, python=python))
-    held = {name_of(r) for r in chooser.wishes.requirements if exact_version(r)}
+    chooser = StackChooser(
+        chooser.resolver, chooser.index, replace(chooser.requested, python=python)
+    )
+    held = {name_of(r) for r in chooser.requested.requirements if exact_version(r)}
     wanted = applying(file.requirements, python or find_python("3"))
     if overruled := sorted(held.intersection(map(name_of, wanted))):
         notes.append(f"Held at the version that you asked for instead: {', '.join(overruled)}.")
@@ -69,7 +71,7 @@ def install_as_described(
         if name not in essential and release is None:
             leave_out(name, f"the index has no release {version}")
         elif (
-            name not in (*essential, *chooser.wishes.build)
+            name not in (*essential, *chooser.requested.build)
             and release
             and not (release.has_wheel or release.plain_source)
         ):

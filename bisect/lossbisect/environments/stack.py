@@ -25,7 +25,7 @@ _ANY_DATE = datetime(2999, 1, 1, tzinfo=timezone.utc)
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Requested:
     """What the probe and the user ask of every environment."""
 
     requirements: tuple[str, ...] = ()
@@ -78,10 +78,10 @@ class Stack:
 
 
 class StackChooser:
-    def __init__(self, resolver: Resolver, index: Index, wishes: Wishes) -> None:
+    def __init__(self, resolver: Resolver, index: Index, requested: Requested) -> None:
         self.resolver = resolver
         self.index = index
-        self.wishes = wishes
+        self.requested = requested
 
     def for_release(self, package: str, release: Release, *others: Release) -> Stack:
         """The stack of a release's day, on a Python that the others install on too if one does."""
@@ -115,10 +115,10 @@ class StackChooser:
         return release.uploaded if release else None
 
     def _pythons(self) -> Iterator[Python]:
-        if self.wishes.python is not None:
-            yield self.wishes.python
+        if self.requested.python is not None:
+            yield self.requested.python
             return
-        allowed = SpecifierSet(self.wishes.requires_python)
+        allowed = SpecifierSet(self.requested.requires_python)
         if own_python().version in allowed:
             yield own_python()  # Before listing the others, which is slow.
         yield from (python for python in installed_pythons()[1:] if python.version in allowed)
@@ -141,7 +141,8 @@ class StackChooser:
                 failures.append(error)
         if not tried:
             raise UsageError(
-                f"The probe asks for Python {self.wishes.requires_python}, and none is installed.",
+                f"The probe asks for Python {self.requested.requires_python}, "
+                "and none is installed.",
                 "Install one, or name one with --python.",
             )
         if len(failures) == tried:
@@ -149,13 +150,17 @@ class StackChooser:
 
     def _stack(self, start: Recipe, day: datetime | None, varying: str | None) -> Stack:
         python, centre = start.python, start.requirements
-        held = tuple(_unpinned(r) if name_of(r) == varying else r for r in self.wishes.requirements)
+        held = tuple(
+            _unpinned(r) if name_of(r) == varying else r for r in self.requested.requirements
+        )
         if varying not in set(map(name_of, centre)):  # It comes from a commit.
             held = tuple(r for r in held if name_of(r) != varying)
         # A --base's machine may have no index to ask.
         pinned = [] if python.packages else [(r, self._release(r)) for r in (*held, *centre)]
         unbuilt = [name_of(text) for text, release in pinned if release and release.plain_source]
-        plain = replace(start, requirements=(*held, *centre), build=(*self.wishes.build, *unbuilt))
+        plain = replace(
+            start, requirements=(*held, *centre), build=(*self.requested.build, *unbuilt)
+        )
         for text, release in pinned:
             if release and not release.has_wheel:
                 self._refuse_source_only(text, plain)
@@ -172,7 +177,7 @@ class StackChooser:
         pins = tuple(pin for pin in environment.pins if pin.name != varying)
         torch = tuple(pin.requirement for pin in pins if pin.name == "torch")
         kept = (*held, *(r for r in centre if name_of(r) != varying))
-        build = (*self.wishes.build, *(name for name in unbuilt if name != varying))
+        build = (*self.requested.build, *(name for name in unbuilt if name != varying))
         recipe = replace(recipe, requirements=kept, preferred=pins, constraints=torch, build=build)
         return Stack(recipe, self.resolver)
 

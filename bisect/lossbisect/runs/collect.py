@@ -30,7 +30,7 @@ class Setting:
 
     scratch: Path
     virtualenv: Virtualenv
-    kit: Path
+    probes: Path
     # Where installed code lies, in the order of sys.path.
     roots: tuple[Path, ...]
     packages: dict[str, Installed]

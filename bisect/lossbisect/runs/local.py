@@ -22,10 +22,10 @@ from lossbisect.progress import log
 from lossbisect.runs import variables, watchdog
 from lossbisect.runs.collect import Setting, collect
 from lossbisect.runs.journal import has_recorded
-from lossbisect.runs.kit import builtin_script, cached_kit
 from lossbisect.runs.machine import Machine
 from lossbisect.runs.model import Run, Task
 from lossbisect.runs.preload import Server, Servers
+from lossbisect.runs.probes_package import builtin_script, cached_probes
 from lossbisect.runs.process import Exit, Interrupted, attend, spawn
 from lossbisect.runs.proof import Altered
 from lossbisect.runs.scratch import mirror
@@ -128,7 +128,7 @@ class LocalExecutor:
             shutil.rmtree(scratch, ignore_errors=True)
 
     def _prepare(self, task: Task, virtualenv: Virtualenv, scratch: Path) -> Setting:
-        kit = cached_kit(self.builder.cache)
+        probes = cached_probes(self.builder.cache)
         environment = task.environment
         roots = (*([environment.layer.folder] if environment.layer else []), *virtualenv.sites)
         found = {name: find_installed(roots, name) for name in task.packages}
@@ -138,7 +138,7 @@ class LocalExecutor:
             copy_with_patch(packages[task.packages[0]].site, environment.patch, mix)
         for name in ("tmp", "journal"):
             (scratch / name).mkdir()
-        return Setting(scratch, virtualenv, kit, (mix, *roots) if mix else roots, packages, mix)
+        return Setting(scratch, virtualenv, probes, (mix, *roots) if mix else roots, packages, mix)
 
     def _start(self, task: Task, setting: Setting, slot: Slot, folder: Path, warm: bool) -> Exit:
         probe, scratch = task.probe, setting.scratch
@@ -153,7 +153,7 @@ class LocalExecutor:
             "LOSSBISECT_KEEP_TENSORS": str(int(task.mode.tensors)),
             "LOSSBISECT_ARTIFACTS": str(folder / "artifacts"),
             "LOSSBISECT_RUN": str(scratch / "settings.json"),
-            "LOSSBISECT_KIT": str(setting.kit),
+            "LOSSBISECT_PROBES": str(setting.probes),
             "VIRTUAL_ENV": str(setting.virtualenv.folder),
             "PWD": str(workdir),
         }
@@ -209,7 +209,7 @@ class LocalExecutor:
     def _server(self, task: Task, setting: Setting, slot: Slot, local: list[Path]) -> Server | None:
         def launch() -> Server:
             env = self._variables(task, setting.scratch.parent / "preload", slot)
-            return Server(task.environment, setting.virtualenv, setting.kit, self._bytecode, env)
+            return Server(task.environment, setting.virtualenv, setting.probes, self._bytecode, env)
 
         sites = setting.virtualenv.sites
         return self._servers.fitting(task.environment, sites, local, task.packages, launch)
@@ -223,5 +223,5 @@ def _command(task: Task, setting: Setting) -> list[str]:
         mirrored = setting.mirror + probe.target
         script = mirrored if os.path.exists(mirrored) else probe.target
     else:
-        script = str(builtin_script(setting.kit, probe.target))
+        script = str(builtin_script(setting.probes, probe.target))
     return [str(setting.virtualenv.python), script, *probe.arguments]

@@ -40,7 +40,7 @@ class Server:
         self,
         environment: Environment,
         virtualenv: Virtualenv,
-        kit: Path,
+        probes: Path,
         bytecode: Path,
         variables: Mapping[str, str],
     ) -> None:
@@ -51,7 +51,7 @@ class Server:
 
         def launch(code: str, *arguments: str) -> subprocess.Popen[bytes]:
             return subprocess.Popen(
-                [virtualenv.python, "-c", code, kit, *arguments, bytecode, *self.sites],
+                [virtualenv.python, "-c", code, probes, *arguments, bytecode, *self.sites],
                 env=variables,
                 cwd="/",
                 pass_fds=list(map(int, arguments)),

@@ -18,9 +18,9 @@ from lossbisect.environments.model import Candidate
 from lossbisect.errors import LossbisectError, SetupError, Untestable
 from lossbisect.progress import log
 from lossbisect.runs import inputs, variables
-from lossbisect.runs.kit import kit_identity
 from lossbisect.runs.model import PLAIN, RUN_FORMAT, Executor, Failure, Mode, Run, Task
 from lossbisect.runs.probe import Probe
+from lossbisect.runs.probes_package import probes_identity
 
 
 class OutOfRuns(Exception):
@@ -136,7 +136,7 @@ class Runner:
             environment.patch,
             task.packages,
             task.must_import,
-            kit_identity(),
+            probes_identity(),
             [probe.kind, probe.target, probe.arguments, probe.variables, probe.max_steps],
             # A built-in probe is the same in any folder, until an argument may name a file there.
             probe.folder if probe.kind != "built-in" or probe.arguments else None,

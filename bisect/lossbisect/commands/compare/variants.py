@@ -21,8 +21,8 @@ _Place = tuple[str, Setting]
 
 def held_candidate(bench: Bench) -> Candidate:
     """The stack that --with and --with-file describe. Its label is empty."""
-    wished = [name_of(requirement) for requirement in bench.chooser.wishes.requirements]
-    asked = bench.package != "transformers" and bench.package not in wished
+    named = [name_of(requirement) for requirement in bench.chooser.requested.requirements]
+    asked = bench.package != "transformers" and bench.package not in named
     try:
         stack = bench.chooser.for_requirements([bench.package] * asked, None)
         environment = stack.environment()
@@ -32,7 +32,7 @@ def held_candidate(bench: Bench) -> Candidate:
             error.hint or "Hold other versions with --with or --python.",
         ) from error
     bench.note(f"Held for every run: {stack.describe()}.")
-    names = dict.fromkeys((bench.package, *wished))
+    names = dict.fromkeys((bench.package, *named))
     return Candidate("", lambda: environment, tuple(n for n in names if n in environment.versions))
 
 

@@ -104,11 +104,11 @@ def _disk(found: Diagnosis, cache: Cache) -> None:
 def _torch(found: Diagnosis, options: Options, gpus: list[Gpu]) -> None:
     """Resolves the stack, and installs nothing."""
     with open_bench("doctor", replace(options, device="cpu", out=None), "gradients") as bench:
-        wishes = bench.chooser.wishes
-        versions = dict(bench.builder.base_packages(wishes.python)) if wishes.python else {}
+        requested = bench.chooser.requested
+        versions = dict(bench.builder.base_packages(requested.python)) if requested.python else {}
         # A package that needs --build mustn't keep the answer back, and torch decides it alone.
-        own = tuple(r for r in wishes.requirements if name_of(r) == "torch")
-        bench.chooser.wishes = replace(wishes, requirements=own, build=())
+        own = tuple(r for r in requested.requirements if name_of(r) == "torch")
+        bench.chooser.requested = replace(requested, requirements=own, build=())
         pins = bench.chooser.for_requirements((), None).environment().versions
     if versions.get("torch") != pins["torch"]:
         versions = pins

@@ -136,7 +136,7 @@ class Ends:
 
     def _named_by(self, package: str) -> str:
         with self.bench.cache.draft() as draft, contextlib.suppress(OSError):
-            python = (self.bench.chooser.wishes.python or own_python()).path
+            python = (self.bench.chooser.requested.python or own_python()).path
             options = ("--no-deps", "--only-binary=:all:", "--python", python, "--target")
             uv("pip", "install", *options, draft, package)
             installed = find_installed([draft], package)

@@ -26,7 +26,7 @@ from lossbisect.search.subsets import Diverges, smallest_cause
 
 def describe(bench: Bench, end: Path | Release, like: Described | None) -> Described:
     """An environment file's stack. A release stands for the other end's stack with that release."""
-    essential = {"torch", bench.package, *map(name_of, bench.chooser.wishes.requirements)}
+    essential = {"torch", bench.package, *map(name_of, bench.chooser.requested.requirements)}
     try:
         if isinstance(end, Path):
             file, label = read_environment(end), end.name

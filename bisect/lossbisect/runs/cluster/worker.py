@@ -29,11 +29,11 @@ from lossbisect.environments.pythons import Python, base_python, find_python
 from lossbisect.errors import LossbisectError, SetupError, Untestable, UsageError
 from lossbisect.runs import watchdog
 from lossbisect.runs.cluster import frames, signatures
-from lossbisect.runs.kit import kit_identity
 from lossbisect.runs.local import LocalExecutor
 from lossbisect.runs.machine import Machine, this_machine, visible_gpus
 from lossbisect.runs.model import Task
 from lossbisect.runs.probe import Probe
+from lossbisect.runs.probes_package import probes_identity
 
 # The errors that keep their type on the way back, the most specific first.
 ERRORS = (Untestable, UsageError, SetupError, LossbisectError)
@@ -60,7 +60,7 @@ class Order:
 
 
 def edition() -> str:
-    return f"lossbisect {version('lossbisect')} with probes {kit_identity()}"
+    return f"lossbisect {version('lossbisect')} with probes {probes_identity()}"
 
 
 def describe(device: str) -> bytes:
@@ -137,7 +137,7 @@ def _receive(shipment: Shipment, cache: Cache) -> Path:
     def fetch(entry: Path) -> None:
         frames.unpack(ray.get(shipment.reference), entry)
 
-    return cache.ensure("kit", f"parcel-{shipment.digest}", fetch)
+    return cache.ensure("probes", f"parcel-{shipment.digest}", fetch)
 
 
 def _python(order: Order, builder: Builder) -> Python:

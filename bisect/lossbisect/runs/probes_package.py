@@ -1,4 +1,4 @@
-"""The kit: the recorder and the built-in probes, as the environments under test get them."""
+"""The recorder and the built-in probes, as the environments under test get them."""
 
 import functools
 import shutil
@@ -13,19 +13,19 @@ _PROBES = Path(lossbisect_probes.__file__).parent
 
 
 @functools.cache
-def kit_identity() -> str:
+def probes_identity() -> str:
     files = sorted(f for f in _PROBES.rglob("*") if f.is_file() and "__pycache__" not in f.parts)
     return storage.digest([(f.relative_to(_PROBES), inputs.signature(str(f))) for f in files])
 
 
-def cached_kit(cache: Cache) -> Path:
-    """A folder that holds the kit alone, so that a probe sees none of our own dependencies."""
+def cached_probes(cache: Cache) -> Path:
+    """A folder that holds that package alone, so that a probe sees none of our own dependencies."""
 
     def copy(entry: Path) -> None:
         shutil.copytree(_PROBES, entry / _PROBES.name, ignore=shutil.ignore_patterns("__pycache__"))
 
-    return cache.ensure("kit", kit_identity(), copy)
+    return cache.ensure("probes", probes_identity(), copy)
 
 
-def builtin_script(kit: Path, name: str) -> Path:
-    return kit / _PROBES.name / "builtin" / f"{name.replace('-', '_')}.py"
+def builtin_script(probes: Path, name: str) -> Path:
+    return probes / _PROBES.name / "builtin" / f"{name.replace('-', '_')}.py"

@@ -13,7 +13,7 @@ from lossbisect.commands.options import Options
 from lossbisect.environments.files import applying
 from lossbisect.environments.pythons import base_python, find_python, own_python
 from lossbisect.environments.resolve import exact_version, name_of
-from lossbisect.environments.stack import Wishes
+from lossbisect.environments.stack import Requested
 from lossbisect.errors import LossbisectError, UsageError
 from lossbisect.readers.environments import read_environment
 from lossbisect.runs.probe import Probe
@@ -21,7 +21,7 @@ from lossbisect.runs.probe import Probe
 Note = Callable[[str], None]
 
 
-def read_wishes(options: Options, probe: Probe, index: Index, note: Note) -> Wishes:
+def read_requested(options: Options, probe: Probe, index: Index, note: Note) -> Requested:
     if options.python and options.base:
         raise UsageError("--python and --base both choose the interpreter.", "Give one of them.")
     python = base_python(options.base) if options.base else None
@@ -46,7 +46,7 @@ def read_wishes(options: Options, probe: Probe, index: Index, note: Note) -> Wis
         names = dict.fromkeys(map(name_of, applied))
         by_name.update({name: [r for r in applied if name_of(r) == name] for name in names})
     requirements = tuple(text for texts in by_name.values() for text in texts)
-    return Wishes(requirements, python, requires_python, tuple(map(package_name, options.build)))
+    return Requested(requirements, python, requires_python, tuple(map(package_name, options.build)))
 
 
 def package_name(name: str) -> str:
