@@ -38,6 +38,15 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def shared(tmp_path, monkeypatch):
+    """A folder that runs really write to, through which a probe can signal to its test."""
+    folder = tmp_path / "shared"
+    folder.mkdir()
+    monkeypatch.setenv("LOSSBISECT_SHARED", str(folder))
+    return folder
+
+
+@pytest.fixture
 def cli(project, capsys):
     """Runs a command line in this process. Output goes to ./out unless --out says otherwise."""
 

@@ -7,6 +7,7 @@ touches it, and pruning spares whatever was touched since the oldest live invoca
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import os
 import shutil
@@ -31,6 +32,23 @@ class Entry:
     path: Path
     last_used: float
     size: int
+
+
+@contextlib.contextmanager
+def disk_errors(cache: Path) -> Iterator[None]:
+    """Turn a disk that is full, read-only or not ours into an error that names the way out."""
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        if not (full or error.errno in (errno.EROFS, errno.EACCES, errno.EPERM)):
+            raise
+        first = "Free some space (`lossbisect cache prune`)" if full else "Make it writable"
+        raise SetupError(
+            f"Can't write {error.filename or f'under {cache}'}: {error.strerror}.",
+            f"{first} or move the cache (LOSSBISECT_CACHE_DIR), then run the same command. "
+            "It resumes.",
+        ) from error
 
 
 class Cache:

@@ -31,3 +31,13 @@ class SetupError(LossbisectError):
 
 class Untestable(SetupError):
     """One candidate can't be installed, built or run. A search steps around it."""
+
+
+class Breach(SetupError):
+    """A run met the shield over the user's files, or got past it. No further run may start."""
+
+
+class Inconclusive(Breach):
+    """One run fed another, so they show neither a change nor that there is none."""
+
+    exit_code = 4

@@ -94,6 +94,8 @@ def shared_cluster(tmp_path_factory):
     variables |= {"UV_DEFAULT_INDEX": index.url, "UV_NO_CONFIG": "1"}
     variables |= {"UV_PYTHON_DOWNLOADS": "never", "UV_CACHE_DIR": str(folder / "uv")}
     variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    (folder / "shared").mkdir()
+    variables["LOSSBISECT_SHARED"] = str(folder / "shared")
     # No machine has this GPU, so the nodes' are logical wherever the tests run.
     variables["CUDA_VISIBLE_DEVICES"] = "99"
     # Short, since Ray's sockets lie there.
@@ -145,12 +147,12 @@ def call(start):
 
 
 @pytest.fixture
-def stalled(start, project, tmp_path):
+def stalled(start, project, cluster):
     """A scan, and the node and pid of the one run that stalls in it: a grandchild of the worker."""
     (project / "train.py").write_text(STALLING)
-    (tmp_path / "gate").mkdir()
-    process, finish = start(*SCAN, "--cmd", f"python train.py {tmp_path / 'gate'} && true")
-    mark = eventually(lambda: next(tmp_path.glob("gate-taken/*"), None))
+    gate = Path(tempfile.mkdtemp(dir=cluster.folder / "shared"))
+    process, finish = start(*SCAN, "--cmd", f"python train.py {gate} && true")
+    mark = eventually(lambda: next(gate.parent.glob(f"{gate.name}-taken/*"), None))
     return process, finish, *map(int, mark.name.split("-"))
 
 

@@ -39,10 +39,10 @@ PLAIN = {"mix": "x * 0.3 + x * 0.7", "before": "pass"}
 
 
 @pytest.fixture
-def planted(project, tmp_path, monkeypatch, cli):
+def planted(project, tmp_path, shared, monkeypatch, cli):
     (tmp_path / "wheels").mkdir()
     monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path / "wheels"))
-    (project / "train.py").write_text(SCRIPT.format(seen=str(tmp_path / "seen")))
+    (project / "train.py").write_text(SCRIPT.format(seen=str(shared / "seen")))
 
     def bisect(*changes, more=()):
         for minor, change in enumerate([{}, *changes]):
@@ -54,12 +54,12 @@ def planted(project, tmp_path, monkeypatch, cli):
     return bisect
 
 
-def test_records_the_summed_loss_and_the_norm_before_clipping(planted, tmp_path):
+def test_records_the_summed_loss_and_the_norm_before_clipping(planted, shared):
     done = planted({}, more=["--jobs=1", "--max-steps=3"])
     with (done.out / "divergence.csv").open() as file:
         rows = {(row["metric"], row["step"]): float(row["good"]) for row in csv.DictReader(file)}
     assert (done.code, len(rows)) == (3, 6)
-    for line in (tmp_path / "seen").read_text().splitlines():
+    for line in (shared / "seen").read_text().splitlines():
         step, loss, norm = line.split()
         assert rows["loss", step] == float(loss)
         assert rows["grad_norm", step] == pytest.approx(float(norm), rel=1e-6)

@@ -32,6 +32,11 @@ def cleaned(text):
         ("https://a.org/f?Signature=ab&v=1", "https://a.org/f?Signature=REDACTED&v=1"),
         ("API_KEY=abc t.py --password 1234", "API_KEY=REDACTED t.py --password REDACTED"),
         ("{'hub_token': 'abcdefgh'}", "{'hub_token': 'REDACTED'}"),
+        ("DB_PASS=hunter2 MYSQL_PWD=abc", "DB_PASS=REDACTED MYSQL_PWD=REDACTED"),
+        ("https://hooks.slack.com/services/T0/B0/xyz", "https://hooks.slack.com/REDACTED"),
+        ("https://chat.example/api/webhooks/1234567890/abcdefgh",
+         "https://chat.example/api/webhooks/REDACTED"),
+        ("TEAMS_WEBHOOK_URL=https://a.example/b", "TEAMS_WEBHOOK_URL=REDACTED"),
         ("rejected s3cr3t-value", "rejected REDACTED"),
         ("/mnt/people/jdoe/t.py /data/jdoe/x jdoe@node", "~/t.py /data/USER/x USER@node"),
     ],
@@ -48,6 +53,7 @@ def test_ordinary_text_stays(monkeypatch, user):
     text = (
         "the root cause: test the model with adam for 1000 steps, loss 0.12345678, /data/model/x "
         "hf_hub_download pad_token=<pad> --eos-token end max_tokens=5 token=50256 key=loss "
+        "forward_pass=fused pass: 3 PWD=/data https://example.org/docs/hooks/usage "
         "TOKENIZERS_PARALLELISM=false the token is bad, the bearer of news "
         "git+ssh://git@example.org/a.git https://example.org:8080/a.git@ab12"
     )

@@ -103,3 +103,13 @@ def test_the_page_embeds_every_plot():
     assert [plot.name for plot in plots] == ["loss.png", "timeline.png", "gradients.png"]
     page = report_page(outcome, plots)
     assert page.count('src="data:image/png') == page.count("src=") == 3
+
+
+@pytest.mark.parametrize("name", ["a`b", "`", "`<b>x</b>` @all ``", "x` **y** `z"])
+def test_a_backtick_in_a_name_stays_part_of_the_name(name):
+    outcome = found()
+    change = replace(outcome.result.changes[0], metric=name, functions=(f"{name}.py::f",))
+    page = report_markdown(replace(outcome, result=replace(outcome.result, changes=(change,))))
+    inline = [token for block in MarkdownIt().parse(page) for token in block.children or ()]
+    spans = {token.content for token in inline if token.type == "code_inline"}
+    assert {name, f"{name}.py::f"} <= spans

@@ -1,5 +1,6 @@
 """Signals, shared caches and a failing index, with real processes."""
 
+import errno
 import json
 import os
 import signal
@@ -45,8 +46,8 @@ def ended(pid):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_search_that_is_ended_leaves_no_probe_and_resumes(index, project, ending):
-    pid, ran = project.parent / "pid", project.parent / "ran"
+def test_a_search_that_is_ended_leaves_no_probe_and_resumes(index, project, shared, ending):
+    pid, ran = shared / "pid", shared / "ran"
     hangs_once = (
         f"import os, time\nif not os.path.exists({str(pid)!r}):\n"
         f"    os.symlink(str(os.getpid()), {str(pid)!r} + '.link')\n"
@@ -88,6 +89,18 @@ def test_prune_takes_a_size_or_an_age_and_spares_what_is_in_use(index, cli, bise
         cli("cache", "prune", "--max-size=0")
         assert [entry.path for entry in cache.entries()] == [kept]
     assert cli("cache", "prune", "--max-size=lots").code == 2
+
+
+def test_pruning_a_read_only_cache_names_the_cause(index, bisect_toy, cli, monkeypatch):
+    index.history([1.0, 2.0])
+    bisect_toy("1.0", "1.1", "--no-explain")
+
+    def refuse(path, *_, **__):  # Permissions wouldn't stop root.
+        raise OSError(errno.EROFS, "Read-only file system", str(path))
+
+    monkeypatch.setattr(Cache, "draft", refuse)
+    done = cli("cache", "prune", "--max-size=0")
+    assert (done.code, "Read-only file system" in done.stderr) == (5, True)
 
 
 @pytest.mark.parametrize("damage", ["edited", "deleted", "no python", "json"])

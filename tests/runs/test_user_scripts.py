@@ -5,6 +5,7 @@ import time
 import psutil
 import pytest
 
+from lossbisect.runs.local import LocalExecutor
 from toys import TRAIN, scaled
 
 
@@ -59,12 +60,20 @@ def test_a_stored_run_is_not_reused_once_its_input_changes(
         assert first_loss(bisect_toy("1.0", "1.1", "--no-explain", *more)) == scale
 
 
-def test_a_script_edited_in_mid_search_is_an_error_and_no_accusation(index, project, bisect_toy):
-    index.release("toy", "1.0", scaled(1.0))
-    edit = f"import os\nos.system('echo 2 > {project}/scale.txt')\n"
-    index.release("toy", "1.1", edit + scaled(1.0))
+def test_an_input_edited_in_mid_search_is_an_error_and_no_accusation(
+    index, project, bisect_toy, monkeypatch
+):
+    index.history([1.0, 1.0])
     (project / "scale.txt").write_text("1")
     (project / "train.py").write_text("import toy\nprint('loss:', open('scale.txt').read())")
+    execute = LocalExecutor.execute
+
+    def then_edit(*arguments):
+        run = execute(*arguments)
+        (project / "scale.txt").write_text("2")
+        return run
+
+    monkeypatch.setattr(LocalExecutor, "execute", then_edit)
     done = bisect_toy("1.0", "1.1", "--jobs=1")
     assert (done.code, "scale.txt changed" in done.stderr) == (5, True)
 
@@ -117,15 +126,15 @@ def test_a_hung_release_is_untestable_and_that_is_not_cached(index, project, bis
     assert bisect_toy("1.0", "1.2", "--no-explain").boundaries == [("1.1", "1.2")]
 
 
-def test_a_run_killed_for_memory_is_tried_again(index, project, bisect_toy):
-    flag = str(project.parent / "killed")
+def test_a_run_killed_for_memory_is_tried_again(index, shared, bisect_toy):
+    flag = str(shared / "killed")
     dies = f"import os\nif not os.path.exists({flag!r}):\n    os.mkdir({flag!r})\n"
     index.history([1.0, f"{dies}    os.kill(os.getpid(), 9)\n{scaled(1.0)}", 2.0])
     assert bisect_toy("1.0", "1.2", "--no-explain").boundaries == [("1.1", "1.2")]
 
 
-def test_stray_children_are_ended_and_stdin_is_empty(project, script, bisect_toy):
-    pids = project.parent / "pids"
+def test_stray_children_are_ended_and_stdin_is_empty(shared, script, bisect_toy):
+    pids = shared / "pids"
     script(
         "import subprocess, sys\nassert sys.stdin.read() == ''\n"
         "child = subprocess.Popen(['sleep', '600'], start_new_session=True)\n"

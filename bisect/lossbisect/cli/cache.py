@@ -18,10 +18,11 @@ _SECONDS = {"": 86400, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 @app.command("list")
 def list_entries() -> None:
     """Show what the cache holds."""
-    from lossbisect.cache import SECTIONS, Cache
+    from lossbisect.cache import SECTIONS, Cache, disk_errors
 
     cache = Cache()
-    entries = cache.entries()
+    with disk_errors(cache.root):
+        entries = cache.entries()
     print(cache.root)
     for section in SECTIONS:
         if inside := [entry for entry in entries if entry.section == section]:
@@ -44,7 +45,7 @@ def prune(
     ] = None,
 ) -> None:
     """Remove the least recently used entries, sparing those in use. By default, after 30 days."""
-    from lossbisect.cache import Cache
+    from lossbisect.cache import Cache, disk_errors
 
     size = _amount(max_size, r"([kmgt]?)i?b?", _BYTES, "a size such as 500MB or 20GB")
     age = _amount(
@@ -53,7 +54,9 @@ def prune(
         _SECONDS,
         "an age such as 12h or 30d",
     )
-    removed = Cache().prune(None if size is None else int(size), age)
+    cache = Cache()
+    with disk_errors(cache.root):
+        removed = cache.prune(None if size is None else int(size), age)
     print(f"Removed {len(removed)} entries, {_size(sum(entry.size for entry in removed))}.")
 
 

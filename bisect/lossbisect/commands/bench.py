@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import platform
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from lossbisect.cache import Cache
+from lossbisect.cache import Cache, disk_errors
 from lossbisect.candidates.index import Index
 from lossbisect.candidates.sources import read_sources
 from lossbisect.commands.options import Options, check_numbers
@@ -23,11 +22,12 @@ from lossbisect.environments import uv
 from lossbisect.environments.build import Builder
 from lossbisect.environments.resolve import Resolver
 from lossbisect.environments.stack import StackChooser
-from lossbisect.errors import LossbisectError, SetupError, UsageError
+from lossbisect.errors import Inconclusive, LossbisectError, SetupError, UsageError
 from lossbisect.explanation.explain import Explainer
 from lossbisect.progress import log
 from lossbisect.report.folder import check_writable, write_outcome
-from lossbisect.result import GradientRow, Outcome, Result, Table
+from lossbisect.report.manifest import own_files
+from lossbisect.result import GradientRow, Outcome, Result, Status, Table
 from lossbisect.runs.local import LocalExecutor
 from lossbisect.runs.machine import this_machine, usable_cores
 from lossbisect.runs.model import Executor
@@ -78,6 +78,7 @@ class Bench:
         history = self.runner.history
         machine = self.runner.executor.machine
         notes = (*self.notes, *(note for run in history.values() for note in run.notes))
+        shields = sorted({run.isolation for run in history.values()} - {""})
         result = replace(
             result,
             runs=self.runner.started,
@@ -89,6 +90,7 @@ class Bench:
                 "device": machine.device,
                 "threads": str(machine.threads),
                 "lossbisect": version("lossbisect"),
+                **({"isolation": ", ".join(shields)} if shields else {}),
             },
         )
         outcome = Outcome(
@@ -104,13 +106,13 @@ class Bench:
 
     def _executor(self) -> Executor:
         options = self.options
-        hidden = [options.out.resolve()] if options.out else []
-        hidden = [path for path in hidden if not self.probe.folder.is_relative_to(path)]
         if options.executor == "ray":
             from lossbisect.runs.cluster import connect
 
             hardware = options.device, options.threads, options.gpus_per_run
-            return connect(self.builder, options.address, *hardware, options.jobs, hidden)
+            return connect(
+                self.builder, options.address, *hardware, options.jobs, own_files(options.out)
+            )
         if options.executor != "local":
             raise UsageError(f"--executor {options.executor} is not known.", "Give local or ray.")
         if options.address:
@@ -119,7 +121,7 @@ class Bench:
         # Starting up takes one core and much of a short run, so a second run fits beside it. A
         # command may hold a port, and a GPU may be someone else's, so those wait to be asked.
         paired = not machine.gpus and self.probe.kind != "command" and len(usable_cores()) > 1
-        return LocalExecutor(self.builder, machine, options.jobs or (2 if paired else 1), hidden)
+        return LocalExecutor(self.builder, machine, options.jobs or (2 if paired else 1))
 
 
 @contextlib.contextmanager
@@ -138,14 +140,16 @@ def open_bench(
         except LossbisectError as error:
             error.runs = bench.runner.started
             with contextlib.suppress(OSError, LossbisectError):
-                bench.finish(Result(command, "error", str(error), error.exit_code))
+                status: Status = "inconclusive" if isinstance(error, Inconclusive) else "error"
+                bench.finish(Result(command, status, str(error), error.exit_code))
             raise
 
 
 @contextlib.contextmanager
 def _as_errors(cache: Path) -> Iterator[None]:
     try:
-        yield
+        with disk_errors(cache):
+            yield
     except CantRun as error:
         failure = error.failure
         verb = "install" if failure.kind == "install" else "run"
@@ -159,11 +163,3 @@ def _as_errors(cache: Path) -> Iterator[None]:
     except KeyboardInterrupt:
         uv.stop_all()
         raise
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EFBIG):
-            raise
-        raise SetupError(
-            f"Can't write {error.filename or f'under {cache}'}: {error.strerror}.",
-            "Free some space (`lossbisect cache prune`) or move the cache (LOSSBISECT_CACHE_DIR), "
-            "then run the same command. It resumes.",
-        ) from error

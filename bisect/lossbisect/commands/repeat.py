@@ -19,6 +19,7 @@ from lossbisect.comparison.traces import CantRun, Traces
 from lossbisect.environments.model import Candidate
 from lossbisect.errors import UsageError
 from lossbisect.explanation.location import locate
+from lossbisect.quoting import quoted
 from lossbisect.result import Change, Kind, Location, Outcome, Result, Table
 from lossbisect.runs.model import Mode, Run
 from lossbisect.runs.runner import OutOfRuns
@@ -82,9 +83,8 @@ def _examined(bench: Bench, variants: Variants, processes: list[_Process]) -> Ou
     between += " bit for bit." if bench.overrides.tolerance is None else ", within the tolerance."
     if difference.exceeded:
         findings.append(_why_they_differ(bench, processes))
-        between = (
-            f"Fresh processes differ, in `{difference.metric}` from step {difference.first_step}."
-        )
+        where = f"{quoted(difference.metric)} from step {difference.first_step}"
+        between = f"Fresh processes differ, in {where}."
     elif hashed := _under_other_hash_seeds(bench, variants, first):
         odd, by_hash = _first_to_differ(bench, [first, *hashed])
         if by_hash.exceeded:
@@ -110,7 +110,7 @@ def _examined(bench: Bench, variants: Variants, processes: list[_Process]) -> Ou
     place = ""
     if location:
         place = f" It first shows in the {location.what}"
-        place += f" of `{location.name}`." if location.name else "."
+        place += f" of {quoted(location.name)}." if location.name else "."
     change = Change(
         (),
         *((first.name, other.name) if difference.exceeded else ("one call", "a later call")),

@@ -27,6 +27,7 @@ from lossbisect.comparison.traces import CantRun
 from lossbisect.comparison.verdict import Verdict
 from lossbisect.environments.model import Candidate
 from lossbisect.progress import log
+from lossbisect.quoting import quoted
 from lossbisect.result import Outcome, Result
 from lossbisect.runs.runner import OutOfRuns
 from lossbisect.trace import Trace
@@ -154,7 +155,7 @@ def _mention_other_metrics(bench: Bench, good: Trace, bad: Trace) -> None:
     others = set(good.metrics).intersection(bad.metrics) - compared
     if metric := differ(good, bad, others).metric:
         bench.note(
-            f"`{metric}` wasn't compared, and does differ. --metric {metric} searches on it."
+            f"{quoted(metric)} wasn't compared, and does differ. --metric {metric} searches on it."
         )
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from lossbisect.quoting import quoted
+
 EPSILON = {"bfloat16": 2**-7, "float16": 2**-10, "float32": 2**-23, "float64": 2**-52}
 
 
@@ -39,7 +41,7 @@ def module_change(good: Mapping[str, str], bad: Mapping[str, str]) -> DtypeChang
             special = {"<weights>": "the weights", "<loss>": "the loss"}
             module = name.removeprefix("<class ").removesuffix(">")
             return DtypeChange(
-                special.get(name, f"the output of `{module}`"), good[name], bad[name]
+                special.get(name, f"the output of {quoted(module)}"), good[name], bad[name]
             )
     if good and bad and narrowest(good) != narrowest(bad):
         return DtypeChange("the narrowest dtype in use", narrowest(good), narrowest(bad))
@@ -54,8 +56,8 @@ def operation_change(
         for operation in (name for name in good[module] if name in bad[module]):
             before, after = (_narrowest([side[module][operation]]) for side in (good, bad))
             if before != after:
-                return DtypeChange(f"`{operation}` in `{module}`", before, after)
+                return DtypeChange(f"{quoted(operation)} in {quoted(module)}", before, after)
         before, after = (_narrowest(side[module].values()) for side in (good, bad))
         if before != after:
-            return DtypeChange(f"the arithmetic in `{module}`", before, after)
+            return DtypeChange(f"the arithmetic in {quoted(module)}", before, after)
     return None

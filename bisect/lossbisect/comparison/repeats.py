@@ -9,6 +9,7 @@ from lossbisect.comparison import noise
 from lossbisect.comparison.difference import differ
 from lossbisect.comparison.floor import least_floor
 from lossbisect.comparison.verdict import Overrides, Verdict
+from lossbisect.quoting import quoted
 from lossbisect.trace import Trace
 
 # Noise in the first steps that is under this many rounding floors is itself rounding.
@@ -29,11 +30,11 @@ def weigh(
     shown = differ(*means, metrics, noise.noise_band(ours, theirs))
     lengths = [{trace.last_step for trace in side} for side in (ours, theirs)]
     if found is None or (shown.what == "missing" and list(map(len, lengths)) == [1, 1]):
-        return Verdict("diverged", shown, (f"`{shown.metric}` is missing on one side.",))
+        return Verdict("diverged", shown, (f"{quoted(shown.metric)} is missing on one side.",))
     best = found.strongest
     step = "the mean over all steps" if best.feature.step is None else f"step {best.feature.step}"
     figures = (
-        f"over {count} runs a side, `{best.feature.metric}` at {step} differs by "
+        f"over {count} runs a side, {quoted(best.feature.metric)} at {step} differs by "
         f"{abs(best.gap):.2g} against a run-to-run spread of {best.spread:.2g} "
         f"(Welch's t-test, corrected p = {found.p_value:.1g})."
     )

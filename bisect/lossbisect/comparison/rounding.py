@@ -20,6 +20,7 @@ from lossbisect.comparison.dtypes import (
 from lossbisect.comparison.traces import CantRun, Traces
 from lossbisect.comparison.verdict import Verdict
 from lossbisect.environments.model import Candidate
+from lossbisect.quoting import quoted
 from lossbisect.trace import Series, Trace
 
 # Size alone rules rounding out past this margin within the first steps that differ, or past a
@@ -58,7 +59,7 @@ def classify(
     changed = module_change(good.dtypes, bad.dtypes)
     if sized.what != "value":
         how = "is missing" if sized.what == "missing" else "is NaN or infinite"
-        why = f"`{sized.metric}` {how} on one side only at step {sized.first_step}."
+        why = f"{quoted(sized.metric)} {how} on one side only at step {sized.first_step}."
         return Verdict("diverged", sized, (why,), dtype_change=changed)
     until = exact.first_step + EARLY_STEPS - 1
     early = differ(good.until(until), bad.until(until), metrics, tolerance)

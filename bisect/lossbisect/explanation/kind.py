@@ -12,6 +12,7 @@ from lossbisect.comparison.judge import Judge
 from lossbisect.comparison.traces import CantRun, Traces
 from lossbisect.comparison.verdict import Overrides, Verdict
 from lossbisect.environments.model import Candidate
+from lossbisect.quoting import quoted
 from lossbisect.result import Kind
 from lossbisect.runs.model import Draws
 from lossbisect.trace import Trace
@@ -128,10 +129,10 @@ def across_seeds(traces: Traces, pair: Pair, metric: str, seeds: int) -> str:
 
     good, bad = ([ending(one.of(side)) for one in shifted] for side in pair)
     if len(set(good)) == len(set(bad)) == 1:
-        return f"Shifting the seeds leaves `{metric}` unchanged, so --seeds tells nothing here."
+        return f"Shifting the seeds leaves {quoted(metric)} unchanged, so --seeds tells nothing."
     test = noise.contrast(noise.Feature(metric, None, None), good, bad)
     figures = (
-        f"over {seeds} seeds, `{metric}` in the last quarter of the run averages "
+        f"over {seeds} seeds, {quoted(metric)} in the last quarter of the run averages "
         f"{test.good_mean:.4g} on the good side and {test.good_mean + test.gap:.4g} on the bad "
         f"(spread {test.spread:.2g}; Welch's t-test, p = {test.p_value:.2g})."
     )

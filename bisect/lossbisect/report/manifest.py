@@ -48,6 +48,12 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest if all(map(_stays_inside, names)) else Manifest()
 
 
+def own_files(folder: Path | None) -> list[Path]:
+    """The files that lossbisect wrote in an output folder, and in its earlier results."""
+    homes = [folder.resolve(), *folder.resolve().glob("earlier-*")] if folder else []
+    return [home / name for home in homes for name in (MANIFEST, *read_manifest(home).files)]
+
+
 def is_intact(folder: Path, manifest: Manifest, name: str) -> bool:
     if not _is_plain_file(folder, name):
         return False

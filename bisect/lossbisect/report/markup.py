@@ -5,7 +5,8 @@ from __future__ import annotations
 import html
 import re
 
-from lossbisect.report.wording import Grid, clip, split_code
+from lossbisect.quoting import longest_ticks, quoted, split_code
+from lossbisect.report.wording import Grid, clip
 
 _SPECIAL = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]|(?<=^\d)[.)](?= )")
 _MENTION = re.compile(r"(?<!\w)([@#])(?=\w)")
@@ -16,19 +17,17 @@ def text(words: str, limit: int = 1000) -> str:
 
 
 def code(words: str, limit: int = 1000) -> str:
-    words = _one_line(words, limit)
-    ticks = "`" * (_longest_ticks(words) + 1)
-    return f"{ticks} {words} {ticks}" if "`" in words else f"`{words}`"
+    return quoted(_one_line(words, limit))
 
 
 def sentence(words: str, limit: int = 1000) -> str:
     """Keeps the code marks."""
     pieces = split_code(_one_line(words, limit))
-    return "".join(f"`{piece}`" if is_code else _escape(piece) for piece, is_code in pieces)
+    return "".join(quoted(piece) if is_code else _escape(piece) for piece, is_code in pieces)
 
 
 def fenced(block: str, language: str = "text") -> str:
-    fence = "`" * max(_longest_ticks(block) + 1, 3)
+    fence = "`" * max(longest_ticks(block) + 1, 3)
     return f"{fence}{language}\n{block}\n{fence}"
 
 
@@ -49,7 +48,3 @@ def _one_line(words: str, limit: int) -> str:
 def _escape(words: str) -> str:
     words = _SPECIAL.sub(r"\\\g<0>", words).replace("&", "&amp;").replace("<", "&lt;")
     return _MENTION.sub(r"\1&#8203;", re.sub("^>", "&gt;", words))
-
-
-def _longest_ticks(words: str) -> int:
-    return max(map(len, re.findall("`+", words)), default=0)

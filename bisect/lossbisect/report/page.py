@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from lossbisect.quoting import split_code
 from lossbisect.report import columns, wording
 from lossbisect.report.setup_facts import system_information, two_sides
 from lossbisect.result import Outcome
@@ -37,6 +38,7 @@ def report_page(outcome: Outcome, plots: Sequence[Plot]) -> str:
     return environment.get_template("report.html").render(
         result=outcome.result,
         wording=wording,
+        split_code=split_code,
         plots=plots,
         numbers=[grid for table in tables for grid in columns.number_grids(outcome, table, 20)],
         gradients=wording.gradient_grids(outcome.gradients, 10),

@@ -7,6 +7,7 @@ import json
 import re
 from pathlib import Path
 
+from lossbisect.quoting import quoted
 from lossbisect.report import markup
 from lossbisect.report.scrub import REDACTED
 from lossbisect.report.setup_facts import two_sides
@@ -127,5 +128,5 @@ def _readme(probe: ProbeRecord, good: RunRecord, bad: RunRecord) -> str:
             parts += [heading, "\n".join(f"- {markup.code(item)}" for item in items)]
     texts = (probe.name, *good.arguments, *bad.arguments, *probe.sources.values())
     if any(REDACTED in text for text in texts):
-        parts.append(f"`{REDACTED}` stands where a secret was. Put your own there.")
+        parts.append(f"{quoted(REDACTED)} stands where a secret was. Put your own there.")
     return "\n\n".join(parts) + "\n"

@@ -33,7 +33,14 @@ _URL_QUERY = re.compile(
     r"(?i)([?&](?:[\w-]{0,30}(?:token|signature|credential|secret|password)|sig|(?:api_?)?key)=)"
     r"[^\s&#\"']+"
 )
-_NAME_ENDING = re.compile(r"(?:token|secret|pass(?:word|wd|phrase)|credentials?|key)(?=[\"':= ])")
+# Whoever has such an address can post to the chat.
+_WEBHOOK = re.compile(
+    r"(?i)(://(?:hooks\.[\w.-]+|[\w.-]+\.webhook\.[\w.-]+|api\.telegram\.org)/"
+    r"|://[\w.:-]+/(?:[\w.-]+/){0,4}(?:web)?hooks?/(?=[\w/-]{16}))[^\s\"'`<>)]+"
+)
+_NAME_ENDING = re.compile(
+    r"(?:token|secret|pass(?:word|wd|phrase)?|pwd|webhook(?:_url)?|credentials?|key)(?=[\"':= ])"
+)
 _NAME_CHARACTERS = string.ascii_letters + string.digits + "_-"
 _ASSIGNMENT = re.compile(
     r"(?P<name>[\w-]+)(?P<link>[\"']?\]?(?:: ?str)? ?[=:] ?| +)"
@@ -45,6 +52,10 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0e-\x1f\x7f-\x
 # Machine learning is full of tokens and keys that are no secret.
 _VOCABULARY = re.compile(
     "pad|eos|bos|eot|unk|sep|cls|mask|next|last|first|per|special|start|end|stop|image|new|max"
+)
+_PASSES = re.compile(
+    r"forward|backward|fwd|bwd|first|second|third|last|single|one|two|multi|per|low|high|band"
+    r"|train|eval|tests?|num|n|\d+"
 )
 _ISSUERS = re.compile("api|access|secret|private|account|auth|wandb|openai|hf|hub|github|gh|")
 # Accounts with these names identify nobody, and the words turn up in ordinary text.
@@ -65,6 +76,10 @@ def _is_secret(name: str, value: str) -> bool:
     if not words or value.lower() in ("", "true", "false", "none", "null"):
         return False
     last, before = words[-1], words[-2] if len(words) > 1 else ""
+    if last in ("pass", "pwd", "pw"):  # Not a forward pass, nor the working directory.
+        return bool(before) and not _PASSES.fullmatch(before) and not value.startswith("/")
+    if "webhook" in words[-2:]:
+        return "://" in value
     if last == "key":
         return bool(before and _ISSUERS.fullmatch(before))
     if last in ("token", "authtoken"):
@@ -187,7 +202,7 @@ class _Scrubber:
         if "bearer" in lower or "authorization" in lower:
             text = _HEADER.sub(rf"\1{REDACTED}", text)
         if "://" in text:
-            text = _URL_QUERY.sub(rf"\1{REDACTED}", text)
+            text = _WEBHOOK.sub(rf"\1{REDACTED}", _URL_QUERY.sub(rf"\1{REDACTED}", text))
         text = _redact_assignments(_PRIVATE_KEY.sub(rf"\1{REDACTED}", text), code)
         for rule in self._rules:
             if rule.sign in text and (rule.safe_in_code or not code):

@@ -6,6 +6,7 @@ import re
 
 from packaging.utils import canonicalize_name
 
+from lossbisect.quoting import quoted
 from lossbisect.report.columns import ranked_tables
 from lossbisect.result import Outcome, RunRecord
 
@@ -43,12 +44,12 @@ def system_information(outcome: Outcome) -> list[tuple[str, str]]:
 
     system = dict(outcome.result.system)
     lines = [
-        *((f"`{name}` version", package(name)) for name in leading),
+        *((f"{quoted(name)} version", package(name)) for name in leading),
         ("Platform", system.pop("platform", "")),
         ("Python version", _both([run.python for run in sides])),
         *((f"{title} version", package(n)) for n, title in _FORM_NAMES.items() if n not in leading),
         *((name if name == "lossbisect" else name.capitalize(), v) for name, v in system.items()),
-        *((f"Model `{name}`", at) for run in sides for name, at in run.models.items()),
+        *((f"Model {quoted(name)}", at) for run in sides for name, at in run.models.items()),
     ]
     return [(name, value) for name, value in dict.fromkeys(lines) if value]
 

@@ -9,6 +9,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from lossbisect.quoting import quoted, split_code
 from lossbisect.report import columns, wording
 from lossbisect.report.scrub import scrub
 from lossbisect.result import Outcome, Result
@@ -50,8 +51,8 @@ def _paragraphs(outcome: Outcome) -> Iterator[list[Text]]:
 
 def _sentence(sentence: str, style: str = "") -> Text:
     text = Text(style=style)
-    for piece, is_code in wording.split_code(sentence):
-        text.append(f"`{piece}`" if is_code else piece, "cyan" if is_code else None)
+    for piece, is_code in split_code(sentence):
+        text.append(quoted(piece) if is_code else piece, "cyan" if is_code else None)
     return text
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from lossbisect.quoting import quoted
 from lossbisect.result import Change, GradientRow, Location, Result, TimelineEntry
 
 KINDS = {
@@ -33,12 +33,6 @@ class Grid:
 class Fact:
     name: str
     lines: tuple[str, ...]
-
-
-def split_code(text: str) -> list[tuple[str, bool]]:
-    """The pieces of a sentence, each with whether it stood between backticks."""
-    pieces = re.split(r"`([^`\n]+)`", text)
-    return [(piece, index % 2 == 1) for index, piece in enumerate(pieces) if piece]
 
 
 def answer(result: Result) -> str:
@@ -86,8 +80,8 @@ def change_facts(change: Change) -> list[Fact]:
         "Kind": [f"{change.kind}: {KINDS[change.kind]}"],
         "First differs in": [change.location and _place(change.location)],
         "Evidence": change.evidence,
-        "Proved by swapping": [f"`{name}`" for name in change.functions],
-        "Suspects, not proved": [f"`{name}`" for name in change.suspects],
+        "Proved by swapping": [quoted(name) for name in change.functions],
+        "Suspects, not proved": [quoted(name) for name in change.suspects],
         "Commit": _commit(change),
         "Difference": [_difference(change)],
         "Confidence": [change.confidence is not None and _confidence(change.confidence)],
@@ -113,7 +107,7 @@ def _confidence(confidence: float) -> str:
 def _place(location: Location) -> str:
     text: str = location.what
     if location.name:
-        text += f" of `{location.name}`"
+        text += f" of {quoted(location.name)}"
     if location.module_class:
         text += f" ({location.module_class})"
     if location.step is not None:
@@ -126,15 +120,15 @@ def _place(location: Location) -> str:
 def _commit(change: Change) -> list[str | None]:
     details = change.commit_details
     if details is None:
-        return [change.commit and f"`{change.commit}`"]
-    return [f"`{details.hash[:12]}` {details.subject} ({details.date[:10]})", details.url]
+        return [change.commit and quoted(change.commit)]
+    return [f"{quoted(details.hash[:12])} {details.subject} ({details.date[:10]})", details.url]
 
 
 def _difference(change: Change) -> str:
     parts = []
     if change.metric:
         start = "" if change.first_step is None else f" from step {change.first_step}"
-        parts.append(f"`{change.metric}`{start}")
+        parts.append(f"{quoted(change.metric)}{start}")
     if change.margin is not None:
         margin = f"{change.margin:,.0f}" if 100 <= change.margin < 1e7 else figure(change.margin)
         parts.append(f"{margin} times the tolerance")
@@ -203,7 +197,7 @@ def gradient_grids(rows: Sequence[GradientRow], limit: int) -> list[Grid]:
         grids.append(_gradient_grid(f"{title}: {count}", worst))
         if diverged:
             start = max(diverged[0] - 2, 0)
-            entry = f"in backward order, the error enters at `{group[diverged[0]].parameter}`"
+            entry = f"in backward order, the error enters at {quoted(group[diverged[0]].parameter)}"
             grids.append(_gradient_grid(f"{title}: {entry}", group[start : start + limit]))
     return grids
 

@@ -11,7 +11,8 @@ from lossbisect.environments.build import Virtualenv
 from lossbisect.environments.installed import Installed
 from lossbisect.runs import inputs
 from lossbisect.runs.failures import diagnose
-from lossbisect.runs.journal import Journal, read_journal
+from lossbisect.runs.isolation import Shield
+from lossbisect.runs.journal import Journal
 from lossbisect.runs.model import Draws, Failure, Run, Task
 from lossbisect.runs.process import Exit
 from lossbisect.runs.proof import check_imports, relative_to
@@ -35,14 +36,16 @@ class Setting:
     roots: tuple[Path, ...]
     packages: dict[str, Installed]
     mix: Path | None
+    shield: Shield
 
     @property
     def mirror(self) -> str:
-        return str(self.scratch / "fs")
+        return self.shield.mirror
 
 
-def collect(task: Task, setting: Setting, ending: Exit, folder: Path, started: float) -> Run:
-    journal = read_journal(setting.scratch / "journal", folder / "fingerprints.jsonl")
+def collect(
+    task: Task, setting: Setting, ending: Exit, journal: Journal, folder: Path, started: float
+) -> Run:
     text = ending.log.replace(setting.mirror, "")
     storage.write_atomically(folder / "log.txt", text)
     originals = {
@@ -75,6 +78,7 @@ def collect(task: Task, setting: Setting, ending: Exit, folder: Path, started: f
         failure=failure,
         stopped_at=steps if by_horizon and steps else None,
         notes=tuple(journal.notes),
+        isolation=setting.shield.kind,
         inputs=_sign_inputs(task, setting, journal, started),
         variables=inputs.sign_variables(journal.variables, os.environ),
         models=inputs.hub_models(journal.files),
@@ -89,15 +93,12 @@ def collect(task: Task, setting: Setting, ending: Exit, folder: Path, started: f
 
 
 def _sign_inputs(task: Task, setting: Setting, journal: Journal, started: float) -> dict[str, str]:
-    read = {
-        path.removeprefix(setting.mirror)
-        for path, how in journal.files.items()
-        if how in ("read", "listed")
-    }
-    named = {str(path) for path in task.probe.named_paths()}
-    # What it writes through an absolute path is its output, even if it reads that back.
+    first_use = {path.removeprefix(setting.mirror): how for path, how in journal.files.items()}
+    first_use = {str(path): "read" for path in task.probe.named_paths()} | first_use
     outside = {
-        p for p in (read | named) - journal.written if not p.startswith(str(setting.scratch))
+        path
+        for path, how in first_use.items()
+        if how in ("read", "listed") and not path.startswith(str(setting.scratch))
     }
     own = f"{task.probe.folder}{os.sep}"
     signatures = inputs.sign_files(outside, own)

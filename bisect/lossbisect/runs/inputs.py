@@ -50,7 +50,7 @@ def sign_files(paths: Iterable[str], own: str) -> dict[str, str]:
     sources = (re.sub(r"__pycache__/([^/.]+)\.[^/]+$", r"\1.py", path) for path in paths)
     kept = {p for p in sources if p.startswith(own) or not p.startswith(_SYSTEM)}
     revisions = _sign_revisions(kept)
-    home = _hub_home()
+    home = f"{hub_home(os.environ)}{os.sep}"
     kept = {p for p in kept if "__pycache__" not in p and not _is_the_hubs(p, home)}
     for folder in {os.path.dirname(p) for p in kept if p.endswith(".json")}:
         if os.path.isdir(folder):
@@ -114,9 +114,9 @@ def _sign_revisions(paths: Iterable[str]) -> dict[str, str]:
     return signatures
 
 
-def _hub_home() -> str:
-    default = os.path.join(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface")
-    return os.path.abspath(os.path.expanduser(os.environ.get("HF_HOME", default))) + os.sep
+def hub_home(variables: Mapping[str, str]) -> Path:
+    default = os.path.join(variables.get("XDG_CACHE_HOME", "~/.cache"), "huggingface")
+    return Path(os.path.abspath(os.path.expanduser(variables.get("HF_HOME", default))))
 
 
 def _is_the_hubs(path: str, home: str) -> bool:

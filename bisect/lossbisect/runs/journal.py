@@ -23,7 +23,10 @@ class Journal:
     executed: set[tuple[str, int, str]] = field(default_factory=set)
     # Each path's first use: "read", "listed", "wrote", ...
     files: dict[str, str] = field(default_factory=dict)
-    written: set[str] = field(default_factory=set)
+    # The paths that it set out to change, in order.
+    written: dict[str, None] = field(default_factory=dict)
+    # The files that already held something when it first used them.
+    held: set[str] = field(default_factory=set)
     variables: set[str] = field(default_factory=set)
     draws: dict[str, tuple[int, dict[str, int]]] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
@@ -102,9 +105,12 @@ def _take(journal: Journal, event: dict[str, Any]) -> None:
         case "executed":
             journal.executed.update((file, line, name) for file, line, name in event["code"])
         case "file":
-            journal.files.setdefault(event["path"], event["how"])
-            if event["how"] not in ("read", "listed"):
-                journal.written.add(event["path"])
+            path, how = event["path"], event["how"]
+            if event["held"] and path not in journal.files:
+                journal.held.add(path)
+            journal.files.setdefault(path, "read" if how == "updated" and event["held"] else how)
+            if how not in ("read", "listed"):
+                journal.written[path] = None
         case "variable":
             journal.variables.add(event["name"])
         case "draws" if event["drawn"]:

@@ -11,7 +11,6 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,28 +20,26 @@ from lossbisect.environments.installed import find_installed, is_damaged
 from lossbisect.progress import log
 from lossbisect.runs import variables, watchdog
 from lossbisect.runs.collect import Setting, collect
-from lossbisect.runs.journal import has_recorded
+from lossbisect.runs.isolation import Shield
+from lossbisect.runs.isolation.guard import Guard
+from lossbisect.runs.journal import has_recorded, read_journal
 from lossbisect.runs.machine import Machine
 from lossbisect.runs.model import Run, Task
 from lossbisect.runs.preload import Server, Servers
 from lossbisect.runs.probes_package import builtin_script, cached_probes
 from lossbisect.runs.process import Exit, Interrupted, attend, spawn
 from lossbisect.runs.proof import Altered
-from lossbisect.runs.scratch import mirror
 from lossbisect.runs.slots import Slot, Slots
 from lossbisect_probes.recorder.preload import NEEDS_COLD_START
 
 
 class LocalExecutor:
-    def __init__(
-        self, builder: Builder, machine: Machine, jobs: int = 1, hidden: Sequence[Path] = ()
-    ) -> None:
-        """`hidden` folders, such as the output folder, are kept out of the probe's sight."""
+    def __init__(self, builder: Builder, machine: Machine, jobs: int = 1) -> None:
         self.builder = builder
         self.machine = machine
         self._slots = Slots(machine, jobs)
         self.slots = self._slots.count
-        self._hidden = (*hidden, builder.cache.root)
+        self._guard: Guard | None = None
         self._servers = Servers()
         self._cancelled = threading.Event()
         self._lock = threading.Lock()
@@ -109,9 +106,13 @@ class LocalExecutor:
         self, task: Task, virtualenv: Virtualenv, folder: Path, slot: Slot, warm: bool
     ) -> Run | None:
         """None if the probe turns out to need a cold start."""
+        guard = self._guard_for(task)
         scratch = Path(tempfile.mkdtemp(dir=self._scratch_root(), prefix=""))
         try:
-            setting = self._prepare(task, virtualenv, scratch)
+            shutil.rmtree(folder / "artifacts", ignore_errors=True)
+            (folder / "artifacts").mkdir(parents=True)
+            watch = guard.watch(scratch, [folder / "artifacts", self._bytecode])
+            setting = self._prepare(task, virtualenv, scratch, watch.shield)
             started = time.time()
             try:
                 ending = self._start(task, setting, slot, folder, warm)
@@ -122,12 +123,24 @@ class LocalExecutor:
             if warm and ending.code == NEEDS_COLD_START:
                 return None
             self._slots.saw_memory(ending.peak_memory)
-            run = collect(task, setting, ending, folder, started)
-            return replace(run, seconds=time.time() - started, peak_memory=ending.peak_memory)
+            seconds = time.time() - started
+            journal = read_journal(scratch / "journal", folder / "fingerprints.jsonl")
+            guard.check(watch, ending, journal, task.probe.named_paths())
+            run = collect(task, setting, ending, journal, folder, started)
+            notes = (*guard.notes, *run.notes)
+            return replace(run, seconds=seconds, peak_memory=ending.peak_memory, notes=notes)
         finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+            watchdog.remove_tree(str(scratch))
 
-    def _prepare(self, task: Task, virtualenv: Virtualenv, scratch: Path) -> Setting:
+    def _guard_for(self, task: Task) -> Guard:
+        root = self._scratch_root()
+        with self._lock:
+            self._guard = self._guard or Guard(task.probe, self.builder.cache, root)
+            return self._guard
+
+    def _prepare(
+        self, task: Task, virtualenv: Virtualenv, scratch: Path, shield: Shield
+    ) -> Setting:
         probes = cached_probes(self.builder.cache)
         environment = task.environment
         roots = (*([environment.layer.folder] if environment.layer else []), *virtualenv.sites)
@@ -138,14 +151,12 @@ class LocalExecutor:
             copy_with_patch(packages[task.packages[0]].site, environment.patch, mix)
         for name in ("tmp", "journal"):
             (scratch / name).mkdir()
-        return Setting(scratch, virtualenv, probes, (mix, *roots) if mix else roots, packages, mix)
+        roots = (mix, *roots) if mix else roots
+        return Setting(scratch, virtualenv, probes, roots, packages, mix, shield)
 
     def _start(self, task: Task, setting: Setting, slot: Slot, folder: Path, warm: bool) -> Exit:
         probe, scratch = task.probe, setting.scratch
         layers = setting.roots[: -len(setting.virtualenv.sites)]
-        shutil.rmtree(folder / "artifacts", ignore_errors=True)
-        (folder / "artifacts").mkdir(parents=True)
-        workdir = mirror(probe.folder, Path(setting.mirror), self._hidden)
         command = _command(task, setting)
         bins = [*(layer / "bin" for layer in layers), setting.virtualenv.folder / "bin"]
         env = {
@@ -155,7 +166,7 @@ class LocalExecutor:
             "LOSSBISECT_RUN": str(scratch / "settings.json"),
             "LOSSBISECT_PROBES": str(setting.probes),
             "VIRTUAL_ENV": str(setting.virtualenv.folder),
-            "PWD": str(workdir),
+            "PWD": str(setting.shield.workdir),
         }
         env["PATH"] = os.pathsep.join([*map(str, bins), env.get("PATH", os.defpath)])
         server = (
@@ -185,8 +196,8 @@ class LocalExecutor:
             return not recording
 
         site, request = setting.virtualenv.sites[0], scratch / "request.json"
-        child = server.start(command, workdir, env, site, request) if server else None
-        child = child or spawn(command, workdir, env)
+        child = server.start(command, setting.shield.plan, env, site, request) if server else None
+        child = child or spawn(setting.shield.launching(command), env)
         return attend(child, probe.timeout, enough, self._cancelled, slot.cores)
 
     @property

@@ -90,6 +90,8 @@ class Run:
     seconds: float = 0.0
     peak_memory: int = 0
     notes: tuple[str, ...] = ()
+    # How the user's files were shielded from it.
+    isolation: str = ""
     # The files and variables that it read, with their signatures. It is valid while they hold.
     inputs: dict[str, str] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)

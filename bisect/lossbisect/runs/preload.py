@@ -94,13 +94,13 @@ class Server:
     def start(
         self,
         command: Sequence[str],
-        folder: Path,
+        shield: Path,
         variables: Mapping[str, str],
         site: Path,
         request: Path,
     ) -> Child | None:
         """None if the server is gone. `request` is a file to pass the details through."""
-        details = {"command": command, "folder": folder, "variables": variables, "site": site}
+        details = {"command": command, "shield": shield, "variables": variables, "site": site}
         request.write_text(json.dumps(details, default=str))
         (status, stdout, stderr), theirs = zip(*(os.pipe() for _ in range(3)), strict=True)
         try:

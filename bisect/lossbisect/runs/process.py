@@ -11,7 +11,6 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO, Literal
 
 import psutil
@@ -97,10 +96,10 @@ class Child:
     close: Callable[[], None]
 
 
-def spawn(command: Sequence[str], folder: Path, variables: Mapping[str, str]) -> Child:
+def spawn(command: Sequence[str], variables: Mapping[str, str]) -> Child:
     process = subprocess.Popen(
         command,
-        cwd=folder,
+        cwd="/",
         env=variables,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

@@ -15,7 +15,7 @@ from pathlib import Path
 from lossbisect import storage
 from lossbisect.environments.build import Builder
 from lossbisect.environments.model import Candidate
-from lossbisect.errors import LossbisectError, SetupError, Untestable
+from lossbisect.errors import Breach, LossbisectError, SetupError, Untestable
 from lossbisect.progress import log
 from lossbisect.runs import inputs, variables
 from lossbisect.runs.model import PLAIN, RUN_FORMAT, Executor, Failure, Mode, Run, Task
@@ -53,6 +53,7 @@ class Runner:
         self._failed: dict[str, tuple[float, Run]] = {}
         self._seen: dict[str, str] = {}
         self._shown: set[tuple[str, Path | None]] = set()
+        self._breach: LossbisectError | None = None
         self._lock = threading.Lock()
         # One more than the executor's slots, so that an environment is built while probes run.
         self._pool = ThreadPoolExecutor(executor.slots + 1)
@@ -181,9 +182,11 @@ class Runner:
             self.started += 1
         try:
             return execute()
-        except LossbisectError:
+        except LossbisectError as error:
             with self._lock:
-                self.started -= 1
+                ran = isinstance(error, Breach) and error is not self._breach
+                self.started -= not ran
+                self._breach = error if ran else self._breach
             raise
 
     def _check_inputs_held_still(self, run: Run) -> None:

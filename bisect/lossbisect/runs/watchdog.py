@@ -25,8 +25,18 @@ def kill_marked(folder: str) -> None:
             return
 
 
+def remove_tree(folder: str) -> None:
+    """An overlay's work folder, or one that a probe made, may lack its owner's permissions."""
+    for top, folders, _ in os.walk(folder):
+        for path in (os.path.join(top, name) for name in folders):
+            with contextlib.suppress(OSError):
+                if not os.path.islink(path):
+                    os.chmod(path, 0o700)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 if __name__ == "__main__":
     sys.stdin.buffer.read()
     if os.path.isdir(sys.argv[1]):
         kill_marked(sys.argv[1])
-        shutil.rmtree(sys.argv[1], ignore_errors=True)
+        remove_tree(sys.argv[1])

@@ -1,26 +1,28 @@
-"""What the probe reads from outside, and a guard against its writing there."""
+"""The files and variables that the probe reads, and the files that it writes."""
 
 from __future__ import annotations
 
 import os
-import shutil
 import sys
 import threading
-from collections.abc import Callable
 from typing import Any
 
-from lossbisect_probes.recorder import hub, imports
+from lossbisect_probes.recorder import copies, hub, imports
 from lossbisect_probes.recorder.journal import Journal
+from lossbisect_probes.recorder.wrappers import wrap
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
-# Audit events that add or remove a name, and the positions of their paths.
-_RENAMING = {
-    "os.mkdir": (0,),
-    "os.remove": (0,),
-    "os.rmdir": (0,),
-    "os.rename": (0, 1),
-    "os.symlink": (1,),
-    "os.link": (1,),
+# Audit events that change files, how, and the positions of their paths.
+_CHANGING = {
+    "os.mkdir": ("renamed", (0,)),
+    "os.remove": ("renamed", (0,)),
+    "os.rmdir": ("renamed", (0,)),
+    "os.rename": ("renamed", (0, 1)),
+    "os.symlink": ("renamed", (1,)),
+    "os.link": ("renamed", (1,)),
+    "os.truncate": ("wrote", (0,)),
+    "shutil.rmtree": ("emptied", (0,)),
+    "sqlite3.connect": ("updated", (0,)),
 }
 
 
@@ -28,7 +30,6 @@ class _Watcher:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         settings = journal.settings
-        self.mirror = settings.mirror
         self.ignored = (
             *settings.installed,
             settings.bytecode,
@@ -37,25 +38,25 @@ class _Watcher:
             os.path.dirname(os.path.dirname(__file__)) + os.sep,
             "/proc/",
             "/sys/",
-            "/dev/",
         )
         self.seen: set[tuple[str, str]] = set()
         self.inside = threading.local()
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
-            self.touch(arguments[0], "wrote" if arguments[2] & _WRITING else "read")
+            flags = arguments[2]
+            keeps = flags & os.O_RDWR and not flags & os.O_TRUNC
+            self.touch(
+                arguments[0], "updated" if keeps else "wrote" if flags & _WRITING else "read"
+            )
         elif event in ("os.listdir", "os.scandir"):
             # Imports list the script's folder, whose other files are no input.
             if not sys._getframe(1).f_code.co_filename.startswith("<frozen importlib"):
                 self.touch(arguments[0] or ".", "listed")
-        elif event == "shutil.rmtree":
-            self.touch(arguments[0], "emptied")
-        elif event == "os.truncate":
-            self.touch(arguments[0], "wrote")
-        elif event in _RENAMING:
-            for position in _RENAMING[event]:
-                self.touch(arguments[position], "renamed")
+        elif event in _CHANGING:
+            how, positions = _CHANGING[event]
+            for position in positions:
+                self.touch(arguments[position], how)
 
     def touch(self, target: Any, how: str) -> None:
         if isinstance(target, str) and target.startswith(self.ignored):
@@ -65,59 +66,44 @@ class _Watcher:
         self.inside.yes = True
         try:
             path = os.path.abspath(os.fsdecode(target))
-            if how not in ("read", "listed") and path.startswith(self.mirror + os.sep):
-                self.unshare(path, how)
+            if self.journal.settings.mirror and how not in ("read", "listed"):
+                copies.make_private(self.journal.settings.mirror, path, how == "renamed")
             if hub.CACHED_REVISION.search(path):
                 how = "read"
             if (how, path) not in self.seen and not path.startswith(self.ignored):
                 self.seen.add((how, path))
-                self.journal.write("file", how=how, path=path)
+                held = os.path.isfile(path) and os.path.getsize(path) > 0
+                self.journal.write("file", how=how, path=path, held=held)
+        except OSError:
+            pass  # The probe's own call meets the same obstacle, and reports it.
         finally:
             self.inside.yes = False
 
-    def unshare(self, path: str, how: str) -> None:
-        """Replace each link on the way to `path` by a private copy, before it is written."""
-        place = self.mirror
-        for part in os.path.relpath(path, self.mirror).split(os.sep):
-            place = os.path.join(place, part)
-            original = place[len(self.mirror) :]
-            if not os.path.islink(place) or os.readlink(place) != original:
-                continue
-            if place == path and how == "renamed":
-                return
-            os.unlink(place)
-            if os.path.isdir(original):
-                os.mkdir(place)
-                for name in os.listdir(original):
-                    os.symlink(os.path.join(original, name), os.path.join(place, name))
-            elif os.path.isfile(original):
-                shutil.copy2(original, place)
-
-    def guard(self, owner: Any, name: str, how: str, position: int, keyword: str) -> None:
+    def watch_writer(self, owner: Any, name: str, position: int, keyword: str) -> None:
         """Watch a function that opens its file in compiled code, which raises no audit event."""
-        original: Callable[..., Any] | None = getattr(owner, name, None)
-        if original is None:
-            return
 
-        def guarded(*args: Any, **kwargs: Any) -> Any:
-            self.touch(args[position] if len(args) > position else kwargs.get(keyword), how)
+        def write(original: Any, *args: Any, **kwargs: Any) -> Any:
+            self.touch(args[position] if len(args) > position else kwargs.get(keyword), "wrote")
             return original(*args, **kwargs)
 
-        setattr(owner, name, guarded)
+        if hasattr(owner, name):
+            wrap(owner, name, write)
 
 
 def watch(journal: Journal) -> None:
     watcher = _Watcher(journal)
     sys.addaudithook(watcher.audit)
-
-    def guard_torch(serialization: Any) -> None:
-        watcher.guard(serialization, "_open_zipfile_writer", "wrote", 0, "name_or_buffer")
-
-    def guard_safetensors(safetensors: Any) -> None:
-        watcher.guard(safetensors, "serialize_file", "wrote", 1, "filename")
-
-    imports.after_import("torch.serialization", guard_torch)
-    imports.after_import("safetensors", guard_safetensors)
+    if journal.settings.mirror:
+        imports.after_import(
+            "torch.serialization",
+            lambda module: watcher.watch_writer(
+                module, "_open_zipfile_writer", 0, "name_or_buffer"
+            ),
+        )
+        imports.after_import(
+            "safetensors",
+            lambda module: watcher.watch_writer(module, "serialize_file", 1, "filename"),
+        )
     _watch_variables(journal)
 
 

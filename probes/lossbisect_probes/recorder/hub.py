@@ -48,7 +48,7 @@ def _watch_downloads(client: Any, journal: Journal) -> None:
                 raise
             if options.get("local_files_only") or _constants().HF_HUB_OFFLINE:
                 _depend_on(journal, _OFFLINE)
-                journal.write("file", how="listed", path=_blobs(client, repo_id, place))
+                journal.write("file", how="listed", path=_blobs(client, repo_id, place), held=False)
             # Another thread hands its error on, or fetches what the run doesn't wait for.
             elif threading.current_thread() is threading.main_thread():
                 _end_run(f"{path} of {repo_id}", error)

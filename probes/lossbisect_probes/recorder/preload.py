@@ -20,6 +20,7 @@ import socket
 import sys
 from typing import Any
 
+from lossbisect_probes import isolation
 from lossbisect_probes.recorder import imports
 
 # The script changed a variable before importing torch, so it must be started afresh.
@@ -94,7 +95,7 @@ def _supervise(status: int, stdout: int, stderr: int) -> None:
 
 def _become(request: dict[str, Any], own_sites: list[str], set_by_torch: dict[str, str]) -> None:
     """Turn into what `python script.py` in the requested virtualenv would be, and run it."""
-    os.chdir(request["folder"])
+    isolation.enter(request["shield"])
     os.environ.clear()
     os.environ.update({**set_by_torch, **request["variables"]})
     sys.executable, *sys.argv = request["command"]

@@ -12,7 +12,7 @@ class Settings:
             given = json.load(file)
         self.journal: str = given["journal"]
         self.bytecode: str = given["bytecode"]
-        # The scratch copy of the file system, in which the working directory lies.
+        # The scratch copy of the file system. Empty when the run sees the real paths.
         self.mirror: str = given["mirror"]
         # Folders that go before site-packages: a commit's files, or a mix of two releases.
         self.layers: list[str] = given["layers"]

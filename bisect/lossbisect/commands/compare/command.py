@@ -27,6 +27,7 @@ from lossbisect.comparison.traces import CantRun, Traces
 from lossbisect.environments.model import Candidate
 from lossbisect.environments.stack import Stack
 from lossbisect.errors import UsageError
+from lossbisect.quoting import quoted
 from lossbisect.result import Change, GradientRow, Outcome, Result, Status, Table
 from lossbisect.runs.runner import OutOfRuns
 
@@ -183,7 +184,9 @@ def _by_metrics(variants: Variants, pair: _Pair) -> Weighed:
     if pair.stack:
         found = attributed(found, judge, pair.stack)
     found = explained(bench, found)
-    return Weighed(found, detail=f"`{found.change.metric}` from step {found.change.first_step}")
+    return Weighed(
+        found, detail=f"{quoted(found.change.metric)} from step {found.change.first_step}"
+    )
 
 
 def _finish(bench: Bench, cells: Sequence[_Cell]) -> Outcome:

@@ -11,6 +11,7 @@ from lossbisect.comparison.floor import measured_tolerance
 from lossbisect.comparison.rounding import FLOAT64_RTOL
 from lossbisect.comparison.verdict import Overrides
 from lossbisect.errors import UsageError
+from lossbisect.quoting import quoted
 from lossbisect.report.wording import figure, listed
 from lossbisect.result import Change, Curve, Kind, Outcome, Result, Table
 from lossbisect.trace import Trace
@@ -75,7 +76,9 @@ def judge_numbers(
     if kind == "rounding":
         message = f"Same: {good} and {bad} differ only by rounding."
         return ending(Result("compare", "same", message, answer=0, changes=(change,)), difference)
-    message = f"Diverged: {bad} leaves {good} at step {change.first_step}, in `{change.metric}`."
+    message = (
+        f"Diverged: {bad} leaves {good} at step {change.first_step}, in {quoted(change.metric)}."
+    )
     result = Result("compare", "diverged", message, 1, answer=0, changes=(change,))
     if overrides.tolerance is None:
         limit = "Nothing was run, so rounding wasn't measured. --rtol says what is close enough."
@@ -143,6 +146,6 @@ def _not_finite(found: Difference, labels: tuple[str, str]) -> list[str]:
         if math.isfinite(a) != math.isfinite(b)
     ]
     return [
-        f"At step {step}, `{metric}` is {figure(value)} in {label} only."
+        f"At step {step}, {quoted(metric)} is {figure(value)} in {label} only."
         for step, metric, label, value in sorted(odd)[:1]
     ]

@@ -17,6 +17,7 @@ from lossbisect.comparison.tensors import Manifest, read_manifest
 from lossbisect.comparison.traces import CantRun, Traces
 from lossbisect.comparison.verdict import Verdict
 from lossbisect.environments.model import Candidate
+from lossbisect.quoting import quoted
 from lossbisect.result import GradientRow, Location
 from lossbisect.runs.model import Mode
 from lossbisect.runs.runner import OutOfRuns
@@ -80,7 +81,7 @@ class TensorJudge:
         rows = measured.rows
         if verdict.relation == "diverged":
             found = self._explained(found, measured, plain if retyped else None, retyped)
-            detail += f", entering at `{measured.enters_at}`" * bool(measured.enters_at)
+            detail += f", entering at {quoted(measured.enters_at)}" * bool(measured.enters_at)
         else:
             rows = tuple(replace(row, diverged=False) for row in rows)
         return Weighed(found, rows, detail, retyped)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
@@ -16,6 +17,8 @@ from lossbisect.commands.options import Options
 from lossbisect.environments.pythons import installed_pythons
 from lossbisect.environments.resolve import name_of
 from lossbisect.errors import SetupError
+from lossbisect.runs import isolation
+from lossbisect.runs.isolation.project import Project
 from lossbisect.runs.machine import Gpu, this_machine, visible_gpus
 
 # One torch with its CUDA libraries, unpacked, and room to work.
@@ -24,7 +27,7 @@ _ENOUGH_DISK = 10e9
 
 @dataclass(frozen=True)
 class Diagnosis:
-    # "device", "driver", "pythons", "index", "cache", "disk" and, if one was chosen, "torch".
+    # "device", "driver", "pythons", "index", "cache", "disk", "isolation" and perhaps "torch".
     facts: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
@@ -38,6 +41,7 @@ def doctor(options: Options | None = None) -> Diagnosis:
         cache = Cache()
         _index(found, cache, options.package)
         _disk(found, cache)
+        _isolation(found, options)
         if options.requirements or options.requirement_files or options.base:
             _torch(found, options, gpus)
     except SetupError as error:
@@ -99,6 +103,13 @@ def _disk(found: Diagnosis, cache: Cache) -> None:
             "One torch takes 5 GB or more of disk. Free some (`lossbisect cache prune`), or move "
             "the cache (LOSSBISECT_CACHE_DIR)."
         )
+
+
+def _isolation(found: Diagnosis, options: Options) -> None:
+    folder = (options.folder or Path.cwd()).resolve()
+    found.facts["isolation"] = isolation.choose(Project(folder, (folder,)))
+    if found.facts["isolation"] == "links":
+        found.warnings.append(isolation.UNPROTECTED)
 
 
 def _torch(found: Diagnosis, options: Options, gpus: list[Gpu]) -> None:

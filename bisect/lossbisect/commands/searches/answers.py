@@ -13,6 +13,7 @@ from lossbisect.commands.records import table
 from lossbisect.commands.searches.findings import Finding
 from lossbisect.comparison.verdict import Verdict
 from lossbisect.environments.model import Candidate
+from lossbisect.quoting import quoted
 from lossbisect.result import Change, Outcome, Result, Status, Table, TimelineEntry
 from lossbisect.runs.model import PLAIN
 
@@ -83,11 +84,12 @@ def headline(found: Finding) -> str:
 def _cause(change: Change) -> Iterator[str]:
     place = change.location
     if change.kind == "rng" and place and place.what == "initial weights":
-        yield f"The computation is the same, but `{place.name}` starts from other random weights."
+        name = quoted(place.name)
+        yield f"The computation is the same, but {name} starts from other random weights."
     elif change.kind in _KINDS:
         yield _KINDS[change.kind]
     if change.functions:
-        names = [f"`{name.partition('::')[2]}`" for name in change.functions]
+        names = [quoted(name.partition("::")[2]) for name in change.functions]
         yield f"Restoring {_listed(names)} brings the old numbers back."
 
 

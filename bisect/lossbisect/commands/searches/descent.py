@@ -17,6 +17,7 @@ from lossbisect.comparison.judge import Judge
 from lossbisect.comparison.traces import CantRun
 from lossbisect.environments.installed import find_installed
 from lossbisect.errors import LossbisectError
+from lossbisect.quoting import quoted
 from lossbisect.runs.runner import OutOfRuns
 
 
@@ -103,6 +104,6 @@ def _suggest_repo(bench: Bench, found: Finding) -> None:
         words = list(bench.options.invocation)
         if words[:1] == [bench.command]:
             command = shlex.join(["lossbisect", bench.command, "--repo", "auto", *words[1:]])
-            bench.note(f"To go on to the commit: `{command}`")
+            bench.note(f"To go on to the commit: {quoted(command)}")
         else:
             bench.note('To go on to the commit, set `repo` to "auto".')

@@ -12,6 +12,7 @@ from lossbisect.explanation.functions.search import by_evidence, find_good, mini
 from lossbisect.explanation.functions.swaps import Difference, Swap
 from lossbisect.explanation.functions.trials import BudgetSpent, Trials
 from lossbisect.explanation.functions.units import Unit, first_line
+from lossbisect.quoting import quoted
 
 _SUSPECTS = 5
 
@@ -43,7 +44,7 @@ def find_functions(
             return Finding((), (), "", f"{reason}, so swapping proves nothing.", trials.count)
     except BudgetSpent:
         return _unproved(trials, _why_stopped(trials, budget))
-    names = ", ".join(f"`{swap.name}`" for swap in culprits)
+    names = ", ".join(quoted(swap.name) for swap in culprits)
     evidence = f"Restoring {names} brings the good numbers back"
     evidence += ", and none of them can be left out." if len(culprits) > 1 else "."
     return Finding(_labels(culprits), (), _diff(culprits), evidence, trials.count)

@@ -26,7 +26,14 @@ from lossbisect.cache import Cache
 from lossbisect.candidates.sources import local_folder, read_sources
 from lossbisect.environments.build import Builder
 from lossbisect.environments.pythons import Python, base_python, find_python
-from lossbisect.errors import LossbisectError, SetupError, Untestable, UsageError
+from lossbisect.errors import (
+    Breach,
+    Inconclusive,
+    LossbisectError,
+    SetupError,
+    Untestable,
+    UsageError,
+)
 from lossbisect.runs import watchdog
 from lossbisect.runs.cluster import frames, signatures
 from lossbisect.runs.local import LocalExecutor
@@ -36,7 +43,7 @@ from lossbisect.runs.probe import Probe
 from lossbisect.runs.probes_package import probes_identity
 
 # The errors that keep their type on the way back, the most specific first.
-ERRORS = (Untestable, UsageError, SetupError, LossbisectError)
+ERRORS = (Inconclusive, Breach, Untestable, UsageError, SetupError, LossbisectError)
 
 
 @dataclass(frozen=True)

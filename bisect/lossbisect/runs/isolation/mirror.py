@@ -1,4 +1,4 @@
-"""A run's own working directory, in which the user's relative paths still lead somewhere.
+"""A scratch copy of the working directory, for where there are no overlay mounts.
 
 The scratch folder mirrors the whole file system: real folders down to and inside the working
 directory, copies of its small files, and links to everything else. The recorder replaces a link
@@ -11,39 +11,41 @@ import contextlib
 import os
 import shutil
 from collections import deque
-from collections.abc import Collection
 from pathlib import Path
+
+from lossbisect.runs.isolation.project import Project, entries_of, is_tooling
 
 MAX_ENTRIES = 3_000
 MAX_COPIED_FILE = 4_000_000
 MAX_COPIED = 64_000_000
-_LINKED_WHOLE = (".git", "node_modules", "__pycache__", ".cache", ".mypy_cache")
 
 
-def mirror(folder: Path, root: Path, hidden: Collection[Path]) -> Path:
-    """Mirror `folder` under `root`, without the `hidden` folders, and return its stand-in."""
-    skipped = {str(path) for path in (*hidden, root.parent)}
+def mirror(project: Project, root: Path) -> Path:
+    """Mirror the project's folder under `root`, and return its stand-in."""
+    folder, ours = project.folder, set(map(str, project.ours))
 
     def twin(path: str | Path) -> str:
         return f"{root}{path}"
 
     for parent in reversed(folder.parents):
         os.makedirs(twin(parent), exist_ok=True)
-        for entry in _entries(parent, skipped)[:MAX_ENTRIES]:
+        for entry in _entries(parent)[:MAX_ENTRIES]:
             if not folder.is_relative_to(entry.path):
                 os.symlink(entry.path, twin(entry.path))
     entries, copied = 0, 0
     pending = deque([str(folder)])
     while pending:
         current = pending.popleft()
-        listed = _entries(current, skipped)
+        listed = _entries(current)
         if current != str(folder) and entries + len(listed) > MAX_ENTRIES:
             os.symlink(current, twin(current))
             continue
         os.makedirs(twin(current), exist_ok=True)
         entries += len(listed)
         for entry in listed:
-            if entry.is_dir(follow_symlinks=False) and not _is_tooling(entry):
+            if entry.is_dir(follow_symlinks=False) and not (
+                is_tooling(entry) or entry.path in ours
+            ):
                 pending.append(entry.path)
                 continue
             with contextlib.suppress(PermissionError, FileNotFoundError):
@@ -58,14 +60,5 @@ def mirror(folder: Path, root: Path, hidden: Collection[Path]) -> Path:
     return Path(twin(folder))
 
 
-def _entries(folder: str | Path, skipped: set[str]) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            return sorted((e for e in entries if e.path not in skipped), key=lambda e: e.name)
-    except (PermissionError, FileNotFoundError):
-        return []
-
-
-def _is_tooling(entry: os.DirEntry[str]) -> bool:
-    marks = (os.path.join(entry.path, name) for name in ("pyvenv.cfg", ".lossbisect-manifest.json"))
-    return entry.name in _LINKED_WHOLE or any(map(os.path.exists, marks))
+def _entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    return sorted(entries_of(folder), key=lambda entry: entry.name)
