@@ -3,6 +3,7 @@ import gzip
 import pytest
 
 from lossbisect.errors import UsageError
+from lossbisect.readers.logs import read_log
 from lossbisect.readers.text import read_text
 
 TEXT = "café run\nloss: 0.5\n"
@@ -22,10 +23,21 @@ def test_any_encoding_and_line_end_gives_the_same_text(tmp_path, encoding, end):
     assert read_text(path, 1000) == TEXT
 
 
-def test_a_cut_character_does_not_change_the_encoding(tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "text", ["é", "ÄÖÜ ÉÈ;loss\n", "\x1b[Aloss: 0.5\x1b[A\n", "\b" * 40 + "██ 模型 loss: 0.5\n"]
+)
+def test_short_files_and_terminal_codes_do_not_change_the_encoding(tmp_path, encoding, text):
     path = tmp_path / "a.log"
-    path.write_bytes("███".encode() + "█".encode()[:2])
-    assert read_text(path, 1000).startswith("███")
+    path.write_bytes(text.encode(encoding))
+    assert read_text(path, 1000) == text
+
+
+def test_a_cut_character_in_a_progress_bar_loses_no_number(tmp_path):
+    bar = f"10%|{'█' * 200}▏| 1/10 [00:01<00:09, 1.0it/s, loss=0.9]\n".encode()
+    path = tmp_path / "a.log"
+    path.write_bytes(bar + b"step 1 loss: 0.5\n" + bar[:6])
+    assert [series.values for series in read_log(path).series] == [(0.5,)]
 
 
 @pytest.mark.parametrize(

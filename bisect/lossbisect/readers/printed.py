@@ -13,7 +13,7 @@ from lossbisect.trace import Trace
 # Every repeat in these patterns is bounded or anchored, so that time stays linear.
 _MAYBE_NUMBER = re.compile(r"[0-9]|[nN][aA][nN]|[iI][nN][fF](?![oOeE])")
 _BAR = re.compile(
-    r"(?:\d{1,3}%\|[^|]{0,400}\|[^\[]{0,60}|\d[A-Za-z]{1,12} )"
+    r"(?:\d{1,3}%\|[^|]{0,1200}\|[^\[]{0,60}|\d[A-Za-z]{1,12} )"
     r"\[\d[\d:]{3,10}[<,](?P<postfix>[^\]]{0,1000})\]"
 )
 _NOISE = re.compile(r"^\s{0,8}\$ |[Ww]arning\b|\bWARN|\[W[ \d\]]|[Dd]eprecat|\wError:|\bERROR\b.?:")

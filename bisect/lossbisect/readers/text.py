@@ -1,6 +1,5 @@
 """A user's text file, however it was saved."""
 
-import codecs
 import re
 import stat
 import unicodedata
@@ -9,15 +8,12 @@ from pathlib import Path
 from lossbisect.errors import UsageError
 
 _SAMPLE = 8192
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# For a file with no byte-order mark. Latin-1 takes any bytes, so nothing is left to statistical
+# detectors, which take a log with colour codes for UTF-16 or for a binary file.
+_ENCODINGS = ("utf-8", "cp1252", "latin-1")
 # Terminals leave the other control characters in logs: bell, backspace, escape.
-_CONTROL = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f]")
+_CONTROL = re.compile("[\x01-\x06\x0e-\x19\x1c-\x1f]")
+_INVISIBLE = re.compile("[\0\ufeff]")
 # A pasted colour code has often lost its escape character.
 _ANSI = re.compile(r"\x1b?\[[0-9;]{1,20}m(?![\]s])|\x1b\[[0-9;?]{0,20}[A-Za-z]")
 
@@ -68,31 +64,14 @@ def _too_large(path: Path, limit: int) -> UsageError:
 
 
 def _decode(content: bytes, path: Path) -> str:
-    encoding = _wide_encoding(content[:_SAMPLE])
-    text = content.decode(encoding or "utf-8", "replace")
-    if encoding is None:
-        # A few broken bytes among sound UTF-8 are a cut progress bar, not another encoding.
-        broken = text.count("\ufffd")
-        if broken and 2 * broken > len(text) - len(text.encode("ascii", "ignore")):
-            text = content.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
+    from bs4 import UnicodeDammit
+
+    text = UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup or ""
+    text = _INVISIBLE.sub("", text)
     sample = text[:_SAMPLE]
     if len(_CONTROL.findall(sample)) * 50 > len(sample):
         raise UsageError(
             f"{path} is not a text file.",
             "Unpack an archive first; export a workbook or an event file as CSV.",
         )
-    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _wide_encoding(sample: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if sample.startswith(mark):
-            return encoding
-    # Without a mark, mostly-ASCII text shows its width by where its zero bytes fall.
-    zeros = tuple(sample[i::4].count(0) * 2 > len(sample[i::4]) for i in range(4))
-    return {
-        (False, True, True, True): "utf-32-le",
-        (True, True, True, False): "utf-32-be",
-        (False, True, False, True): "utf-16-le",
-        (True, False, True, False): "utf-16-be",
-    }.get((zeros[0], zeros[1], zeros[2], zeros[3]))
+    return text.replace("\r\n", "\n").replace("\r", "\n")
