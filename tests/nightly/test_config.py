@@ -30,6 +30,21 @@ def test_a_name_in_any_script_and_a_count_in_quotes_are_taken(tmp_path):
     assert (check.name, check.options.max_steps) == ("模型", 5)
 
 
+def test_the_digest_that_baselines_store_stays_as_released(tmp_path):
+    keys = """
+package = " toy "
+args = [1e-5, 3]
+with = "a"
+env = {B = 1, A = 0.10}
+rtol = 1
+atol = "1e-3"
+exact = false
+max-steps = "5"
+timeout = 9
+"""
+    assert read(tmp_path, WHOLE + keys).settings == "3d861b9cc1e043513c15"
+
+
 def test_paths_start_from_the_file(tmp_path):
     options = read(tmp_path, f'{WHOLE}with-file = "r.txt"\nrepo = "up"\nbase = "v/python"').options
     assert (options.folder, options.requirement_files) == (tmp_path, [tmp_path / "r.txt"])

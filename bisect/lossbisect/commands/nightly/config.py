@@ -112,7 +112,8 @@ def init(path: Path | None = None) -> Path:
 def _own_table(path: Path) -> dict[str, Any] | None:
     text = read_text(path, MAX_BYTES)
     try:
-        document = tomli.loads(text, parse_float=keys.Decimal)
+        # As numbers, 4.40 and 3.10 would be 4.4 and 3.1.
+        document = tomli.loads(text, parse_float=str)
     except (ValueError, RecursionError) as error:
         raise UsageError(
             f"{path} is not valid TOML: {error}.",
