@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -68,6 +66,8 @@ def _text(text: str | None) -> str:
 
 
 def _csv(header: str, rows: Iterable[Sequence[object]]) -> str:
-    buffer = io.StringIO()
-    csv.writer(buffer, lineterminator="\n").writerows(rows)
-    return f"{header}\n{buffer.getvalue()}"
+    import pandas
+
+    # As objects, a column of ranks with a gap in it doesn't turn into floats.
+    frame = pandas.DataFrame(rows, columns=header.split(","), dtype=object)
+    return frame.to_csv(index=False, lineterminator="\n")
