@@ -6,6 +6,18 @@ from packaging.requirements import Requirement
 from lossbisect.errors import UsageError
 from lossbisect.readers.environments import is_environment, read_environment
 
+COMMIT = "ab" * 20
+
+
+def locked(name, version="1", more="", source='registry = "https://a.test/simple"'):
+    return f'[[package]]\nname = "{name}"\nversion = "{version}"\nsource = {{ {source} }}\n{more}\n'
+
+
+def uv_lock(project, *packages, head='requires-python = "==3.11.*"'):
+    own = "" if project is None else locked("app", "1", project, 'editable = "."')
+    return f"version = 1\n{head}\n{own}{''.join(packages)}"
+
+
 # Each holds the same two packages. The value is the text and the Python that it names.
 FORMS = {
     "freeze": ("$ pip freeze\nHuggingface_Hub==0.17.3\ntorch==2.1.2+cu121\n-e .\n", None),
@@ -35,25 +47,16 @@ FORMS = {
     ),
     "conda list --export": ("pytorch=2.1.2=py3.10_0\nhuggingface-hub=0.17.3=pypi_0\n", None),
     "uv.lock": (
-        """version = 1
-requires-python = "==3.11.*"
-[[package]]
-name = "app"
-version = "0.1"
-source = { editable = "." }
-dependencies = [{ name = "torch" }, { name = "winonly", marker = "os_name == 'nt'" }]
+        uv_lock(
+            """dependencies = [{ name = "torch" }, { name = "winonly", marker = "os_name == 'nt'" }]
 [package.optional-dependencies]
-hub = [{ name = "huggingface-hub" }]
-[[package]]
-name = "winonly"
-version = "1.0"
-[[package]]
-name = "huggingface-hub"
-version = "0.17.3"
-[[package]]
-name = "torch"
-version = "2.1.2+cpu"
+plots = [{ name = "seaborn" }]
+[package.dev-dependencies]
+dev = [{ name = "huggingface-hub" }]
 """,
+            *(locked("winonly"), locked("seaborn")),
+            *(locked("huggingface-hub", "0.17.3"), locked("torch", "2.1.2+cpu")),
+        ),
         "3.11",
     ),
     "poetry.lock": (
@@ -128,16 +131,19 @@ def test_includes_and_constraints_are_followed_once(write):
 @pytest.mark.parametrize(
     "text",
     [
-        "-e git+https://a.test/o/peft.git@abc#egg=peft",
-        "git+https://a.test/o/peft.git@abc",
-        '[[package]]\nname = "peft"\nsource = { git = "https://a.test/o/peft.git?rev=main#abc" }',
+        f"-e git+https://a.test/o/peft.git@{COMMIT}#egg=peft",
+        f"git+https://a.test/o/peft.git@{COMMIT}",
+        uv_lock(
+            'dependencies = [{ name = "peft" }]',
+            locked("peft", source=f'git = "https://a.test/o/peft.git?rev=main#{COMMIT}"'),
+        ),
         '[[package]]\nname = "peft"\n[package.source]\ntype = "git"\n'
-        'url = "https://a.test/o/peft.git"\nresolved_reference = "abc"',
+        f'url = "https://a.test/o/peft.git"\nresolved_reference = "{COMMIT}"',
     ],
 )
 def test_git_sources_keep_their_commit(write, text):
     (found,) = map(Requirement, read_environment(write(text)).requirements)
-    assert (found.name, found.url) == ("peft", "git+https://a.test/o/peft.git@abc")
+    assert (found.name, found.url) == ("peft", f"git+https://a.test/o/peft.git@{COMMIT}")
 
 
 @pytest.mark.parametrize(
@@ -161,21 +167,66 @@ def test_a_forked_lock_gives_each_python_one_version(write, old, new):
 
 
 def test_a_dependency_of_one_fork_is_held_to_that_forks_pythons(write):
-    lock = """requires-python = ">=3.10"
-[[package]]
-name = "a"
-version = "1"
-resolution-markers = ["python_version < '3.11'"]
-dependencies = [{ name = "backport" }]
-[[package]]
-name = "a"
-version = "2"
-resolution-markers = ["python_version >= '3.11'"]
-[[package]]
-name = "backport"
-version = "1"
-"""
-    assert 'backport==1; python_version == "3.10"' in read_environment(write(lock)).requirements
+    old = "python_full_version < '3.11'"
+    lock = uv_lock(
+        f'dependencies = [{{ name = "a", marker = "{old}" }}]',
+        locked("a", more='dependencies = [{ name = "backport" }]'),
+        locked("backport"),
+        head='requires-python = ">=3.10"',
+    )
+    found = read_environment(write(lock))
+    assert 'backport==1; python_full_version < "3.11"' in found.requirements
+
+
+def test_what_only_another_platforms_package_needs_is_left_out_of_a_poetry_lock(write):
+    text, _ = FORMS["poetry.lock"]
+    more = '"0.4.6"\n[package.dependencies]\nb = "*"\n[[package]]\nname = "b"\nversion = "1"'
+    found = read_environment(write(text.replace('"0.4.6"', more)))
+    assert sorted(found.requirements) == ["huggingface-hub==0.17.3", "torch==2.1.2"]
+
+
+@pytest.mark.parametrize(
+    ("recorded", "setting", "wanted"),
+    [
+        ("", None, ["a==1"]),
+        ("", '["Train"]', ["b==1"]),
+        ("", '"all"', ["a==1", "b==1"]),
+        ('default-groups = ["train"]\n', None, ["b==1"]),
+    ],
+)
+def test_a_uv_lock_gives_its_default_groups_and_stays_untouched(write, recorded, setting, wanted):
+    groups = '[package.dev-dependencies]\ndev = [{ name = "a" }]\ntrain = [{ name = "b" }]'
+    lock = write(uv_lock(recorded + groups, locked("a"), locked("b")), "uv.lock")
+    if setting:
+        write(f"[tool.uv]\ndefault-groups = {setting}", "pyproject.toml")
+    before = {path: path.read_bytes() for path in lock.parent.iterdir()}
+    found = read_environment(lock)
+    assert sorted(found.requirements) == wanted
+    assert ("leaves it out: the group" in " ".join(found.notes)) == (len(wanted) == 1)
+    assert {path: path.read_bytes() for path in lock.parent.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("manifest", "more"),
+    [
+        ('requirements = [{ name = "a" }]', ""),
+        ('members = ["m"]', locked("m", "1", 'dependencies = [{ name = "a" }]', 'editable = "m"')),
+    ],
+)
+def test_the_lock_of_a_script_or_of_a_bare_workspace_is_read(write, manifest, more):
+    head = f'requires-python = ">=3.10"\n[manifest]\n{manifest}'
+    lock = uv_lock(None, locked("a"), more, head=head)
+    assert read_environment(write(lock)).requirements == ("a==1",)
+
+
+def test_wheels_that_a_uv_lock_names_need_not_be_at_hand(write):
+    wheel = f'wheels = [{{ filename = "b-2-py3-none-any.whl", hash = "sha256:{"0" * 64}" }}]'
+    lock = uv_lock(
+        'dependencies = [{ name = "a" }, { name = "b" }]',
+        locked("a", "1", 'wheels = [{ path = "a-1-py3-none-any.whl" }]', 'registry = "wheels"'),
+        locked("b", "2", wheel, 'path = "vendor/b-2-py3-none-any.whl"'),
+    )
+    assert sorted(read_environment(write(lock)).requirements) == ["a==1", "b==2"]
 
 
 def test_a_folder_is_read_from_its_metadata(write, tmp_path):
@@ -197,6 +248,7 @@ def test_a_folder_is_read_from_its_metadata(write, tmp_path):
         ("torch==2.1.2\ntorch==2.2.0\n", "line 2: .* contradicts"),
         ("-r gone.txt\n", "line 1: .* doesn't exist"),
         ("[[package]]\nname = ", "not a lock file"),
+        (uv_lock('dependencies = [{ name = "gone" }]'), "not a lock file.*gone"),
         ("dependencies:\n  - [a\n", "not valid YAML"),
         ("step 1 loss: 0.5\n", "names no package"),
     ],

@@ -41,7 +41,7 @@ def read_environment(path: Path) -> EnvironmentFile:
     text = as_displayed(read_text(path, MAX_ENVIRONMENT_BYTES))
     match _format(text[:_SNIFF]):
         case "lock":
-            locks.read_lock(text, source, pins)
+            locks.read_lock(text, path, pins)
         case "conda yaml":
             conda.read_conda_yaml(text, path, pins)
         case "conda list":
