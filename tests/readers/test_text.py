@@ -33,6 +33,11 @@ def test_short_files_and_terminal_codes_do_not_change_the_encoding(tmp_path, enc
     assert read_text(path, 1000) == text
 
 
+def test_an_empty_file_is_empty_text_with_no_warning(tmp_path, caplog):
+    (tmp_path / "a.log").touch()
+    assert (read_text(tmp_path / "a.log", 1000), caplog.text) == ("", "")
+
+
 def test_a_cut_character_in_a_progress_bar_loses_no_number(tmp_path):
     bar = f"10%|{'█' * 200}▏| 1/10 [00:01<00:09, 1.0it/s, loss=0.9]\n".encode()
     path = tmp_path / "a.log"

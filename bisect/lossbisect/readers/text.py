@@ -1,5 +1,6 @@
 """A user's text file, however it was saved."""
 
+import logging
 import re
 import stat
 import unicodedata
@@ -16,6 +17,8 @@ _CONTROL = re.compile("[\x01-\x06\x0e-\x19\x1c-\x1f]")
 _INVISIBLE = re.compile("[\0\ufeff]")
 # A pasted colour code has often lost its escape character.
 _ANSI = re.compile(r"\x1b?\[[0-9;]{1,20}m(?![\]s])|\x1b\[[0-9;?]{0,20}[A-Za-z]")
+# The decoder warns of replaced characters when a file is merely empty.
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 
 def read_text(path: Path, limit: int) -> str:
