@@ -26,6 +26,7 @@ FORMS = {
     "pandas": "   step   loss\n0     9  0.701\n1  1700  1.695\n",
     "spreadsheet": "\ufeffLoss by step;\n\nStep;Loss\n9;0,701\n;\n1.700;1,695\nMean;1,198\n",
     "commented": "step,loss\n9,0.701\n# 10,0.5\n#11,0.4\n1700,1.695\n",
+    "open quote": 'step,loss\n9,0.701\nit said,"stop\n1700,1.695\n',
     "quoted commas": 'STEP,LOSS\n9,"0,701"\n1700,"1,695"\n',
     "sorted downwards": ",loss,step,lr\n0,1.695,1700,0.1\n1,0.701,9,0.2\n",
     "tensorboard": "Wall time,Step,Value\n1700000000.5,9,0.701\n1700000001.5,1700,1.695\n",

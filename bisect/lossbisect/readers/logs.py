@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterable
+from itertools import zip_longest
 from pathlib import Path
 
 from lossbisect.errors import UsageError
 from lossbisect.readers.columns import MAX_METRICS, MAX_VALUES
 from lossbisect.readers.printed import PrintedNumbers
-from lossbisect.readers.tables import Row, Table, find_table, read_table
+from lossbisect.readers.tables import Table, find_table, read_table
 from lossbisect.readers.text import as_displayed, read_text
 from lossbisect.trace import Trace
 
@@ -64,16 +65,16 @@ def _json_table(text: str, path: Path) -> Table | None:
     if isinstance(data, dict):
         data = data["log_history"] if "log_history" in data else _records(data)
     if not isinstance(data, list) or not data:
-        return Table(Row("", ()), ()) if '"log_history"' in text else None
+        return Table((), "", {}) if '"log_history"' in text else None
     records = [record for record in map(_record, data) if record]
     keys = list(dict.fromkeys(key for record in records for key in record))
     if len(keys) > MAX_METRICS or len(keys) * len(records) > 10 * MAX_VALUES:
         raise UsageError(f"{path} has too many different keys.", "Keep only those to compare.")
-    rows = [
-        Row(f"entry {number}", [record.get(key, "") for key in keys])
+    rows = {
+        f"entry {number}": [record.get(key, "") for key in keys]
         for number, record in enumerate(records, 1)
-    ]
-    return Table(Row("its keys", keys), rows)
+    }
+    return Table(keys, "its keys", rows)
 
 
 def _records(data: dict[str, object]) -> list[object]:
@@ -81,11 +82,7 @@ def _records(data: dict[str, object]) -> list[object]:
     for value in lists.values():
         if isinstance(value[0], dict):
             return value
-    records: list[dict[str, object]] = [{} for _ in max(lists.values(), key=len, default=())]
-    for key, values in lists.items():
-        for record, value in zip(records, values, strict=False):
-            record[key] = value
-    return list(records)
+    return [dict(zip(lists, row, strict=True)) for row in zip_longest(*lists.values())]
 
 
 def _record(entry: object) -> dict[str, str]:

@@ -1,10 +1,10 @@
 """Metrics in rows and columns: CSV, TSV, Markdown, and tables copied from a page."""
 
-import csv
+import io
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from lossbisect.errors import UsageError
@@ -15,9 +15,12 @@ from lossbisect.readers.names import Words
 
 # The header is looked for among this many lines that aren't empty.
 _HEAD = 200
-_DELIMITERS = ("\t", ";", "|", ",", "  ", " ")
+# Cells past the last heading are read up to this many, to refuse the row that has them.
+_SPARE = 8
+# Each delimiter and its pattern, in the order of trial. The last is for a table of one column.
+_DELIMITERS = {"\t": "\t", ";": ";", "|": "[|\u2502\u2503]", ",": ",", "  ": r"\s{2,}"}
+_DELIMITERS |= {" ": r"(?i)(?<!training)(?<!validation)\s+|\s+(?!loss)", "": "^"}
 _RULE = re.compile(r"[\s|:;,+=\"\u2500-\u257f-]*")
-_BORDER = re.compile("[|\u2502\u2503]")
 _ASSIGNED = re.compile(r"[:=]\s?['\"]?(?:[-+.]?\d|nan|inf)", re.IGNORECASE)
 # A closing row or a comment. A spreadsheet's `#REF!` or `####` is neither.
 _SUMMARY = re.compile(r"(?i:total|sum|mean|average|avg|min|max):?|#(?![^\sa-z\d][^\sa-z]{1,11}$).*")
@@ -27,16 +30,11 @@ _Point = tuple[int, str, str]
 
 
 @dataclass(frozen=True)
-class Row:
-    # Such as "line 7", for messages.
-    place: str
-    cells: Sequence[str]
-
-
-@dataclass(frozen=True)
 class Table:
-    header: Row
-    rows: Sequence[Row]
+    header: Sequence[str]
+    # The header's place, such as "line 7", and each row's cells by its place.
+    place: str
+    rows: Mapping[str, Sequence[str]]
     delimiter: str = ""
     # The lines around and among the rows that are no part of the table.
     prose: Sequence[str] = ()
@@ -44,41 +42,48 @@ class Table:
 
 def find_table(lines: Sequence[str]) -> Table | None:
     """The first header that names a step or a metric and has numbers under it."""
-    head = list(itertools.islice(_filled(lines, 0), _HEAD))
-    for position, (index, line) in enumerate(head):
-        if _ASSIGNED.search(line) or line.lstrip().startswith("{"):
+    filled = ((n, line) for n, line in enumerate(lines, 1) if not _RULE.fullmatch(line))
+    head = list(itertools.islice(filled, _HEAD))
+    for position, (number, line) in enumerate(head):
+        has_key = any(_is_key((word,)) for word in names.words_of(line))
+        if not has_key or _ASSIGNED.search(line) or line.lstrip().startswith("{"):
             continue
-        below = [text for _, text in head[position + 1 : position + 3]]
-        for delimiter in (*_DELIMITERS, ""):
-            if (delimiter == "|" and _BORDER.search(line)) or delimiter in line:
-                header = _split(line, delimiter)
-                if _heads(header, [_split(text, delimiter) for text in below], delimiter):
-                    return _table(lines, index, header, delimiter)
+        top = [text for _, text in head[position : position + 3]]
+        for delimiter, pattern in _DELIMITERS.items():
+            if re.search(pattern, line) and _heads(_split(top, delimiter), delimiter):
+                return _table(dict([*head[position:], *filled]), lines[: number - 1], delimiter)
     return None
 
 
-def _filled(lines: Sequence[str], start: int) -> Iterator[tuple[int, str]]:
-    return ((i, lines[i]) for i in range(start, len(lines)) if not _RULE.fullmatch(lines[i]))
+def _split(lines: Sequence[str], delimiter: str) -> list[list[str]]:
+    """The cells of a header and of each line under it."""
+    import pandas
+
+    sep = delimiter if delimiter in ("\t", ";", ",") else "\x1f"
+    if delimiter and delimiter != sep:
+        bare = (line.strip().removeprefix("|").removesuffix("|") for line in lines)
+        lines = [re.sub(_DELIMITERS[delimiter], sep, line) for line in bare]
+    quoted = re.compile(f'(^|{sep}) *"(?:[^"]|"")*("?)')
+    widths = [quoted.sub(r"\1", line).count(sep) + 1 for line in lines]
+    columns = range(widths[0] + _SPARE)
+    # A quote that a line of prose leaves open would swallow the rows under it.
+    closed = (quoted.sub(lambda cell: cell[0] + '"' * (not cell[2]), line) for line in lines)
+    text = io.StringIO("\n".join([sep.join(map(str, columns)), *closed, ""]))
+    frame = pandas.read_csv(
+        text,
+        sep=sep,
+        usecols=columns,
+        index_col=False,
+        dtype=object,
+        na_filter=False,
+        skipinitialspace=True,
+        skip_blank_lines=False,
+    )
+    return [list(map(clean, row[:n])) for row, n in zip(frame.to_numpy(), widths, strict=True)]
 
 
-def _split(line: str, delimiter: str) -> list[str]:
-    if delimiter == "|":
-        cells = _BORDER.split(line.strip().removeprefix("|").removesuffix("|"))
-    elif delimiter == "  ":
-        cells = re.split(r"\s{2,}", line.strip())
-    elif delimiter == " ":
-        cells = re.sub(r"(?i)\b(training|validation) loss", r"\1_loss", line).split()
-    elif delimiter and '"' in line:
-        try:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        except csv.Error:
-            cells = [line]
-    else:
-        cells = line.split(delimiter) if delimiter else [line]
-    return [clean(cell) for cell in cells]
-
-
-def _heads(header: list[str], below: list[list[str]], delimiter: str) -> bool:
+def _heads(top: list[list[str]], delimiter: str) -> bool:
+    header, *below = top
     if not below or any(map(is_number, header)):
         return False
     keys = [i for i, cell in enumerate(header) if _is_key(_words(cell))]
@@ -97,10 +102,12 @@ def _is_key(words: Words) -> bool:
     return bool(names.step_rank(words)) or names.is_measure(words) or words == ("epoch",)
 
 
-def _table(lines: Sequence[str], index: int, header: list[str], delimiter: str) -> Table:
-    rows, prose = [], list(lines[:index])
-    for number, line in _filled(lines, index + 1):
-        cells = _split(line.replace("No log", "-"), delimiter)
+def _table(lines: dict[int, str], above: Sequence[str], delimiter: str) -> Table:
+    """From the header's line and those under it, by their numbers."""
+    header, *below = _split([line.replace("No log", "-") for line in lines.values()], delimiter)
+    (first, _), *rest = lines.items()
+    rows, prose = {}, list(above)
+    for (number, line), cells in zip(rest, below, strict=True):
         is_text = _ASSIGNED.search(line) and not is_number(cells[0])
         if delimiter == " " and not is_number(cells[0]):
             is_text = True
@@ -109,8 +116,8 @@ def _table(lines: Sequence[str], index: int, header: list[str], delimiter: str) 
         if is_text or not any(map(is_number, cells)) or _SUMMARY.fullmatch(cells[0]):
             prose.append(line)
         else:
-            rows.append(Row(f"line {number + 1}", cells))
-    return Table(Row(f"line {index + 1}", header), rows, delimiter, prose)
+            rows[f"line {number}"] = cells
+    return Table(header, f"line {first}", rows, delimiter, prose)
 
 
 def _words(heading: str) -> Words:
@@ -123,7 +130,7 @@ def _words(heading: str) -> Words:
 
 def read_table(table: Table, source: str) -> Columns:
     """Raises UsageError where the table could be read in more than one way."""
-    headings = [_words(cell) for cell in table.header.cells]
+    headings = [_words(cell) for cell in table.header]
     ranks = [0 if names.is_measure(words[:-1]) else names.step_rank(words) for words in headings]
     has_steps = any(ranks)
     step_at = ranks.index(max(ranks)) if has_steps else 0
@@ -132,21 +139,20 @@ def read_table(table: Table, source: str) -> Columns:
         for i, words in enumerate(headings)
         if names.metric_name(words) and not (has_steps and i == step_at)
     }
-    _refuse_twins(table.header, metrics, source)
+    _refuse_twins(table, metrics, source)
     tag_at = next((i for i, words in enumerate(headings) if words in _TAGS), None)
     rank_at = headings.index(("rank",)) if ("rank",) in headings else None
-    rows = [_fitted(row, table, source) for row in table.rows]
-    reader = CellReader((row.cells[i] for row in rows for i in metrics), table.delimiter)
+    rows = {f"{source}, {place}": _fitted(table, place, source) for place in table.rows}
+    reader = CellReader((row[i] for row in rows.values() for i in metrics), table.delimiter)
     found: dict[tuple[Words, int | None], list[_Point]] = defaultdict(list)
-    for position, row in enumerate(rows, 1):
-        place = f"{source}, {row.place}"
-        step = reader.count(row.cells[step_at], place) if has_steps else position
-        rank = None if rank_at is None else reader.count(row.cells[rank_at], place)
+    for position, (place, row) in enumerate(rows.items(), 1):
+        step = reader.count(row[step_at], place) if has_steps else position
+        rank = None if rank_at is None else reader.count(row[rank_at], place)
         for i, words in metrics.items():
-            cell = row.cells[i]
+            cell = row[i]
             if words == ("value",):
                 # TensorBoard's export doesn't say what it holds; a long table has a column for it.
-                words = ("loss",) if tag_at is None else _words(row.cells[tag_at])
+                words = ("loss",) if tag_at is None else _words(row[tag_at])
             if is_number(cell):
                 if step is None:
                     raise UsageError(f"{place}: {cell} has no step.", "Add it, or delete the row.")
@@ -164,29 +170,29 @@ def read_table(table: Table, source: str) -> Columns:
     return columns
 
 
-def _refuse_twins(header: Row, metrics: dict[int, Words], source: str) -> None:
+def _refuse_twins(table: Table, metrics: dict[int, Words], source: str) -> None:
     seen: dict[Words, int] = {}
     for i, words in metrics.items():
         if seen.setdefault(words, i) != i:
             raise UsageError(
-                f"{source}, {header.place}: the columns {header.cells[seen[words]]!r} and "
-                f"{header.cells[i]!r} hold the same metric.",
+                f"{source}, {table.place}: the columns {table.header[seen[words]]!r} and "
+                f"{table.header[i]!r} hold the same metric.",
                 "Save each run in a file of its own.",
             )
 
 
-def _fitted(row: Row, table: Table, source: str) -> Row:
-    width = len(table.header.cells)
+def _fitted(table: Table, place: str, source: str) -> Sequence[str]:
+    cells, width = table.rows[place], len(table.header)
     aligned = table.delimiter in (" ", "  ")
-    if aligned and len(row.cells) == width + 1 and row.cells[0].isdigit():
+    if aligned and len(cells) == width + 1 and cells[0].isdigit():
         # pandas prints its index with no heading.
-        return Row(row.place, row.cells[1:])
-    if any(row.cells[width:]) or (aligned and len(row.cells) < width):
+        return cells[1:]
+    if any(cells[width:]) or (aligned and len(cells) < width):
         raise UsageError(
-            f"{source}, {row.place}: {len(row.cells)} cells stand under {width} headings.",
+            f"{source}, {place}: {len(cells)} cells stand under {width} headings.",
             "Save it with semicolons or tabs between the cells, or with decimal points.",
         )
-    return Row(row.place, [*row.cells, *[""] * (width - len(row.cells))])
+    return [*cells, *[""] * (width - len(cells))]
 
 
 def _ordered(points: list[_Point], may_restart: bool) -> list[_Point]:
