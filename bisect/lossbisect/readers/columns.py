@@ -8,6 +8,8 @@ from lossbisect.trace import Series, Trace
 
 MAX_METRICS = 2_000
 MAX_VALUES = 5_000_000
+# This many different values may all be short by chance, as 0.0, 0.5 and 1.0 are.
+_FEW = 3
 
 
 class Column:
@@ -49,7 +51,9 @@ class Column:
         return step
 
     def series(self, metric: str, rank: int | None) -> Series:
-        resolution = tuple(map(self._resolution, self._values))
+        # Python prints an exact zero as `0.0`. Only the other values can show that it was rounded.
+        rounded = self._decimals > 1 or len(set(filter(math.isfinite, self._values))) > _FEW
+        resolution = tuple(self._resolution(v) if v or rounded else 0.0 for v in self._values)
         return Series(metric, tuple(self.steps), tuple(self._values), resolution, rank)
 
     def _resolution(self, value: float) -> float:
