@@ -55,6 +55,7 @@ def test_printed_numbers_never_raise(lines):
     for line in lines:
         numbers.feed(line)
     assert_sound(numbers.trace())
+    assert_sound(numbers.incidental())
     assert numbers.last_step <= numbers.trace().last_step
 
 

@@ -3,6 +3,7 @@ import math
 import pytest
 
 from lossbisect.readers import columns
+from lossbisect.readers.names import looks_incidental
 from lossbisect.readers.printed import PrintedNumbers
 
 
@@ -60,6 +61,8 @@ def test_a_loss_is_read_however_it_is_printed(line, step):
         "elapsed: 3.2",
         "done in: 3.2 s",
         "time to compute loss: 0.31",
+        "time for loss: 0.31",
+        "loss_time: 0.31, time_mean: 0.2, learning rate: 0.1, frame rate: 29.5",
         "Timings: attention=0.3 mlp=0.5",
         "samples/sec: 31.5, SamplesPerSec=31.5",
         "peak: 1.5 GiB",
@@ -86,6 +89,36 @@ def test_other_metrics_are_read_and_splits_stay_apart():
         "Validation step 4 | loss: 0.625",
         "result = 42",
     ) == {"loss": {2: 0.5}, "eval_loss": {2: 0.75, 4: 0.625}, "f1": {2: 0.25}, "result": {2: 42}}
+
+
+@pytest.mark.parametrize(
+    "name", ["duration_loss", "word_error_rate", "win_rate", "multi_scale_loss", "ms_ssim"]
+)
+def test_a_result_is_kept_though_a_word_of_its_name_is_a_timings(name):
+    assert read(f"step 2 loss: 0.5 {name}: 0.25") == {"loss": {2: 0.5}, name: {2: 0.25}}
+    assert not looks_incidental(name)
+
+
+def test_every_other_named_number_is_offered_as_incidental():
+    numbers = fed(
+        "step 2 loss: 0.5, lr: 1e-4, attention: 31.5ms, correct: 7, mlp: 0.75",
+        "Timings: mlp=0.25",
+        "torch: 2.1.2, started: 12:30:45, pid: 4312",
+    )
+    assert numbers.trace().metrics == ("loss", "mlp")
+    assert {s.metric: (s.steps, s.values) for s in numbers.incidental().series} == {
+        "lr": ((2,), (1e-4,)),
+        "attention_ms": ((2,), (31.5,)),
+        "correct": ((2,), (7,)),
+        "other_mlp": ((2,), (0.25,)),
+        "pid": ((2,), (4312,)),
+    }
+    assert all(map(looks_incidental, ("lr", "attention_ms", "pid")))
+
+
+def test_a_result_under_a_progress_bar_is_kept_with_the_bars_loss():
+    bar = "10%|█  | 1/10 [00:01<00:09,  1.0it/s, loss=0.5]"
+    assert read(bar, "accuracy: 0.75") == {"loss": {1: 0.5}, "accuracy": {1: 0.75}}
 
 
 def test_trainers_closing_mean_is_not_a_step_of_the_loss():

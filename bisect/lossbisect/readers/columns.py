@@ -2,6 +2,7 @@
 
 import math
 from array import array
+from collections.abc import Callable
 
 from lossbisect.readers.names import Words, is_loss, is_measure, metric_name, split_of
 from lossbisect.trace import Series, Trace
@@ -70,7 +71,8 @@ class Column:
 class Columns:
     """All the metrics of one log."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: Callable[[Words], str | None] = metric_name) -> None:
+        self._name = name
         self._named: dict[tuple[str, int | None], Column] = {}
         self._spelled: dict[tuple[Words, int | None], Column] = {}
         self._room = MAX_VALUES
@@ -108,7 +110,7 @@ class Columns:
             self._any_step = max(self._any_step, step)
 
     def _open(self, words: Words, rank: int | None) -> Column | None:
-        name = metric_name(words)
+        name = self._name(words)
         if name is None:
             return None
         if len(self._spelled) >= MAX_METRICS:
@@ -122,12 +124,18 @@ class Columns:
         return column
 
     def trace(self) -> Trace:
-        series = tuple(
+        return Trace(self._series(counters=False), source="printed", complete=not self.full)
+
+    def counters(self) -> tuple[Series, ...]:
+        """The series of whole numbers that `trace` leaves out."""
+        return self._series(counters=True)
+
+    def _series(self, counters: bool) -> tuple[Series, ...]:
+        return tuple(
             column.series(name, rank)
             for (name, rank), column in self._named.items()
-            if column.steps and not column.is_counter
+            if column.steps and column.is_counter == counters
         )
-        return Trace(series, source="printed", complete=not self.full)
 
 
 def _says_train(words: Words) -> bool:

@@ -10,10 +10,16 @@ def _set(text: str) -> frozenset[str]:
 
 
 _LOSS = _set("loss losses nll")
-_MEASURES = _LOSS | _set(
-    "accuracy acc score result reward rewards norm gnorm perplexity ppl error err mse mae rmse "
-    "f1 auc bleu precision recall entropy kl checksum sum mean std value output logits cost"
+# No timing or setting is named for these, whereas `time_mean` and `memory_sum` occur.
+_RESULTS = _LOSS | _set(
+    "accuracy acc score reward rewards perplexity ppl error err mse mae rmse f1 auc bleu "
+    "precision recall entropy kl wer cer ssim psnr"
 )
+_MEASURES = _RESULTS | _set("result norm gnorm checksum sum mean std value output logits cost")
+# What a rate that is a result may be the rate of.
+_OUTCOMES = _set("success failure win hit miss pass match accept acceptance positive negative")
+# These make a timing of `time to compute loss`.
+_SPENT = _set("to for in on of per took taken spent compute computing elapsed")
 # These differ from run to run, or from release to release, with the computation unchanged.
 _INCIDENTAL = _set(
     "time times timing timings timer timestamp ts runtime walltime wall elapsed duration took "
@@ -22,7 +28,7 @@ _INCIDENTAL = _set(
     "gflops mem memory ram vram rss allocated reserved bytes kb mb gb kib mib gib usage util "
     "utilization pid port version versions scale scaler progress system"
 )
-# Counters, settings and packages, unless the name is a measure's: `batch loss`, `error rate`.
+# Counters, settings and packages, unless the name is a result's: `batch loss`, `error rate`.
 _BOOKKEEPING = _set(
     "step steps iter iters iteration iterations it update updates epoch epochs batch batches "
     "num number count n size len length samples examples tokens params parameters trainable "
@@ -57,7 +63,10 @@ def is_measure(words: Words) -> bool:
 
 
 def is_incidental(words: Words) -> bool:
-    return not _INCIDENTAL.isdisjoint(words)
+    """Named like a timing or a use of memory. `loss_time` is, and `duration_loss` is not."""
+    if _INCIDENTAL.isdisjoint(words):
+        return False
+    return words[-1] not in _RESULTS or not _SPENT.isdisjoint(words)
 
 
 def split_of(word: str) -> str | None:
@@ -77,13 +86,19 @@ def step_rank(words: Words) -> int:
     return rank + 3 if rank and "global" in words else rank
 
 
+def looks_incidental(name: str) -> bool:
+    """A hint that a number is a timing, a counter or a setting. Only repeats can show it."""
+    return metric_name(words_of(name)) is None
+
+
 def metric_name(words: Words) -> str | None:
-    """The one spelling of a metric, or None for a number that mustn't be compared."""
+    """The one spelling of a metric, or None for a name that suggests no result."""
     if not words or words[0].isdigit() or is_incidental(words):
         return None
     if is_loss(words) and words[-1] in _FACTORS:
         return None
-    if not is_measure(words) and not _BOOKKEEPING.isdisjoint(words):
+    is_rate = words[-1] == "rate" and not (_RESULTS | _OUTCOMES).isdisjoint(words)
+    if not (is_measure(words) or is_rate or _BOOKKEEPING.isdisjoint(words)):
         return None
     if is_loss(words) and words[-1] == "step":
         words = words[:-1]

@@ -2,13 +2,13 @@
 
 import functools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lossbisect.readers import names
 from lossbisect.readers.columns import Columns
 from lossbisect.readers.names import Words
 from lossbisect.readers.text import as_displayed
-from lossbisect.trace import Trace
+from lossbisect.trace import Series, Trace
 
 # Every repeat in these patterns is bounded or anchored, so that time stays linear.
 _MAYBE_NUMBER = re.compile(r"[0-9]|[nN][aA][nN]|[iI][nN][fF](?![oOeE])")
@@ -45,6 +45,7 @@ class _Label:
     # A colon or an equals sign ties the name to the number.
     linked: bool
     step_rank: int
+    is_name: bool
     is_metric: bool
     # From a heading such as `Validation:` or `Timings:`, which holds for the rest of the line.
     split: str | None
@@ -60,6 +61,16 @@ class _Reading:
     step: int | None
 
 
+@dataclass(frozen=True)
+class _Line:
+    # A lone number has no words.
+    readings: list[_Reading]
+    # The named numbers that look like no result: timings, counters and settings.
+    others: list[_Reading]
+    step: int | None
+    rank: int | None
+
+
 class PrintedNumbers:
     """Feed it lines; it keeps the metrics and never raises."""
 
@@ -67,6 +78,7 @@ class PrintedNumbers:
         self._named = Columns()
         self._in_bars = Columns()
         self._bare = Columns()
+        self._others = Columns(name="_".join)
         self._last_bar: list[tuple[Words, str]] = []
         # From a line that holds a step and no metric, for the lines below it.
         self._announced: int | None = None
@@ -77,7 +89,25 @@ class PrintedNumbers:
         return self._best().last_step
 
     def trace(self) -> Trace:
-        return self._best().trace()
+        """The numbers that look like results."""
+        best = self._best()
+        trace = best.trace()
+        if best is not self._in_bars:
+            return trace
+        # The loss is in a progress bar, and a closing accuracy may be printed under it.
+        named = [s for s in self._named.trace().series if s.metric not in trace.metrics]
+        return replace(trace, series=(*trace.series, *named))
+
+    def incidental(self) -> Trace:
+        """Every other named number. Its metrics' names are none of those in `trace`."""
+        taken, others = self.trace().metrics, self._others.trace()
+        found: dict[tuple[str, int | None], Series] = {}
+        for series in (*self._named.counters(), *self._others.counters(), *others.series):
+            name = series.metric
+            while name in taken or (name, series.rank) in found:
+                name = f"other_{name}"
+            found[name, series.rank] = replace(series, metric=name)
+        return replace(others, series=tuple(found.values()))
 
     def feed(self, line: str) -> None:
         if not _MAYBE_NUMBER.search(line):
@@ -98,7 +128,7 @@ class PrintedNumbers:
 
     def _read_bar(self, text: str) -> None:
         # How often a bar is redrawn, and the count that it shows, depend on the clock.
-        shown = [(found.words, found.text) for found in _scan(text)[0] if found.words]
+        shown = [(found.words, found.text) for found in _scan(text).readings if found.words]
         if shown and shown != self._last_bar:
             self._last_bar = shown
             for words, number in shown:
@@ -107,7 +137,8 @@ class PrintedNumbers:
     def _read(self, line: str) -> None:
         if _NOISE.search(line):
             return
-        readings, step, rank = _scan(line)
+        scanned = _scan(line)
+        readings, step, rank = scanned.readings, scanned.step, scanned.rank
         if step is not None:
             self._announced = None if readings else step
         elif readings:
@@ -116,12 +147,15 @@ class PrintedNumbers:
             columns = self._named if found.words else self._bare
             own = step if found.step is None else found.step
             columns.add(found.words or _LOSS, found.text, own, rank)
+        reached = self.last_step if step is None and scanned.others else 0
+        for found in scanned.others:
+            self._others.add(found.words, found.text, reached or step, rank)
 
 
-def _scan(line: str) -> tuple[list[_Reading], int | None, int | None]:
-    """A line's metrics, its step and its process's rank. A lone number has no words."""
+def _scan(line: str) -> _Line:
     line = _JOINED_STEP.sub(r"\1 ", line)
     readings: list[_Reading] = []
+    others: list[_Reading] = []
     step = rank = split = waiting = listed = None
     surest = start = 0
     incidental = stepped = False
@@ -144,6 +178,9 @@ def _scan(line: str) -> tuple[list[_Reading], int | None, int | None]:
             stepped = count is not None
             continue
         if unit:
+            # Digits after the number make it a version, a date or a hash.
+            if label.linked and label.is_name and not any(map(str.isdigit, unit)):
+                others.append(_Reading(words + names.words_of(unit), _with_point(text), step))
             continue
         if words[-1:] == ("rank",):
             rank = _count(text)
@@ -160,6 +197,8 @@ def _scan(line: str) -> tuple[list[_Reading], int | None, int | None]:
             listed = None
             continue
         elif not _is_named(label, incidental, loose=step is not None or not whole):
+            if label.linked and label.is_name:
+                others.append(_Reading(words, text, step))
             listed = None
             continue
         else:
@@ -167,7 +206,7 @@ def _scan(line: str) -> tuple[list[_Reading], int | None, int | None]:
         if split and split != "train" and not any(map(names.split_of, words)):
             words = (split, *words)
         readings.append(_Reading(words, text, step))
-    return readings, step, rank
+    return _Line(readings, others, step, rank)
 
 
 def _is_named(label: _Label, incidental: bool, loose: bool) -> bool:
@@ -189,9 +228,11 @@ def _label(before: str) -> _Label:
         text = text[: link.start()]
     name = _BREAK.split(text)[-1]
     heading = text[: len(text) - len(name)].lower()
-    words = tuple(word for word in names.words_of(name) if word not in _FILLERS)
+    spelled = names.words_of(name)
+    words = tuple(word for word in spelled if word not in _FILLERS)
     is_option = name.rstrip().rpartition(" ")[2].startswith("--")
-    is_metric = not is_option and len(words) <= 6 and names.metric_name(words) is not None
+    is_name = not is_option and 0 < len(words) <= 6
+    is_metric = is_name and not names.is_incidental(spelled) and bool(names.metric_name(words))
     step_rank = 0 if is_option else names.step_rank(words)
     about = _SPLIT_WORD.findall(heading) + list(words if step_rank or "epoch" in words else ())
     splits = [split for split in map(names.split_of, about) if split]
@@ -200,6 +241,7 @@ def _label(before: str) -> _Label:
         words,
         linked=link is not None,
         step_rank=step_rank,
+        is_name=is_name,
         is_metric=is_metric,
         split=splits[-1] if splits else None,
         incidental=names.is_incidental(names.words_of(title)),
