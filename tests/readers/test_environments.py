@@ -260,7 +260,14 @@ def test_a_broken_file_is_refused_with_its_cause(write, text, cause):
 
 @pytest.mark.parametrize(
     "text",
-    ["loss=0.5\n", "loss 0.5\n", "step,loss\n1,0.5\n", "torch version: 2.1.2\nloss: 0.5\n", ""],
+    [
+        "loss=0.5\n",
+        "loss 0.5\n",
+        "step,loss\n1,0.5\n",
+        "torch version: 2.1.2\nloss: 0.5\n",
+        "",
+        "Using torch version: 2.1.2\naccuracy: 0.5\n",
+    ],
 )
 def test_a_log_is_not_an_environment(write, text):
     assert not is_environment(write(text))

@@ -15,6 +15,7 @@ from lossbisect.readers.printed import PrintedNumbers
 from lossbisect.readers.versions import choose_release, looks_like_release, read_spelling
 from readers.test_environments import FORMS as ENVIRONMENTS
 from readers.test_logs import FORMS as LOGS
+from readers.test_reports import REPORTS
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 PIECES = st.text(max_size=3) | st.sampled_from(
@@ -68,7 +69,10 @@ def test_a_damaged_log_is_read_or_refused(path, content):
 
 
 @seeded
-@given(content=damaged([text for text, _ in ENVIRONMENTS.values()]) | JUMBLE.map(str.encode))
+@given(
+    content=damaged([text for text, _ in (ENVIRONMENTS | REPORTS).values()])
+    | JUMBLE.map(str.encode)
+)
 def test_a_damaged_environment_is_read_or_refused(path, content):
     path.write_bytes(content)
     is_environment(path)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from lossbisect.errors import UsageError
-from lossbisect.readers import conda, folders, listings, locks
+from lossbisect.readers import conda, folders, listings, locks, reports
 from lossbisect.readers.pins import EnvironmentFile, Pins, parse_requirement
 from lossbisect.readers.printed import PrintedNumbers
 from lossbisect.readers.requirements import MAX_ENVIRONMENT_BYTES, logical_lines, read_requirements
@@ -51,7 +51,7 @@ def read_environment(path: Path) -> EnvironmentFile:
         case "pip list":
             listings.read_pip_list(text, source, pins)
         case "report":
-            listings.read_report(text, source, pins)
+            reports.read_report(text, source, pins)
         case _:
             read_requirements(text, path, pins)
     return pins.finish(source)
@@ -82,7 +82,7 @@ def _format(text: str) -> _Format | None:
     lines = [line for _, line in logical_lines(text) if not line.startswith("```")]
     if 2 * sum(map(_is_pin, lines)) >= len(lines) > 0:
         return "pins"
-    if any(match[2][:1].isdigit() for match in listings.REPORT_LINE.finditer(text)):
+    if reports.is_report(text):
         return "report"
     for kind, row in _ROWS:
         if 2 * sum(bool(row.fullmatch(line)) for line in lines) > len(lines):
