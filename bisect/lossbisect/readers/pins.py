@@ -119,14 +119,21 @@ class Pins:
             return False
         return True
 
-    def finish(self, source: str) -> EnvironmentFile:
+    def gathered(self) -> EnvironmentFile:
         notes = tuple(f"{why}: {', '.join(subjects)}." for why, subjects in self._notes.items())
+        return EnvironmentFile(tuple(map(str, self._found.values())), self.python, notes)
+
+    def finish(self, source: str) -> EnvironmentFile:
+        """For a file that must name some package."""
+        found = self.gathered()
         if not self._found:
             raise UsageError(
-                " ".join((f"{source} names no package that can be installed.", *notes))[:1000],
+                " ".join((f"{source} names no package that can be installed.", *found.notes))[
+                    :1000
+                ],
                 "Save the environment with `pip list --format=freeze`, or give its folder.",
             )
-        return EnvironmentFile(tuple(map(str, self._found.values())), self.python, notes)
+        return found
 
 
 def release_in(location: str) -> tuple[str, str] | None:
