@@ -119,6 +119,7 @@ def test_pip_called_from_python_is_refused(read, cell):
         ("<html>", "not a notebook"),
         ("[]", "not a notebook"),
         ('{"worksheets": []}', "has no 'cells'"),
+        ('{"cells": [{"cell_type": "Code"}]}', "the type 'Code'"),
         ('{"cells": []}', "no code"),
         ('{"cells": [], "metadata": {"kernelspec": {"language": "R"}}}', "notebook in R"),
     ],

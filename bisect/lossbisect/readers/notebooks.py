@@ -57,6 +57,9 @@ def _code_cells(path: Path) -> dict[int, str]:
         notebook = json.loads(text)
         language = notebook.get("metadata", {}).get("kernelspec", {}).get("language") or "python"
         is_python = language.lower().startswith("python")
+        for cell in notebook["cells"]:
+            if cell["cell_type"] not in ("code", "markdown", "raw"):
+                raise ValueError(f"a cell has the type {cell['cell_type']!r}")
         cells = {
             number: "".join(cell["source"]).replace("\r\n", "\n")
             for number, cell in enumerate(notebook["cells"], 1)
