@@ -2,12 +2,15 @@
 
 import math
 from array import array
+from collections.abc import Callable
 
 from lossbisect.readers.names import Words, is_loss, is_measure, metric_name, split_of
 from lossbisect.trace import Series, Trace
 
 MAX_METRICS = 2_000
 MAX_VALUES = 5_000_000
+# This many different values may all be short by chance, as 0.0, 0.5 and 1.0 are.
+_FEW = 3
 
 
 class Column:
@@ -49,7 +52,9 @@ class Column:
         return step
 
     def series(self, metric: str, rank: int | None) -> Series:
-        resolution = tuple(map(self._resolution, self._values))
+        # Python prints an exact zero as `0.0`. Only the other values can show that it was rounded.
+        rounded = self._decimals > 1 or len(set(filter(math.isfinite, self._values))) > _FEW
+        resolution = tuple(self._resolution(v) if v or rounded else 0.0 for v in self._values)
         return Series(metric, tuple(self.steps), tuple(self._values), resolution, rank)
 
     def _resolution(self, value: float) -> float:
@@ -66,7 +71,8 @@ class Column:
 class Columns:
     """All the metrics of one log."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: Callable[[Words], str | None] = metric_name) -> None:
+        self._name = name
         self._named: dict[tuple[str, int | None], Column] = {}
         self._spelled: dict[tuple[Words, int | None], Column] = {}
         self._room = MAX_VALUES
@@ -104,7 +110,7 @@ class Columns:
             self._any_step = max(self._any_step, step)
 
     def _open(self, words: Words, rank: int | None) -> Column | None:
-        name = metric_name(words)
+        name = self._name(words)
         if name is None:
             return None
         if len(self._spelled) >= MAX_METRICS:
@@ -118,12 +124,18 @@ class Columns:
         return column
 
     def trace(self) -> Trace:
-        series = tuple(
+        return Trace(self._series(counters=False), source="printed", complete=not self.full)
+
+    def counters(self) -> tuple[Series, ...]:
+        """The series of whole numbers that `trace` leaves out."""
+        return self._series(counters=True)
+
+    def _series(self, counters: bool) -> tuple[Series, ...]:
+        return tuple(
             column.series(name, rank)
             for (name, rank), column in self._named.items()
-            if column.steps and not column.is_counter
+            if column.steps and column.is_counter == counters
         )
-        return Trace(series, source="printed", complete=not self.full)
 
 
 def _says_train(words: Words) -> bool:
