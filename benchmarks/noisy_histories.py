@@ -12,16 +12,16 @@ import sys
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
-from lossbisect.commands.searches.answers import choose_answer, status_of
-from lossbisect.commands.searches.narrowing import Search, narrow
-from lossbisect.comparison.judge import Judge
-from lossbisect.comparison.traces import Traces
-from lossbisect.comparison.verdict import Overrides
+from lossbisect.comparison.numbers import Numbers
+from lossbisect.comparison.verdict import Overrides, Verdict
 from lossbisect.environments.model import Candidate, Environment
 from lossbisect.environments.pythons import own_python
+from lossbisect.investigation.bisect import changes_along
+from lossbisect.investigation.finding import choose_answer
+from lossbisect.investigation.judge import Judge
+from lossbisect.investigation.oracle import Oracle
 from lossbisect.runs.model import Failure, Run
 from lossbisect.runs.runner import Job
 from lossbisect.trace import Series, Trace
@@ -35,7 +35,6 @@ class History:
 
     max_runs = None
     typical_seconds = 0.0
-    history = ()
 
     def __init__(self, seed: int) -> None:
         self.random = chance = random.Random(seed)
@@ -51,6 +50,12 @@ class History:
     def start(self, jobs: Iterable[Any]) -> None: ...
 
     prepare = start
+
+    def is_fresh(self, run: Run) -> bool:
+        return True
+
+    def rerun(self, jobs: Iterable[Job]) -> list[Run]:
+        return []
 
     def has_started(self, job: Job) -> bool:
         return job in self.made
@@ -83,19 +88,21 @@ def play(seed: int) -> tuple[str, int]:
     history = History(seed)
     empty = Environment(own_python(), ())
     candidates = [Candidate(str(n), lambda: empty) for n in range(history.count)]
-    judge = Judge(Traces(history), Overrides())
-    ends = judge.compare_ends(candidates[0], candidates[-1])
+    runner: Any = history
+    judge = Judge(Oracle(runner, Overrides(), print), Numbers())
+    ends = judge.compare(candidates[0], candidates[-1])
+    assert isinstance(ends, Verdict)
     if ends.agrees:
         return "false no change" if history.changes else "right", history.started
     if ends.relation == "unsure":
         return "inconclusive" if history.changes else "inconclusive, nothing there", history.started
-    bench: Any = SimpleNamespace(runner=history, note=lambda text: None)
-    findings = narrow(Search(bench, judge, ends), candidates, "toy")
+    findings = changes_along(judge.seeking(ends), candidates, "toy")
+    assert isinstance(findings, list)
     for found in findings:
         span = range(int(found.change.last_good) + 1, int(found.change.first_bad) + 1)
         if not set(span) & set(history.changes):
             return "wrong accusation", history.started
-    status = status_of(findings[choose_answer(findings, ends) or 0])
+    status = findings[choose_answer(findings, ends) or 0].status
     return "right" if status == "found" else status, history.started
 
 

@@ -10,7 +10,8 @@ import pytest
 from lossbisect.cli.main import execute
 
 ROOT = Path(__file__).parents[1]
-LAYERS = "cli commands report explanation search comparison runs environments candidates readers"
+LAYERS = """cli commands investigation report explanation search comparison runs environments
+candidates readers"""
 
 
 def python(*words, cwd):

@@ -62,7 +62,7 @@ class Change:
     metric: str | None = None
     first_step: int | None = None
     steps_compared: int = 0
-    # The difference over the tolerance. None when that is no finite number, as with a NaN.
+    # The metric's largest difference over its tolerance. None when that is no finite number.
     margin: float | None = None
     kind: Kind = "unknown"
     commit: str | None = None
@@ -82,6 +82,8 @@ class Change:
     undoes: str | None = None
     variant: str | None = None
     condition: str | None = None
+    # How much of the gap between the ends it makes, on one metric over the whole run.
+    share: float | None = None
 
 
 @dataclass(frozen=True)
@@ -112,8 +114,10 @@ class Result:
     notes: tuple[str, ...] = ()
     # The command line, without the program's name.
     invocation: tuple[str, ...] = ()
-    # "platform", "processor", "device", "threads" and "lossbisect".
+    # "platform", "processor", "device", "threads", "isolation" and "lossbisect".
     system: dict[str, str] = field(default_factory=dict)
+    # The change with the largest `share`.
+    main: int | None = None
 
 
 @dataclass(frozen=True)

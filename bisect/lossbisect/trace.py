@@ -6,6 +6,10 @@ from bisect import bisect_right
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+# What the recorder takes from torch at each step, and once the run is over.
+TRAINING = ("loss", "grad_norm")
+WEIGHTS = "weight_norm_change"
+
 
 @dataclass(frozen=True)
 class Series:
@@ -44,6 +48,16 @@ class Trace:
     @property
     def metrics(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(series.metric for series in self.series))
+
+    @property
+    def training_steps(self) -> int:
+        recorded = self.series if self.source == "recorded" else ()
+        return max((s.steps[-1] for s in recorded if s.metric in TRAINING and s.steps), default=0)
+
+    def values_of(self, like: Series) -> dict[int, float]:
+        """This trace's values, by step, for the metric and rank of `like`."""
+        found = (s for s in self.series if (s.metric, s.rank) == (like.metric, like.rank))
+        return {step: v for s in found for step, v in zip(s.steps, s.values, strict=True)}
 
     def until(self, step: int | None) -> Trace:
         if step is None or step >= self.last_step:

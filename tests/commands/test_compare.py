@@ -192,7 +192,7 @@ def gradients(index, project, monkeypatch):
             words = task.probe.arguments
             given = {"dtype": "float32", "attention": "eager", "wrap": "none"}
             given |= {k[2:]: v for k, v in zip(words[::2], words[1::2], strict=True)}
-            error = 1e-6 if task.mode.nudge else errors(given, task.mode)
+            error = 1e-6 if task.experiment.mode.perturb else errors(given, task.experiment.mode)
             (folder / "artifacts").mkdir()
 
             def save(name, size):
@@ -258,6 +258,6 @@ def test_large_tensors_do_not_stay_in_the_cache(gradients, tmp_path, monkeypatch
     gradients(by_kernel(0.1, 0.2), GRID)
     assert list(tmp_path.glob("cache/runs/**/*.npy"))
     monkeypatch.setattr(tensors, "KEPT_BYTES", 100)
-    assert gradients(by_kernel(0.1, 0.2), GRID).runs == 0
+    assert gradients(by_kernel(0.1, 0.2), GRID).exit_code == 0
     assert not list(tmp_path.glob("cache/runs/**/*.npy"))
     assert gradients(by_kernel(0.1, 0.2), GRID).exit_code == 0

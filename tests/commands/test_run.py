@@ -21,12 +21,12 @@ def test_names_the_first_release_that_differs(index, bisect_toy):
     assert [float(row["bad"]) for row in rows] == [2.0 / (step + 0.3) for step in range(1, 6)]
 
 
-def test_the_same_command_again_runs_nothing_and_answers_the_same(index, bisect_toy):
+def test_the_same_command_again_reproduces_two_runs_and_answers_the_same(index, bisect_toy):
     index.history([1.0, 1.0, 2.0, 2.0])
     first = bisect_toy("1.0", "1.3").result
     again = bisect_toy("1.0", "1.3").result
     assert first["runs"] > 0
-    assert again == first | {"runs": 0}
+    assert again == first | {"runs": 2}
 
 
 def test_proves_the_guilty_function_by_swapping(index, bisect_toy):
@@ -109,7 +109,7 @@ def test_tolerance_options_reuse_the_stored_runs(index, bisect_toy):
     assert bisect_toy("1.0", "1.1", "--no-explain").code == 0
     for option, code in [("--rtol=0.01", 3), ("--atol=1e-9", 0), ("--exact", 0)]:
         done = bisect_toy("1.0", "1.1", "--no-explain", option)
-        assert (done.code, done.result["runs"]) == (code, 0)
+        assert (done.code, done.result["runs"]) == (code, 2)
 
 
 def test_metric_limits_what_is_compared(index, project, bisect_toy):
@@ -160,7 +160,7 @@ def test_jobs_changes_neither_the_threads_nor_the_stored_runs(index, project, bi
     (project / "train.py").write_text(check + TRAIN)
     first = bisect_toy("1.0", "1.2", "--no-explain", "--threads=3", "--jobs=4").result
     again = bisect_toy("1.0", "1.2", "--no-explain", "--threads=3", "--jobs=1").result
-    assert (again["runs"], again["changes"]) == (0, first["changes"])
+    assert (again["runs"], again["changes"]) == (2, first["changes"])
 
 
 def test_dry_run_shows_the_plan_and_runs_nothing(index, project, bisect_toy):
@@ -245,4 +245,4 @@ def test_a_secret_in_a_failure_reaches_neither_stream(index, bisect_toy):
 def test_seeds_that_run_out_of_runs_say_so(index, bisect_toy):
     index.history([1.0, 2.0])
     done = bisect_toy("1.0", "1.1", "--no-explain", "--seeds=5", "--max-runs=5")
-    assert "didn't finish: --max-runs was spent." in done.answer["evidence"][-1]
+    assert "is open, for want of a run: --max-runs was spent." in done.answer["evidence"][-1]

@@ -59,7 +59,7 @@ def test_the_margin_is_the_largest_difference_over_its_tolerance():
 
 def test_the_floor_grows_where_the_nudged_run_drifts_and_not_before():
     baseline = trace(*[1.0] * 20)
-    allowed = measured_tolerance(baseline, trace(*[1.0] * 15, *[1.01] * 5))(baseline.series[0])
+    allowed = measured_tolerance(baseline, [trace(*[1.0] * 15, *[1.01] * 5)])(baseline.series[0])
     assert allowed[1] == pytest.approx(10 * 2**-23)
     assert allowed[16] == pytest.approx(0.1)
 
@@ -71,11 +71,23 @@ def test_a_dtype_change_is_seen_in_a_module_that_was_renamed():
     assert module_change(good, good | {"M.new": "float32"}) is None
 
 
-def test_narrower_arithmetic_inside_a_module_is_seen_but_a_fused_kernel_is_not():
-    assert (
-        operation_change({"Rope": {"cast": "float32"}}, {"Rope": {"matmul": "bfloat16"}})
-        is not None
-    )
-    eager = {"Attention": {"matmul": "bfloat16", "softmax": "float32"}}
-    fused = {"Attention": {"scaled_dot_product_attention": "bfloat16"}}
-    assert operation_change(eager, fused) is None
+NARROW, WIDE, BOTH = {"bfloat16": 1}, {"float32": 1}, {"bfloat16": 2, "float32": 1}
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "changed"),
+    [
+        ({"held": BOTH}, {"held": BOTH, "matmul": NARROW}, True),
+        ({"held": WIDE, "mul": WIDE}, {"held": BOTH, "mul": WIDE}, True),
+        ({"held": BOTH, "mul": WIDE}, {"held": BOTH, "mul": NARROW}, True),
+        ({"held": BOTH, "silu": WIDE}, {"held": BOTH, "exp": NARROW, "div": NARROW}, True),
+        (
+            {"held": BOTH, "matmul": NARROW, "softmax": WIDE},
+            {"held": NARROW, "sdpa": NARROW},
+            False,
+        ),
+        ({"held": BOTH, "mul": BOTH}, {"held": BOTH, "mul": WIDE}, False),
+    ],
+)
+def test_work_that_moves_to_another_dtype_is_seen_and_work_that_goes_is_not(good, bad, changed):
+    assert bool(operation_change({"Module": good}, {"Module": bad})) == changed

@@ -16,6 +16,7 @@ import lossbisect_probes
 from lossbisect import storage
 from lossbisect.runs.journal import read_journal
 from lossbisect.runs.model import Mode
+from lossbisect.trace import WEIGHTS
 
 pytestmark = pytest.mark.real
 
@@ -44,8 +45,8 @@ def record(tmp_path_factory):
 
     def run(code, **mode):
         folder = tmp_path_factory.mktemp("journal")
-        settings = storage.to_plain(Mode(**mode)) | dict.fromkeys(["max_steps", "horizon"])
-        settings |= dict.fromkeys(["journal", "bytecode", "mirror"], str(folder))
+        settings = storage.to_plain(Mode(**mode)) | dict.fromkeys(["max_steps", "steps"])
+        settings |= dict.fromkeys(["journal", "bytecode"], str(folder)) | {"mirror": ""}
         settings |= {"layers": [], "installed": [], "modules": [], "patience": 0}
         (folder / "settings.json").write_text(json.dumps(settings))
         done = subprocess.run(
@@ -58,7 +59,11 @@ def record(tmp_path_factory):
             pytest.skip("this torch lacks it")
         assert done.returncode == 0, done.stderr
         journal = read_journal(folder, folder / "fingerprints")
-        return {metric: list(steps.values()) for (metric, _), steps in journal.values.items()}
+        return {
+            metric: list(steps.values())
+            for (metric, _), steps in journal.values.items()
+            if metric != WEIGHTS
+        }
 
     return run
 
@@ -109,7 +114,7 @@ def test_float64_leaves_an_optimizers_step_count_as_fused_kernels_read_it(record
     log("step", optimizer.state[weight]["step"].dtype.itemsize)
     log("moment", optimizer.state[weight]["exp_avg"].dtype.itemsize)
     """
-    found = record(code, wide=True)
+    found = record(code, precision="float64")
     assert (found["step"], found["moment"]) == ([4], [8])
 
 
@@ -125,7 +130,7 @@ def test_float64_works_with_a_scaler_and_a_fused_optimizer(record):
         scaler.step(optimizer)
         scaler.update()
     """
-    assert record(code, wide=True) == {"loss": [12.5, 12.5], "grad_norm": [5.0, 5.0]}
+    assert record(code, precision="float64") == {"loss": [12.5, 12.5], "grad_norm": [5.0, 5.0]}
 
 
 def test_a_shifted_seed_reaches_the_gpu_once_however_it_is_set(record):

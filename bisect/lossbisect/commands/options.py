@@ -50,6 +50,13 @@ class Options:
     # The command line, for the report.
     invocation: Sequence[str] = ()
 
+    def __post_init__(self) -> None:
+        """Wherever a path is taken, a string is too."""
+        for name in ("out", "folder"):
+            if (path := getattr(self, name)) is not None:
+                object.__setattr__(self, name, Path(path))
+        object.__setattr__(self, "requirement_files", tuple(map(Path, self.requirement_files)))
+
 
 def check_numbers(options: Options) -> None:
     least = {"max_steps": 1, "max_runs": 1, "jobs": 1, "threads": 1, "gpus_per_run": 1, "seeds": 2}

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from lossbisect.result import Curve
@@ -27,13 +27,42 @@ class Difference:
     first_step: int | None = None
     metric: str | None = None
     what: Literal["value", "not finite", "missing"] = "value"
-    # The largest difference over its tolerance, where both are finite and not zero.
-    margin: float | None = None
     steps_compared: int = 0
 
     @property
     def exceeded(self) -> bool:
         return self.first_step is not None
+
+    @property
+    def margin(self) -> float | None:
+        """The largest difference over its tolerance, in the named metric or else in any."""
+        curves = (curve for curve in self.curves if self.metric in (None, curve.metric))
+        ratios = [gap / limit for c in curves for _, gap, limit, _ in _cells(c) if gap and limit]
+        return max(filter(math.isfinite, ratios), default=None) if self.what == "value" else None
+
+    def is_finer_than(self, part: float) -> bool:
+        """Whether the tolerance is everywhere under this part of the metric's largest value."""
+        cells = [list(_cells(curve)) for curve in self.curves]
+        return all(
+            max(cell[2] for cell in curve) <= part * max(cell[3] for cell in curve)
+            for curve in cells
+            if curve
+        )
+
+    def continued_by(self, longer: Difference) -> Difference:
+        """With the steps that only `longer` has, each under the last tolerance measured here."""
+        ours = {(curve.metric, curve.rank): curve for curve in self.curves}
+
+        def joined(curve: Curve) -> Curve:
+            start = ours.get((curve.metric, curve.rank), curve)
+            count, last = len(start.steps), start.tolerance[-1]
+            later = zip(curve.good[count:], curve.bad[count:], strict=True)
+            beyond = tuple(a is None or b is None or not abs(a - b) <= last for a, b in later)
+            tolerance = start.tolerance + (last,) * len(beyond)
+            return replace(curve, tolerance=tolerance, diverged=start.diverged + beyond)
+
+        whole = _summarise(tuple(map(joined, longer.curves)))
+        return replace(self, curves=whole.curves, steps_compared=whole.steps_compared)
 
     def margin_until(self, last_step: int) -> float:
         cells = (cell for curve in self.curves for cell in _cells(curve) if cell[0] <= last_step)
@@ -137,16 +166,14 @@ def _summarise(curves: tuple[Curve, ...]) -> Difference:
         for step, a, b in zip(curve.steps, curve.good, curve.bad, strict=True)
         if a is not None and b is not None
     }
-    ratios = [gap / limit for c in curves for _, gap, limit, _ in _cells(c) if gap and limit]
-    margin = max(filter(math.isfinite, ratios), default=None)
     firsts = [(c.steps[c.diverged.index(True)], n) for n, c in enumerate(curves) if any(c.diverged)]
     if not firsts:
-        return Difference(curves, margin=margin, steps_compared=len(shared))
+        return Difference(curves, steps_compared=len(shared))
     step, position = min(firsts)
     curve = curves[position]
     a, b = (side[curve.steps.index(step)] for side in (curve.good, curve.bad))
     if a is None or b is None:
-        return Difference(curves, step, curve.metric, "missing", None, len(shared))
+        return Difference(curves, step, curve.metric, "missing", len(shared))
     if not math.isfinite(a - b):
-        return Difference(curves, step, curve.metric, "not finite", None, len(shared))
-    return Difference(curves, step, curve.metric, "value", margin, len(shared))
+        return Difference(curves, step, curve.metric, "not finite", len(shared))
+    return Difference(curves, step, curve.metric, "value", len(shared))

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from lossbisect.quoting import quoted
 
 EPSILON = {"bfloat16": 2**-7, "float16": 2**-10, "float32": 2**-23, "float64": 2**-52}
+# Module class to operation to dtype to how often. "held" lists all that any was given.
+Operations = Mapping[str, Mapping[str, Mapping[str, int]]]
+_HELD = "held"
 
 
 @dataclass(frozen=True)
@@ -48,16 +52,30 @@ def module_change(good: Mapping[str, str], bad: Mapping[str, str]) -> DtypeChang
     return None
 
 
-def operation_change(
-    good: Mapping[str, Mapping[str, str]], bad: Mapping[str, Mapping[str, str]]
-) -> DtypeChange | None:
-    """A change inside a module, which a cast at its end would hide."""
+def operation_change(good: Operations, bad: Operations) -> DtypeChange | None:
+    """A change inside a module, which a cast at its end would hide.
+
+    Work must have moved from one dtype to another. To add or drop an operation is no such change.
+    """
     for module in (module for module in good if module in bad):
-        for operation in (name for name in good[module] if name in bad[module]):
-            before, after = (_narrowest([side[module][operation]]) for side in (good, bad))
-            if before != after:
-                return DtypeChange(f"{quoted(operation)} in {quoted(module)}", before, after)
-        before, after = (_narrowest(side[module].values()) for side in (good, bad))
-        if before != after:
-            return DtypeChange(f"the arithmetic in {quoted(module)}", before, after)
+        sides = good[module], bad[module]
+        before, after = ({n: c for n, c in side.items() if n != _HELD} for side in sides)
+        for name in (name for name in before if name in after):
+            if moved := _moved(before[name], after[name]):
+                return DtypeChange(f"{quoted(name)} in {quoted(module)}", *moved)
+        totals = [sum(map(Counter, side.values()), Counter[str]()) for side in (before, after)]
+        held = [side.get(_HELD, {}) for side in sides]
+        least = [_narrowest(dtypes) for dtypes in held]
+        if bool(before) != bool(after):
+            # A module that only casts a ready-made value has it from the wider dtype.
+            widest = [min(dtypes, key=lambda d: EPSILON.get(d, 1)) for dtypes in held]
+            least = [_narrowest(t) if t else w for t, w in zip(totals, widest, strict=True)]
+        if moved := _moved(*totals) or (least if least[0] != least[1] else None):
+            return DtypeChange(f"the arithmetic in {quoted(module)}", *moved)
     return None
+
+
+def _moved(before: Mapping[str, int], after: Mapping[str, int]) -> list[str] | None:
+    fewer = [dtype for dtype, count in before.items() if after.get(dtype, 0) < count]
+    more = [dtype for dtype, count in after.items() if before.get(dtype, 0) < count]
+    return [_narrowest(fewer), _narrowest(more)] if fewer and more else None

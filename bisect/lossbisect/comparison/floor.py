@@ -1,35 +1,40 @@
-"""How far rounding alone moves each metric at each step, from a run with nudged weights."""
+"""How far rounding alone moves each metric at each step, from runs with perturbed weights."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from lossbisect.comparison.difference import Tolerance
 from lossbisect.comparison.dtypes import EPSILON, narrowest
 from lossbisect.trace import Series, Trace
 
-# The tolerance is this many times the floor, since one nudge is one sample of it.
+# The tolerance is this many times the floor, since one perturbed run is one sample of it.
 SAFETY = 10
 # The floor at a step is the largest seen from this many steps before it to this many after.
 _BEFORE, _AFTER = 10, 2
 
 
 def least_floor(trace: Trace) -> float:
-    """The relative floor when a nudge happens to move nothing."""
+    """The relative floor when a perturbation happens to move nothing."""
     dtype = narrowest(trace.dtypes)
     # In low precision, a mean over many values moves by far less than one value's ulp.
     return EPSILON[dtype] * (1 if dtype in ("float32", "float64") else 0.1)
 
 
-def measured_tolerance(baseline: Trace, nudged: Trace | None) -> Tolerance:
+def measured_tolerance(baseline: Trace, samples: Sequence[Trace]) -> Tolerance:
+    """`samples` differ from `baseline` by rounding, or by noise."""
     least = least_floor(baseline)
-    others = {(s.metric, s.rank): s for s in nudged.series} if nudged else {}
 
     def tolerance(series: Series) -> dict[int, float]:
-        other = others.get((series.metric, series.rank))
-        moved = dict(zip(other.steps, other.values, strict=True)) if other else {}
+        own = baseline.values_of(series)
+        others = [sample.values_of(series) for sample in samples]
         floors = [
-            max(_finite(abs(value - moved.get(step, value))), _finite(least * abs(value)))
+            max(
+                _finite(least * abs(value)),
+                0.0,
+                *(_finite(abs(own.get(step, math.nan) - o.get(step, math.nan))) for o in others),
+            )
             for step, value in zip(series.steps, series.values, strict=True)
         ]
         return {

@@ -120,6 +120,16 @@ def contrast(
     return Contrast(feature, means[0], means[1] - means[0], math.sqrt(a + b), freedom, spread)
 
 
+def is_nearer_the_bad_side(trace: Trace, known: Contrast) -> bool:
+    """Whether one run lies nearer the bad side's mean, in a feature that leaves no doubt."""
+    feature = known.feature
+    values = trace.values_of(Series(feature.metric, (), (), rank=feature.rank))
+    picked = [value for step, value in values.items() if feature.step in (None, step)]
+    if not picked or abs(known.gap) < 8 * known.spread:
+        return False
+    return (math.fsum(picked) / len(picked) - known.good_mean) / known.gap > 0.5
+
+
 def _values(series: Series) -> dict[int, float]:
     pairs = zip(series.steps, series.values, strict=True)
     return {step: value if abs(value) < _NOT_FINITE else _NOT_FINITE for step, value in pairs}
@@ -127,10 +137,7 @@ def _values(series: Series) -> dict[int, float]:
 
 def _columns(traces: Sequence[Trace], series: Series) -> list[list[float]]:
     """For each step of the series, its values in all the runs that have it."""
-    twins = (
-        s for t in traces for s in t.series if (s.metric, s.rank) == (series.metric, series.rank)
-    )
-    runs = [dict(zip(twin.steps, twin.values, strict=True)) for twin in twins]
+    runs = [trace.values_of(series) for trace in traces]
     return [[run[step] for run in runs if step in run] for step in series.steps]
 
 

@@ -1,63 +1,119 @@
-"""The verdict on two sets of repeats that differ among themselves."""
+"""The verdict on two candidates whose repeats differ among themselves."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lossbisect.comparison import noise
-from lossbisect.comparison.difference import differ
-from lossbisect.comparison.floor import least_floor
+from lossbisect.comparison import noise, rounding
+from lossbisect.comparison.difference import Difference, differ, within
+from lossbisect.comparison.floor import least_floor, measured_tolerance
+from lossbisect.comparison.metrics import Metrics, Names
+from lossbisect.comparison.observations import Observations, need
 from lossbisect.comparison.verdict import Overrides, Verdict
-from lossbisect.quoting import quoted
+from lossbisect.evidence import shown
 from lossbisect.trace import Trace
 
-# Noise in the first steps that is under this many rounding floors is itself rounding.
+# Noise that is under this many rounding floors is itself rounding.
 _ROUNDING_NOISE = 100
+# A rerun shows agreement only while amplified noise stays under this part of each number.
+_CLEAR = 1e-3
 
 
-def weigh(
-    ours: Sequence[Trace],
-    theirs: Sequence[Trace],
+def under_noise(seen: Observations, metrics: Metrics, names: Names, given: Overrides) -> Verdict:
+    """More repeats are made for as long as they can settle it."""
+    for count in noise.ROUNDS:
+        rounds = [seen.but(repeat=number) for number in range(count)]
+        need(*rounds)
+        ours, theirs = zip(*(one.traces() for one in rounds), strict=True)
+        means = noise.mean_trace(ours), noise.mean_trace(theirs)
+        band = noise.noise_band(ours, theirs)
+        drawn = [differ(*means, group, band) for group in (*metrics.groups, names)]
+        apart = next((one for one in drawn if one.exceeded), drawn[-1])
+        found = noise.assess(ours, theirs, names)
+        lengths = [len({trace.last_step for trace in side}) for side in (ours, theirs)]
+        if found is None or (apart.what == "missing" and lengths == [1, 1]):
+            why = shown("one-sided", metric=apart.metric, what="missing", step=apart.first_step)
+            return Verdict("diverged", apart, (why,), noisy=True)
+        figures = {"runs": count, "contrast": found.strongest, "p": found.p_value}
+        if found.significant:
+            verdict = _significant(seen, means, metrics, found, apart, given)
+            evidence = (shown("significant", None, **figures), *verdict.evidence)
+            return replace(verdict, evidence=evidence, noisy=True, confidence=1 - found.p_value)
+        least = min(_ROUNDING_NOISE * least_floor(means[0]), 2e-3)
+        level = replace(drawn[-1], first_step=None, metric=None)
+        if _agree(seen, found, given) or _quiet((*ours, *theirs), names, least):
+            why = shown("within the noise", seen.coverage(level), **figures)
+            return Verdict("same", level, (why,), noisy=True)
+        faint = _quiet([trace.until(2) for trace in (*ours, *theirs)], metrics.training, least)
+        if faint and (verdict_in_wider := _in_wider_dtype(seen, metrics, ours, apart)):
+            return verdict_in_wider
+        kinds = [
+            len({repr([t.values_of(s) for s in t.series if s.metric in names]) for t in side})
+            for side in (ours, theirs)
+        ]
+        if count > noise.ROUNDS[0] and sorted(kinds) == [1, count] and not faint:
+            why = shown("one side repeats", side="good" if kinds[0] == 1 else "bad", runs=count)
+            return Verdict("diverged", differ(ours[0], theirs[0], names), (why,), noisy=True)
+        if faint and count > noise.ROUNDS[0]:
+            break  # Training has amplified it, and no number of repeats will see through that.
+    return Verdict("unsure", apart, (shown("swamped", None, **figures),), noisy=True)
+
+
+def _significant(
+    seen: Observations,
     means: tuple[Trace, Trace],
-    metrics: Sequence[str],
-    overrides: Overrides,
-    sought: noise.Contrast | None,
+    metrics: Metrics,
+    found: noise.Assessment,
+    apart: Difference,
+    given: Overrides,
 ) -> Verdict:
-    """`sought` is a change known to lie in the range. "unsure" asks for more repeats."""
-    count = len(ours)
-    found = noise.assess(ours, theirs, metrics)
-    shown = differ(*means, metrics, noise.noise_band(ours, theirs))
-    lengths = [{trace.last_step for trace in side} for side in (ours, theirs)]
-    if found is None or (shown.what == "missing" and list(map(len, lengths)) == [1, 1]):
-        return Verdict("diverged", shown, (f"{quoted(shown.metric)} is missing on one side.",))
-    best = found.strongest
-    step = "the mean over all steps" if best.feature.step is None else f"step {best.feature.step}"
-    figures = (
-        f"over {count} runs a side, {quoted(best.feature.metric)} at {step} differs by "
-        f"{abs(best.gap):.2g} against a run-to-run spread of {best.spread:.2g} "
-        f"(Welch's t-test, corrected p = {found.p_value:.1g})."
-    )
-    if found.significant:
-        if not shown.exceeded:
-            first = best.feature.step or means[0].series[0].steps[0]
-            shown = replace(shown, first_step=first, metric=best.feature.metric)
-        why = (f"Repeats differ, but {figures}",)
-        return Verdict("diverged", shown, why, confidence=1 - found.p_value, contrast=best)
-    early = [c for c in found.contrasts if c.feature.step in means[0].series[0].steps[:2]]
-    least = min(_ROUNDING_NOISE * least_floor(means[0]), 2e-3)
-    faint = bool(early) and all(c.spread <= least * abs(c.good_mean) for c in early)
-    kinds = [len({repr(trace.series) for trace in side}) for side in (ours, theirs)]
-    if count > noise.ROUNDS[0] and sorted(kinds) == [1, count] and not faint:
-        steady = "good" if kinds[0] == 1 else "bad"
-        why = (f"The {steady} side repeats exactly in {count} runs, and the other never does.",)
-        return Verdict("diverged", differ(ours[0], theirs[0], metrics), why)
-    allowed = overrides.atol or 0.0, overrides.rtol or 0.0
-    if (
-        (sought is not None and found.rules_out(sought))
-        or (faint and count > noise.ROUNDS[0])
-        or all(c.bound <= allowed[0] + allowed[1] * abs(c.good_mean) for c in found.contrasts)
-    ):
-        why = (f"Repeats differ, and the two sides agree within that noise: {figures}",)
-        return Verdict("same", replace(shown, first_step=None, metric=None), why)
-    return Verdict("unsure", shown, (f"Noise swamps any difference: {figures}",))
+    """A difference beyond the noise may still be rounding."""
+    feature = found.strongest.feature
+    if not apart.exceeded:
+        apart = replace(apart, first_step=feature.step or 1, metric=feature.metric)
+    step = apart.first_step if apart.metric in metrics.training else None
+    verdict = Verdict("diverged", apart, step=step, contrast=found.strongest)
+    if given.tolerance is not None:
+        return replace(verdict, against="tolerance")
+    for group in metrics.groups:
+        if (exact := differ(*means, group)).exceeded:
+            stepwise = group == metrics.training
+            exact = apart if apart.metric in group else exact
+            question = rounding.Question(*means, group, exact, step, stepwise)
+            measured = rounding.classify(seen, seen, question)
+            if measured.relation == "diverged":
+                return replace(verdict, dtype_change=measured.dtype_change)
+            verdict = replace(verdict, evidence=verdict.evidence or measured.evidence)
+    return replace(verdict, relation="rounding") if verdict.evidence else verdict
+
+
+def _agree(seen: Observations, found: noise.Assessment, given: Overrides) -> bool:
+    if seen.sought and seen.sought.contrast and found.rules_out(seen.sought.contrast):
+        return True
+    atol, rtol = given.atol or 0.0, given.rtol or 0.0
+    return all(one.bound <= atol + rtol * abs(one.good_mean) for one in found.contrasts)
+
+
+def _quiet(traces: Sequence[Trace], names: Names, rtol: float) -> bool:
+    """Whether all the runs agree this closely at every step."""
+    differences = [differ(traces[0], other, names, within(rtol)) for other in traces[1:]]
+    return all(found.steps_compared and not found.exceeded for found in differences)
+
+
+def _in_wider_dtype(
+    seen: Observations, metrics: Metrics, ours: Sequence[Trace], apart: Difference
+) -> Verdict | None:
+    """Noise that starts as rounding starts a billion times smaller in float64."""
+    floor = measured_tolerance(ours[0], ours[1:])
+    reruns = [rounding.in_wider_dtype(seen, seen, g, ours[0], floor, True) for g in metrics.groups]
+    for group, rerun in zip(metrics.groups, reruns, strict=True):
+        if rerun and (wider := rerun.difference).exceeded:
+            step = wider.first_step if group == metrics.training else None
+            marked = replace(apart, first_step=wider.first_step, metric=wider.metric)
+            why = shown("remains", dtype=rerun.dtype)
+            return Verdict("diverged", marked, (why,), step=step, noisy=True)
+    if (first := reruns[0]) and all(r and r.difference.is_finer_than(_CLEAR) for r in reruns):
+        why = shown("noise vanishes", first.covered, dtype=first.dtype)
+        return Verdict("same", replace(apart, first_step=None, metric=None), (why,), noisy=True)
+    return None

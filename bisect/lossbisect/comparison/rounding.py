@@ -1,26 +1,29 @@
 """Whether a difference that is not noise is only rounding.
 
-A large, early difference is not. A small one is, only if no dtype changed and it vanishes in
-float64: in low precision, or on a touchy model, real changes hide well below the floor.
+A large, early difference is not. Any other is, only if no dtype changed and it vanishes over the
+whole run in a wider dtype: in low precision, or on a touchy model, real changes hide well below
+the floor. The widest dtype that runs is taken, and with none, the floor itself has to do.
 """
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from lossbisect.comparison.difference import Difference, Tolerance, differ, within
 from lossbisect.comparison.dtypes import (
+    EPSILON,
     DtypeChange,
     is_low_precision,
     module_change,
+    narrowest,
     operation_change,
 )
-from lossbisect.comparison.traces import CantRun, Traces
+from lossbisect.comparison.floor import measured_tolerance
+from lossbisect.comparison.metrics import Names
+from lossbisect.comparison.observations import Observations
 from lossbisect.comparison.verdict import Verdict
-from lossbisect.environments.model import Candidate
-from lossbisect.quoting import quoted
+from lossbisect.evidence import Coverage, shown
 from lossbisect.trace import Series, Trace
 
 # Size alone rules rounding out past this margin within the first steps that differ, or past a
@@ -28,106 +31,176 @@ from lossbisect.trace import Series, Trace
 DECISIVE_MARGIN = 300
 GROSS = 0.1
 EARLY_STEPS = 3
-WIDE_STEPS = 10
-# Below float32's resolution. Rounding in float64 stays a thousand times under it.
-WIDE_RTOL = 1e-7
+# What counts as agreement in each wider dtype: far below the resolution of the next narrower.
+WIDER_RTOL = {"float64": 1e-7, "float32": 1e-4}
+# A rewritten formula may round this many times worse than the floor's own safety allows for.
+_HEADROOM = {"float64": 1e3, "float32": 10.0}
 # No value on the way to a number that agrees this far can have been narrower than float64.
 FLOAT64_RTOL = 1e-12
+# One perturbed run is one sample of the floor, so up to this many are made before it is passed.
+PERTURBED_RUNS = 3
 
 
-def without_torch(good: Trace, bad: Trace, metrics: Collection[str], exact: Difference) -> Verdict:
-    difference = differ(good, bad, metrics, within(FLOAT64_RTOL))
-    if difference.exceeded:
-        why = "No torch model was seen, so rounding couldn't be measured: any difference counts."
-        return Verdict("diverged", difference, (why,), measured=False)
-    why = "The numbers agree to 12 digits, which only rounding in float64 leaves."
-    return Verdict("rounding", _at_first_difference(difference, exact), (why,))
+@dataclass(frozen=True)
+class Question:
+    good: Trace
+    bad: Trace
+    metrics: Names
+    # The difference with no tolerance.
+    exact: Difference
+    # The first training step in which any bit differs.
+    step: int | None
+    # Whether the metrics are those of the training steps.
+    stepwise: bool
 
 
-def classify(
-    traces: Traces,
-    pair: tuple[Candidate, Candidate],
-    numbers: tuple[Trace, Trace],
-    metrics: Collection[str],
-    exact: Difference,
-    tolerance: Tolerance,
-) -> Verdict:
-    """`exact` is the difference with no tolerance, and `tolerance` the measured one."""
-    assert exact.first_step is not None
-    good, bad = numbers
+@dataclass(frozen=True)
+class Rerun:
+    """The difference with everything computed in a wider dtype."""
+
+    dtype: str
+    difference: Difference
+    covered: Coverage
+
+
+def classify(seen: Observations, twins: Observations, question: Question) -> Verdict:
+    """`twins` is `seen` with stand-ins allowed."""
+    for view in seen.growing(question.step if question.stepwise else None):
+        steps = view.experiment.steps if view is not seen else None
+        asked = replace(question, good=question.good.until(steps), bad=question.bad.until(steps))
+        verdict = _classify(view, twins.until(steps), asked)
+        if verdict.relation == "diverged":
+            break
+    step = verdict.difference.first_step if question.stepwise else None
+    if view is not seen:  # The report shows all the steps that there are.
+        later = differ(question.good, question.bad, question.metrics, within(WIDER_RTOL["float64"]))
+        verdict = replace(verdict, difference=verdict.difference.continued_by(later))
+    return replace(verdict, step=step)
+
+
+def _classify(seen: Observations, twins: Observations, question: Question) -> Verdict:
+    good, bad, metrics, exact = question.good, question.bad, question.metrics, question.exact
+    if not (good.dtypes and bad.dtypes):
+        return _without_torch(seen, question)
+    tolerance = next(floors(twins, good))
     sized = differ(good, bad, metrics, tolerance)
     changed = module_change(good.dtypes, bad.dtypes)
     if sized.what != "value":
-        how = "is missing" if sized.what == "missing" else "is NaN or infinite"
-        why = f"{quoted(sized.metric)} {how} on one side only at step {sized.first_step}."
+        why = shown("one-sided", metric=sized.metric, what=sized.what, step=sized.first_step)
         return Verdict("diverged", sized, (why,), dtype_change=changed)
-    until = exact.first_step + EARLY_STEPS - 1
-    early = differ(good.until(until), bad.until(until), metrics, tolerance)
-    margin = sized.margin_until(until)
-    if margin > DECISIVE_MARGIN / (10 if early.largest_relative > GROSS else 1):
-        why = "The difference is far more than a one-ulp nudge to the weights makes."
-        return Verdict("diverged", sized, (why,), dtype_change=changed)
+    if question.stepwise and _is_decisive(question, sized, tolerance):
+        return Verdict("diverged", sized, (shown("decisive"),), dtype_change=changed)
 
-    strict = differ(good, bad, metrics, within(WIDE_RTOL))
+    experiments = twins if seen.screening else seen
+    strict = differ(good, bad, metrics, within(WIDER_RTOL["float64"]))
     strict = strict if strict.exceeded else exact
     if changed is None and (sized.exceeded or is_low_precision(good.dtypes)):
-        changed = operations_changed(traces, pair, exact.first_step)
+        changed = operations_changed(experiments, question.step)
     if changed is not None:
-        why = f"A dtype changed, so it is not rounding: {changed}."
-        return Verdict("diverged", strict, (why,), dtype_change=changed)
+        return Verdict(
+            "diverged", strict, (shown("retyped", change=changed),), dtype_change=changed
+        )
 
-    reach = max(exact.first_step + WIDE_STEPS - 1, (sized.first_step or 0) + 2)
-    wide = in_float64(traces.until(reach), pair, metrics, tolerance)
-    if wide is None:
-        why = "The probe doesn't run in float64, so rounding couldn't be ruled in or out that way."
-        if sized.exceeded:
-            return Verdict("diverged", sized, (why,), measured=False)
-        if is_low_precision(good.dtypes):
-            return Verdict("diverged", strict, (why,), measured=False)
-        why = "No dtype changed, and a one-ulp nudge to the weights moves the numbers as far."
-        return Verdict("rounding", _at_first_difference(sized, exact), (why,))
-    if wide.exceeded:
-        why = "The difference remains when both sides run in float64, so it is not rounding."
-        return Verdict("diverged", sized if sized.exceeded else strict, (why,))
-    why = (
-        f"No dtype changed, and the difference falls from {exact.largest_relative:.1e} to "
-        f"{wide.largest_relative:.1e} when both sides run in float64."
-    )
+    if (rerun := in_wider_dtype(experiments, twins, metrics, good, tolerance)) is None:
+        return _by_the_floor(seen, twins, question)
+    wider = rerun.difference
+    if wider.exceeded:
+        # Rounding may come first, and the change proper later.
+        late = replace(strict, first_step=wider.first_step, metric=wider.metric)
+        fits = sized.exceeded and (sized.first_step or 0) >= (wider.first_step or 0)
+        return Verdict("diverged", sized if fits else late, (shown("remains", dtype=rerun.dtype),))
+    sizes = {"before": differ(good, bad, metrics).largest_relative, "after": wider.largest_relative}
+    why = shown("vanishes", rerun.covered, dtype=rerun.dtype, **sizes)
     return Verdict("rounding", _at_first_difference(sized, exact), (why,))
 
 
-def in_float64(
-    traces: Traces,
-    pair: tuple[Candidate, Candidate],
-    metrics: Collection[str],
-    native: Tolerance | None = None,
-) -> Difference | None:
-    """The difference with everything computed in float64. None if that can't be done."""
-    try:
-        good, bad = traces.but(wide=True).of_both(*pair)
-    except CantRun:
-        return None
-    if any(set(trace.dtypes.values()) != {"float64"} for trace in (good, bad)):
-        return None
-
-    def tolerance(series: Series) -> dict[int, float]:
-        # Training amplifies float64's rounding as it does float32's, from a far smaller start.
-        amplified = native(series) if native else {}
-        least = within(WIDE_RTOL)(series)
-        return {step: max(limit, 1e-6 * amplified.get(step, 0.0)) for step, limit in least.items()}
-
-    difference = differ(good, bad, metrics, tolerance)
-    return difference if difference.steps_compared else None
+def _is_decisive(question: Question, sized: Difference, tolerance: Tolerance) -> bool:
+    until = (question.exact.first_step or 0) + EARLY_STEPS - 1
+    sides = question.good.until(until), question.bad.until(until)
+    gross = differ(*sides, question.metrics, tolerance).largest_relative > GROSS
+    return sized.margin_until(until) > DECISIVE_MARGIN / (10 if gross else 1)
 
 
-def operations_changed(
-    traces: Traces, pair: tuple[Candidate, Candidate], step: int
-) -> DtypeChange | None:
-    watched = traces.but(operations=True).until(step)
-    watched.start(*pair)
-    with contextlib.suppress(CantRun):
-        return operation_change(*(watched.run(side).operations for side in pair))
+def _without_torch(seen: Observations, question: Question) -> Verdict:
+    found = differ(question.good, question.bad, question.metrics, within(FLOAT64_RTOL))
+    if found.exceeded:
+        return Verdict("diverged", found, (shown("no torch"),), against="nothing")
+    why = shown("twelve digits", seen.coverage(found))
+    return Verdict("rounding", _at_first_difference(found, question.exact), (why,))
+
+
+def _by_the_floor(seen: Observations, twins: Observations, question: Question) -> Verdict:
+    for tolerance in floors(twins, question.good):
+        sized = differ(question.good, question.bad, question.metrics, tolerance)
+        if not sized.exceeded:
+            why = shown("within the floor", seen.coverage(sized))
+            return Verdict("rounding", _at_first_difference(sized, question.exact), (why,))
+    return Verdict("diverged", sized, (shown("beyond the floor"),))
+
+
+def floors(seen: Observations, baseline: Trace) -> Iterator[Tolerance]:
+    """The tolerance as one, two and three perturbed runs of the good side measure it."""
+    samples: list[Trace] = []
+    for number in range(1, PERTURBED_RUNS + 1):
+        perturbed = seen.good.but(perturb=number)
+        samples += [] if perturbed.failure() else perturbed.traces()
+        yield measured_tolerance(baseline, samples)
+
+
+def in_wider_dtype(
+    seen: Observations,
+    twins: Observations,
+    metrics: Names,
+    native: Trace,
+    floor: Tolerance,
+    noisy: bool = False,
+) -> Rerun | None:
+    """None if the probe runs in no dtype that is wider than that of `native`."""
+    for dtype, rtol in WIDER_RTOL.items():
+        wider = seen.but(precision=dtype)
+        if dtype == "float32" and not is_low_precision(native.dtypes):
+            break
+        if wider.failure():
+            continue
+        good, bad = wider.traces()
+        found = differ(good, bad, metrics, within(rtol))
+        took = all(EPSILON[narrowest(side.dtypes)] <= EPSILON[dtype] for side in (good, bad))
+        if not (took and set(metrics) & {*good.metrics} & {*bad.metrics} and found.steps_compared):
+            continue
+        # Training amplifies any rounding, in time, until it is as large as the native one.
+        if found.exceeded and found.what == "value" and (noisy or not _is_sudden(found, good)):
+            for measured in floors(twins.but(precision=dtype), good):
+                found = differ(good, bad, metrics, _amplified(dtype, measured, floor))
+                if not found.exceeded or _is_far_beyond(found):
+                    break
+        return Rerun(dtype, found, wider.coverage(found))
     return None
+
+
+def _is_sudden(found: Difference, good: Trace) -> bool:
+    """Too early in the training to have been amplified."""
+    stepwise = found.metric in ("loss", "grad_norm") and (found.first_step or 0) <= EARLY_STEPS
+    return narrowest(good.dtypes) == "float64" and (stepwise or good.training_steps <= EARLY_STEPS)
+
+
+def _is_far_beyond(found: Difference) -> bool:
+    return (found.margin or 0) > DECISIVE_MARGIN
+
+
+def _amplified(dtype: str, measured: Tolerance, native: Tolerance) -> Tolerance:
+    def tolerance(series: Series) -> dict[int, float]:
+        floor, ceiling = measured(series), native(series)
+        return {
+            step: max(least, floor[step], min(_HEADROOM[dtype] * floor[step], ceiling.get(step, 0)))
+            for step, least in within(WIDER_RTOL[dtype])(series).items()
+        }
+
+    return tolerance
+
+
+def operations_changed(seen: Observations, step: int | None) -> DtypeChange | None:
+    watched = seen.but(operations=True).until(step)
+    return None if watched.failure() else operation_change(*(r.operations for r in watched.runs()))
 
 
 def _at_first_difference(tolerated: Difference, exact: Difference) -> Difference:

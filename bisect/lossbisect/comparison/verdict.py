@@ -2,32 +2,38 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from lossbisect.comparison.difference import Difference, Tolerance, within
 from lossbisect.comparison.dtypes import DtypeChange
 from lossbisect.comparison.noise import Contrast
 from lossbisect.errors import UsageError
-from lossbisect.runs.journal import PRINTED
-from lossbisect.trace import Trace
+from lossbisect.evidence import Evidence
 
 
 @dataclass(frozen=True)
 class Verdict:
     relation: Literal["same", "rounding", "diverged", "unsure"]
-    difference: Difference
-    evidence: tuple[str, ...] = ()
-    # False for a divergence that nothing could be measured against, as without torch.
-    measured: bool = True
+    difference: Difference = field(default_factory=Difference, hash=False)
+    evidence: tuple[Evidence, ...] = ()
+    # What the difference was held against: rounding as measured, the user's tolerance, or nothing.
+    against: Literal["rounding", "tolerance", "nothing"] = "rounding"
+    # The training step that first shows it. None for a result that only a whole run gives.
+    step: int | None = None
     dtype_change: DtypeChange | None = None
-    # For a noisy probe: the test's confidence, and the feature that decided it.
+    # Whether repeats differ. If a statistical test decided: its confidence, and the feature.
+    noisy: bool = False
     confidence: float | None = None
     contrast: Contrast | None = None
 
     @property
     def agrees(self) -> bool:
         return self.relation in ("same", "rounding")
+
+    def agrees_for(self, sought: Verdict | None) -> bool:
+        """When rounding is all that separates the ends, rounding is what is looked for."""
+        return self.relation == "same" if sought and sought.relation == "rounding" else self.agrees
 
 
 @dataclass(frozen=True)
@@ -50,22 +56,3 @@ class Overrides:
         if self.exact or self.rtol is not None or self.atol is not None:
             return within(self.rtol or 0.0, self.atol or 0.0)
         return None
-
-    def choose(self, good: Trace, bad: Trace) -> list[tuple[str, ...]]:
-        """Sets of metrics to compare in turn: what was recorded, then the losses printed beside."""
-        either = tuple(dict.fromkeys((*good.metrics, *bad.metrics)))
-        shared = tuple(metric for metric in good.metrics if metric in bad.metrics)
-        if self.metrics:
-            return [tuple(m for name in self.metrics for m in _matching(name, either))]
-        if good.source == bad.source == "printed":
-            return [shared or either]
-        printed = tuple(m for m in shared if m.startswith(PRINTED) and "loss" in m)
-        return [tuple(m for m in either if not m.startswith(PRINTED)), printed]
-
-
-def _matching(name: str, metrics: tuple[str, ...]) -> list[str]:
-    for wanted in (name, PRINTED + name):
-        if found := [m for m in metrics if wanted in (m, m.partition("[")[0])]:
-            return found
-    known = dict.fromkeys(metric.partition("[")[0] for metric in metrics)
-    raise UsageError(f"There is no metric named {name}.", f"There are: {', '.join(known)}.")

@@ -43,7 +43,7 @@ class Environment:
     python: Python
     pins: tuple[Pin, ...]
     layer: Layer | None = None
-    # Files of an installed package to replace or add, as (relative path, text): a mix.
+    # Files of an installed package to replace or add, as (relative path, text).
     patch: tuple[tuple[str, str], ...] = ()
     # Who needs whom: (package, the package that requires it).
     needs: tuple[tuple[str, str], ...] = ()
@@ -88,7 +88,7 @@ class _Once:
 
 @dataclass(frozen=True)
 class Candidate:
-    """Anything that can be installed and run: a release, a commit, an environment or a mix."""
+    """Anything that can be installed and run: a release, a commit, a blend, a patched release."""
 
     label: str
     # Raises `Untestable` when it can't be installed.
@@ -97,9 +97,11 @@ class Candidate:
     packages: tuple[str, ...] = ()
     # Whether a probe that imports none of them is an error.
     must_import: bool = False
-    # Added to the probe's own arguments, for the variants of `compare --vary`.
+    # For a variant: arguments and variables added to the probe's own, and a device of its own.
     arguments: tuple[str, ...] = ()
     yanked: bool = False
+    variables: tuple[tuple[str, str], ...] = ()
+    device: str | None = None
 
     @classmethod
     def lazily(

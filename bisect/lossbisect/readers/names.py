@@ -21,12 +21,14 @@ _OUTCOMES = _set("success failure win hit miss pass match accept acceptance posi
 # These make a timing of `time to compute loss`.
 _SPENT = _set("to for in on of per took taken spent compute computing elapsed")
 # These differ from run to run, or from release to release, with the computation unchanged.
-_INCIDENTAL = _set(
+_TIMINGS = _set(
     "time times timing timings timer timestamp ts runtime walltime wall elapsed duration took "
-    "taken latency eta remaining date clock dt sec secs second seconds ms millis us ns minute "
-    "minutes mins hour hours speed throughput fps ips sps tps wps ups qps mfu flops flos tflops "
-    "gflops mem memory ram vram rss allocated reserved bytes kb mb gb kib mib gib usage util "
-    "utilization pid port version versions scale scaler progress system"
+    "taken latency eta remaining clock dt sec secs second seconds ms millis us ns minute "
+    "minutes mins hour hours speed throughput fps ips sps tps wps ups qps"
+)
+_INCIDENTAL = _TIMINGS | _set(
+    "date mfu flops flos tflops gflops mem memory ram vram rss allocated reserved bytes kb mb gb "
+    "kib mib gib usage util utilization pid port version versions scale scaler progress system"
 )
 # Counters, settings and packages, unless the name is a result's: `batch loss`, `error rate`.
 _BOOKKEEPING = _set(
@@ -86,9 +88,9 @@ def step_rank(words: Words) -> int:
     return rank + 3 if rank and "global" in words else rank
 
 
-def looks_incidental(name: str) -> bool:
-    """A hint that a number is a timing, a counter or a setting. Only repeats can show it."""
-    return metric_name(words_of(name)) is None
+def is_timing(words: Words) -> bool:
+    """A hint. Only repeats can show whether such a number is a timing."""
+    return not _TIMINGS.isdisjoint(words)
 
 
 def metric_name(words: Words) -> str | None:

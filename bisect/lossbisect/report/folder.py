@@ -61,7 +61,8 @@ def write_outcome(outcome: Outcome, out: Path) -> None:
         ledger.publish(out, present, wanted, files)
 
 
-def load_outcome(folder: Path) -> Outcome:
+def load_outcome(folder: str | Path) -> Outcome:
+    folder = Path(folder)
     if not os.path.isfile(folder / DATA):
         raise UsageError(
             f"{folder} holds no lossbisect result: it has no {DATA}.",

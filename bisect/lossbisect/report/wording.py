@@ -84,6 +84,7 @@ def change_facts(change: Change) -> list[Fact]:
         "Suspects, not proved": [quoted(name) for name in change.suspects],
         "Commit": _commit(change),
         "Difference": [_difference(change)],
+        "Share of the gap": [change.share not in (None, 1) and f"{change.share:.0%}"],
         "Confidence": [change.confidence is not None and _confidence(change.confidence)],
         "Moved with it": [listed(change.moved_with)],
         "Untested": [change.untested and f"{listed(change.untested)} (could be the first bad)"],
@@ -131,20 +132,20 @@ def _difference(change: Change) -> str:
         parts.append(f"{quoted(change.metric)}{start}")
     if change.margin is not None:
         margin = f"{change.margin:,.0f}" if 100 <= change.margin < 1e7 else figure(change.margin)
-        parts.append(f"{margin} times the tolerance")
+        parts.append(f"up to {margin} times the tolerance")
     if count := change.steps_compared:
         parts.append(f"{count:,} step{'s' * (count != 1)} compared")
     return "; ".join(parts)
 
 
 def timeline_grid(result: Result) -> Grid:
-    """A row for each stretch of neighbours that behave alike."""
+    """A row for each run of neighbours that behave alike."""
     arrivals = {change.first_bad: change for change in result.changes}
-    keys, stretch = [], 0
+    keys, part = [], 0
     for entry in result.timeline:
-        stretch += entry.label in arrivals
+        part += entry.label in arrivals
         untestable = entry.state == "untestable"
-        keys.append((stretch, entry.group, untestable, untestable and _cause(entry)))
+        keys.append((part, entry.group, untestable, untestable and _cause(entry)))
     rows = []
     for _, pairs in groupby(zip(keys, result.timeline, strict=True), key=lambda pair: pair[0]):
         entries = [entry for _, entry in pairs]

@@ -35,7 +35,7 @@ class Setting:
     # Where installed code lies, in the order of sys.path.
     roots: tuple[Path, ...]
     packages: dict[str, Installed]
-    mix: Path | None
+    patched: Path | None
     shield: Shield
 
     @property
@@ -52,9 +52,9 @@ def collect(
         top: {path.removeprefix(setting.mirror) for path in paths}
         for top, paths in journal.imported.items()
     }
-    imported = check_imports(setting.packages, originals, setting.mix)
+    imported = check_imports(setting.packages, originals, setting.patched)
     stopped = journal.stopped or ending.ended_by == "enough"
-    trace = journal.trace(ending.printed, complete=not stopped)
+    trace = journal.trace(ending.printed, ending.timings, complete=not stopped)
     failure = None
     if ending.ended_by == "timeout":
         failure = Failure("timeout", f"it timed out after {task.probe.timeout:g} s")
@@ -68,15 +68,14 @@ def collect(
             f"the probe never imported {' or '.join(task.packages)} from its environment",
             "Name the package that varies with --package. In --cmd, start Python as `python`.",
         )
-    steps = max(
-        (max(v) for (m, _), v in journal.values.items() if m in ("loss", "grad_norm")), default=0
-    )
-    by_horizon = journal.stopped and task.horizon is not None and steps != task.probe.max_steps
+    steps = trace.training_steps if trace else 0
+    early = journal.stopped and task.experiment.steps is not None and steps != task.probe.max_steps
     draws = sorted(journal.draws.items())
     return Run(
         trace=None if failure or not trace else trace.until(task.probe.max_steps),
         failure=failure,
-        stopped_at=steps if by_horizon and steps else None,
+        stopped_at=steps if early and steps else None,
+        seconds_per_step=journal.seconds_per_step,
         notes=tuple(journal.notes),
         isolation=setting.shield.kind,
         inputs=_sign_inputs(task, setting, journal, started),
@@ -85,6 +84,7 @@ def collect(
         imported=imported,
         executed=tuple(sorted((relative_to(setting.roots, f), *c) for f, *c in journal.executed)),  # type: ignore[misc]
         operations=journal.operations,
+        used_torch=journal.used_torch,
         draws=Draws(
             tuple(history for _, (history, _) in draws),
             {line: count for _, (_, drawn) in draws for line, count in drawn.items()},

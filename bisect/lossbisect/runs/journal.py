@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TextIO
 
-from lossbisect.trace import Series, Trace
+from lossbisect.trace import WEIGHTS, Series, Trace
 
 # Printed numbers stand beside recorded ones under this prefix.
 PRINTED = "printed:"
@@ -18,7 +18,7 @@ class Journal:
     # (metric, rank) to step to value.
     values: dict[tuple[str, int | None], dict[int, float]] = field(default_factory=dict)
     dtypes: dict[str, str] = field(default_factory=dict)
-    operations: dict[str, dict[str, str]] = field(default_factory=dict)
+    operations: dict[str, dict[str, dict[str, int]]] = field(default_factory=dict)
     imported: dict[str, set[str]] = field(default_factory=dict)
     executed: set[tuple[str, int, str]] = field(default_factory=set)
     # Each path's first use: "read", "listed", "wrote", ...
@@ -31,12 +31,22 @@ class Journal:
     draws: dict[str, tuple[int, dict[str, int]]] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
     stopped: bool = False
+    used_torch: bool = False
+    # When each training step of the last process to train ended.
+    times: list[float] = field(default_factory=list)
 
-    def trace(self, printed: Trace, complete: bool) -> Trace | None:
+    @property
+    def seconds_per_step(self) -> float:
+        return (self.times[-1] - self.times[0]) / max(len(self.times) - 1, 1) if self.times else 0.0
+
+    def trace(self, printed: Trace, timings: Trace, complete: bool) -> Trace | None:
+        """`timings` are numbers printed under a timing's name. Alone, they make no trace."""
         series = [
             Series(metric, *_columns(values), rank=rank)
             for (metric, rank), values in sorted(self.values.items(), key=_series_order)
         ]
+        if series or printed.series:
+            printed = replace(printed, series=(*printed.series, *timings.series))
         if not series:
             shown = replace(printed, dtypes=self.dtypes, complete=complete)
             return shown if printed.series else None
@@ -85,10 +95,13 @@ def _read_process(journal: Journal, lines: TextIO, prints: TextIO) -> int:
             _take(journal, event)
             continue
         rank = event["rank"]
+        if event["time"]:
+            journal.times[0 if event["step"] == 1 else len(journal.times) :] = [event["time"]]
         for metric, value in event["values"].items():
             known = journal.values.setdefault((metric, rank), {})
             if (metric, rank) not in offsets:
-                offsets[metric, rank] = max(known, default=0)
+                stepwise = offsets.get(("loss", rank)) if metric == WEIGHTS else None
+                offsets[metric, rank] = max(known, default=0) if stepwise is None else stepwise
             known[offsets[metric, rank] + event["step"]] = value
     return rank or 0
 
@@ -117,6 +130,8 @@ def _take(journal: Journal, event: dict[str, Any]) -> None:
             journal.draws[event["library"]] = (event["history"], event["drawn"])
         case "note":
             journal.notes[event["text"]] = None
+        case "torch":
+            journal.used_torch = True
         case "stopped":
             journal.stopped = True
 

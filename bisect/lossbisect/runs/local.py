@@ -94,7 +94,11 @@ class LocalExecutor:
         with self._slots.take(alone) as slot:
             # A repeat is there to show that a fresh process gives the same numbers.
             plain = task.probe.kind != "command" and "PYTHONPATH" not in task.probe.variables
-            warm = plain and not slot.gpus and not task.mode.repeat
+            warm = (
+                plain
+                and not slot.gpus
+                and not (task.experiment.mode.repeat or task.experiment.mode.bare)
+            )
             run = self._once(task, virtualenv, folder, slot, warm)
             if run is None:
                 self._servers.enabled = False
@@ -146,13 +150,13 @@ class LocalExecutor:
         roots = (*([environment.layer.folder] if environment.layer else []), *virtualenv.sites)
         found = {name: find_installed(roots, name) for name in task.packages}
         packages = {name: package for name, package in found.items() if package}
-        mix = scratch / "mix" if environment.patch else None
-        if mix:
-            copy_with_patch(packages[task.packages[0]].site, environment.patch, mix)
+        patched = scratch / "patched" if environment.patch else None
+        if patched:
+            copy_with_patch(packages[task.packages[0]].site, environment.patch, patched)
         for name in ("tmp", "journal"):
             (scratch / name).mkdir()
-        roots = (mix, *roots) if mix else roots
-        return Setting(scratch, virtualenv, probes, roots, packages, mix, shield)
+        roots = (patched, *roots) if patched else roots
+        return Setting(scratch, virtualenv, probes, roots, packages, patched, shield)
 
     def _start(self, task: Task, setting: Setting, slot: Slot, folder: Path, warm: bool) -> Exit:
         probe, scratch = task.probe, setting.scratch
@@ -161,20 +165,22 @@ class LocalExecutor:
         bins = [*(layer / "bin" for layer in layers), setting.virtualenv.folder / "bin"]
         env = {
             **self._variables(task, scratch, slot),
-            "LOSSBISECT_KEEP_TENSORS": str(int(task.mode.tensors)),
+            "LOSSBISECT_KEEP_TENSORS": str(int(task.experiment.mode.tensors)),
             "LOSSBISECT_ARTIFACTS": str(folder / "artifacts"),
             "LOSSBISECT_RUN": str(scratch / "settings.json"),
             "LOSSBISECT_PROBES": str(setting.probes),
             "VIRTUAL_ENV": str(setting.virtualenv.folder),
             "PWD": str(setting.shield.workdir),
         }
+        if task.experiment.mode.bare:
+            del env["LOSSBISECT_RUN"]
         env["PATH"] = os.pathsep.join([*map(str, bins), env.get("PATH", os.defpath)])
         server = (
             self._server(task, setting, slot, [*layers, Path(command[1]).parent]) if warm else None
         )
         installed = dict.fromkeys((*setting.roots, *(server.sites if server else ())))
         settings = {
-            **storage.to_plain(task.mode),
+            **storage.to_plain(task.experiment.mode),
             "journal": str(scratch / "journal"),
             "bytecode": str(self._bytecode),
             "mirror": setting.mirror,
@@ -182,8 +188,8 @@ class LocalExecutor:
             "installed": [f"{root}{os.sep}" for root in installed],
             "modules": [module for p in setting.packages.values() for module in p.modules],
             "max_steps": probe.max_steps,
-            "horizon": task.horizon,
-            "patience": task.patience,
+            "steps": task.experiment.steps,
+            "patience": task.experiment.patience,
         }
         (scratch / "settings.json").write_text(json.dumps(settings))
         recording = False

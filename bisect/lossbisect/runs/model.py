@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from lossbisect.environments.model import Environment
 from lossbisect.runs.machine import Machine
@@ -18,10 +18,10 @@ RUN_FORMAT = 1
 class Mode:
     """The experiment that the recorder performs. The default is the probe as it is."""
 
-    # Move each weight by one ulp, to see how far rounding alone carries.
-    nudge: bool = False
-    # Compute everything in float64.
-    wide: bool = False
+    # Move each weight by one ulp, to see how far rounding alone carries. Each number is a sample.
+    perturb: int = 0
+    # Compute everything in this dtype: "float64" or "float32".
+    precision: str = ""
     # Record the dtype of each operation.
     operations: bool = False
     # Line the random streams up.
@@ -34,11 +34,13 @@ class Mode:
     tensors: bool = False
     # Distinguishes otherwise equal runs.
     repeat: int = 0
+    # Leave the recorder out, to see whether it is what makes a run fail.
+    bare: bool = False
 
     def describe(self) -> str:
         words = {
-            "nudged": self.nudge,
-            "float64": self.wide,
+            f"perturbed {self.perturb}": self.perturb,
+            self.precision: self.precision,
             "operations": self.operations,
             "aligned": self.align,
             f"seed {self.seed}": self.seed,
@@ -52,22 +54,46 @@ PLAIN = Mode()
 
 
 @dataclass(frozen=True)
+class Experiment:
+    """How a candidate is run, and how far."""
+
+    mode: Mode = PLAIN
+    # Stop once the probe goes past this step. See the recorder's settings for `patience`.
+    steps: int | None = None
+    patience: float = 0.0
+
+    def but(self, **mode: Any) -> Experiment:
+        return replace(self, mode=replace(self.mode, **mode))
+
+    def until(self, step: int | None) -> Experiment:
+        return replace(self, steps=min(filter(None, (step, self.steps)), default=None))
+
+    def trace_of(self, run: Run) -> Trace:
+        assert run.trace is not None
+        # A printed step number says nothing of how far the probe was let run.
+        return run.trace.until(self.steps) if run.trace.source == "recorded" else run.trace
+
+
+WHOLE = Experiment()
+
+
+@dataclass(frozen=True)
 class Task:
     environment: Environment
     probe: Probe
     # The packages whose imported files are checked, and whether one of them has to be imported.
     packages: tuple[str, ...]
     must_import: bool
-    mode: Mode
-    # Stop once the probe goes past this step. See the recorder's settings for `patience`.
-    horizon: int | None = None
-    patience: float = 0.0
+    experiment: Experiment
 
 
 @dataclass(frozen=True)
 class Failure:
     # "lasting" is a fault in the code, which would happen again. No other kind is cached.
-    kind: Literal["install", "lasting", "crash", "skipped", "passing", "timeout", "usage"]
+    # "spent" is a run that --max-runs didn't allow, and "ours" one that the recorder broke.
+    kind: Literal[
+        "install", "lasting", "crash", "skipped", "passing", "timeout", "usage", "spent", "ours"
+    ]
     cause: str
     hint: str = ""
 
@@ -85,9 +111,11 @@ class Draws:
 class Run:
     trace: Trace | None = None
     failure: Failure | None = None
-    # The step after which a horizon stopped it. None if it went as far as the probe may go.
+    # The step after which its experiment stopped it. None if it went as far as the probe may go.
     stopped_at: int | None = None
     seconds: float = 0.0
+    # The average, from the end of the first step on.
+    seconds_per_step: float = 0.0
     peak_memory: int = 0
     notes: tuple[str, ...] = ()
     # How the user's files were shielded from it.
@@ -99,11 +127,17 @@ class Run:
     # Of the packages under test: the files imported, and (file, line, name) of the code called.
     imported: tuple[str, ...] = ()
     executed: tuple[tuple[str, int, str], ...] = ()
-    # Module class to operation to dtypes.
-    operations: dict[str, dict[str, str]] = field(default_factory=dict)
+    # Module class to operation to dtype to how often.
+    operations: dict[str, dict[str, dict[str, int]]] = field(default_factory=dict)
     draws: Draws = Draws()
+    # Whether the recorder's hooks in torch were at work.
+    used_torch: bool = False
     # Holds log.txt, artifacts/ and fingerprints.jsonl. Set on loading.
     folder: Path | None = None
+
+    def seconds_between(self, step: int, last: int | None) -> float:
+        steps = self.trace.training_steps if self.trace else 0
+        return self.seconds_per_step * (min(steps, last or steps) - step)
 
     @property
     def log(self) -> str:

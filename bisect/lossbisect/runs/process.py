@@ -10,13 +10,14 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Literal
 
 import psutil
 
+from lossbisect.readers.names import is_timing, words_of
 from lossbisect.readers.printed import PrintedNumbers
-from lossbisect.trace import Trace
+from lossbisect.trace import Series, Trace
 
 LOG_HEAD = 200_000
 LOG_TAIL = 300_000
@@ -36,6 +37,8 @@ class Exit:
     ended_by: Literal["itself", "timeout", "enough"]
     log: str
     printed: Trace
+    # Printed under a timing's name, finely enough that a real timing would never repeat.
+    timings: Trace
     peak_memory: int
 
 
@@ -176,10 +179,20 @@ def attend(
     for stream in (out, err):
         stream.feed(b"\n" if ended_by == "itself" else b"")
     # Logging goes to stderr, but so does much that only looks like a number.
-    printed, logged = out.numbers.trace(), err.numbers.trace()
-    if _has_loss(logged) and not _has_loss(printed):
-        printed = logged
-    return Exit(code, ended_by, log.text(), printed, peak)
+    logs = _has_loss(err.numbers.trace()) and not _has_loss(out.numbers.trace())
+    numbers = err.numbers if logs else out.numbers
+    printed = numbers.trace()
+    if logs:  # A closing accuracy is often printed, where the losses are logged.
+        beside = (s for s in out.numbers.trace().series if s.metric not in printed.metrics)
+        printed = replace(printed, series=(*printed.series, *beside))
+    timings = (s for s in numbers.incidental().series if s.metric not in printed.metrics)
+    return Exit(code, ended_by, log.text(), printed, Trace(tuple(filter(_is_fine, timings))), peak)
+
+
+def _is_fine(series: Series) -> bool:
+    digits = zip(series.values, series.resolution, strict=False)
+    fine = any(abs(value) > 2000 * last and value % 1 for value, last in digits)
+    return fine and is_timing(words_of(series.metric))
 
 
 def _ask_to_stop(group: int) -> None:

@@ -15,15 +15,17 @@ class Altered(SetupError):
 
 
 def check_imports(
-    packages: Mapping[str, Installed], imported: Mapping[str, set[str]], mix: Path | None
+    packages: Mapping[str, Installed], imported: Mapping[str, set[str]], patched: Path | None
 ) -> tuple[str, ...]:
     """The packages' files that were imported, relative to their roots. Raises on a mismatch."""
     files: list[str] = []
     for name, package in packages.items():
         for module in package.modules:
             paths = sorted(imported.get(module, ()))
-            mixed = mix is not None and any((mix / f"{module}{s}").exists() for s in ("", ".py"))
-            root = f"{mix if mixed else package.site}{os.sep}"
+            swapped = patched is not None and any(
+                (patched / f"{module}{s}").exists() for s in ("", ".py")
+            )
+            root = f"{patched if swapped else package.site}{os.sep}"
             strays = [path for path in paths if not path.startswith(root)]
             # Other packages may share a namespace, and a project may have a `tests` of its own.
             foreign = [path for path in strays if _stands_in(path, package)]
@@ -34,7 +36,7 @@ def check_imports(
                     "Rename or move that copy, or take out what puts it on sys.path.",
                 )
             relative = [path[len(root) :] for path in paths if path.startswith(root)]
-            if not mixed and (altered := package.altered(relative)):
+            if not swapped and (altered := package.altered(relative)):
                 raise Altered(
                     f"{altered[0]} in {package.site} is not the file that {name} ships.",
                     "Remove that environment with `lossbisect cache prune --max-age 0`.",

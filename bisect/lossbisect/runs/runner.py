@@ -1,76 +1,74 @@
-"""Runs on request: each started once, stored, and reused while all that it read is unchanged."""
+"""Runs on request: each started once, within the budget, or taken from the store."""
 
 from __future__ import annotations
 
 import contextlib
 import math
-import os
 import threading
-import uuid
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lossbisect import storage
 from lossbisect.environments.build import Builder
 from lossbisect.environments.model import Candidate
 from lossbisect.errors import Breach, LossbisectError, SetupError, Untestable
 from lossbisect.progress import log
-from lossbisect.runs import inputs, variables
-from lossbisect.runs.model import PLAIN, RUN_FORMAT, Executor, Failure, Mode, Run, Task
+from lossbisect.runs.model import WHOLE, Executor, Experiment, Failure, Mode, Run, Task
 from lossbisect.runs.probe import Probe
-from lossbisect.runs.probes_package import probes_identity
+from lossbisect.runs.store import Store
 
-
-class OutOfRuns(Exception):
-    def __str__(self) -> str:
-        return "--max-runs was spent"
+SPENT = Run(failure=Failure("spent", "--max-runs was spent"))
 
 
 @dataclass(frozen=True)
 class Job:
     candidate: Candidate
-    mode: Mode = PLAIN
-    horizon: int | None = None
-    patience: float = 0.0
+    experiment: Experiment = WHOLE
 
 
 class Runner:
     def __init__(
-        self, builder: Builder, executor: Executor, probe: Probe, max_runs: int | None = None
+        self,
+        builder: Builder,
+        executor_on: Callable[[str | None], Executor],
+        probe: Probe,
+        max_runs: int | None = None,
     ) -> None:
-        self.builder = builder
-        self.executor = executor
-        self.probe = probe
+        """`executor_on` opens an executor for a device. None is the one that the user chose."""
+        self.executor = executor_on(None)
+        self.store = Store(builder, probe)
         self.max_runs = max_runs
-        # Probe processes started.
+        # Probe processes started, and how long the latest of them took.
         self.started = 0
-        # How long the latest of them took.
         self.typical_seconds = 0.0
+        self._probe, self._executor_on = probe, executor_on
+        self._executors: dict[str | None, Executor] = {None: self.executor}
         self._jobs: dict[Job, Future[Run]] = {}
-        # Failures that aren't stored still hold for this invocation, at their horizon and beyond.
+        # Failures that aren't stored still hold for this invocation, at their length and beyond.
         self._failed: dict[str, tuple[float, Run]] = {}
-        self._seen: dict[str, str] = {}
         self._shown: set[tuple[str, Path | None]] = set()
-        self._breach: LossbisectError | None = None
+        self._breach: Breach | None = None
         self._lock = threading.Lock()
         # One more than the executor's slots, so that an environment is built while probes run.
-        self._pool = ThreadPoolExecutor(executor.slots + 1)
-        # The longest run of each candidate in each mode, in the order in which they were wanted.
-        self.history: dict[tuple[Candidate, Mode], Run] = {}
+        self._pool = ThreadPoolExecutor(self.executor.slots + 1)
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
-        self.executor.close()
+        for executor in self._executors.values():
+            executor.close()
         self._pool.shutdown()
 
     def start(self, jobs: Iterable[Job]) -> None:
-        """Begin runs that will be wanted, without waiting for them."""
-        with self._lock:
-            for job in jobs:
-                if job not in self._jobs:
-                    self._jobs[job] = self._pool.submit(self._obtain, job)
+        """Begin runs that will be wanted. Those on another device wait until they are."""
+        for job in jobs:
+            if job.candidate.device is None and job not in self._jobs:
+                self._jobs[job] = self._pool.submit(self._obtain, job)
+
+    def run(self, job: Job) -> Run:
+        if job not in self._jobs:
+            self._jobs[job] = self._pool.submit(self._obtain, job)
+        return self._jobs[job].result()
 
     def has_started(self, job: Job) -> bool:
         return job in self._jobs
@@ -83,132 +81,122 @@ class Runner:
         """Resolve candidates that may be wanted, in the background."""
 
         def resolve(candidate: Candidate) -> None:
-            with contextlib.suppress(LossbisectError):
+            with contextlib.suppress(LossbisectError):  # It is raised again if it is wanted.
                 candidate.environment()
 
         for candidate in candidates if self.started else ():
             self._pool.submit(resolve, candidate)
 
-    def run(self, job: Job) -> Run:
-        self.start([job])
-        run = self._jobs[job].result()
-        earlier = self.history.get((job.candidate, job.mode))
-        if earlier is None or _length(run) > _length(earlier):
-            self.history[job.candidate, job.mode] = run
-        return run
+    def rerun(self, jobs: Iterable[Job]) -> list[Run]:
+        """Make the runs anew, whatever is stored."""
+        futures = [self._pool.submit(self._obtain, job, anew=True) for job in jobs]
+        return [future.result() for future in futures]
 
-    def _obtain(self, job: Job) -> Run:
-        candidate = job.candidate
-        label = ", ".join(filter(None, [candidate.label, job.mode.describe()]))
+    def is_fresh(self, run: Run) -> bool:
+        return run.folder is None or run.folder in self.store.fresh
+
+    def vouch_for(self, stored: Run, fresh: Run) -> None:
+        self.store.vouch_for(stored, fresh)
+
+    def forget(self) -> None:
+        """Drop every run of this probe that an earlier invocation stored."""
+        wait(self._jobs.values())
+        self._jobs.clear()
+        self.store.forget()
+
+    def _obtain(self, job: Job, anew: bool = False) -> Run:
+        candidate, experiment = job.candidate, job.experiment
+        stored = None
         try:
-            probe = replace(self.probe, arguments=(*self.probe.arguments, *candidate.arguments))
-            task = Task(
-                candidate.environment(),
-                probe,
-                candidate.packages,
-                candidate.must_import,
-                job.mode,
-                job.horizon,
-                job.patience,
-            )
-            key = self._key(task)
-            with self.builder.cache.lock(f"run-{key}"):
-                reach = job.horizon or math.inf
+            executor, task = self._executor_for(candidate.device), self._task(job)
+            key = self.store.key(task, executor.machine)
+            with self.store.locked(key):
+                reach = experiment.steps or math.inf
                 failed_within, failure = self._failed.get(key, (math.inf, None))
-                stored = (failure if reach >= failed_within else None) or self._stored(key, reach)
-                run = stored or self._execute(task, key)
+                if not anew:
+                    stored = failure if reach >= failed_within else None
+                    stored = stored or self.store.find(key, experiment)
+                run = stored or self._execute(executor, task, key)
                 if run.failure and not stored:
                     self._failed[key] = reach, run
+        except _NoDevice as error:
+            run = Run(failure=Failure("skipped", error.message, error.hint))
         except Untestable as error:
-            stored, run = None, Run(failure=Failure("install", error.message, error.hint))
-        self._check_inputs_held_still(run)
+            run = Run(failure=Failure("install", error.message, error.hint))
+        self.store.check_inputs_held_still(run)
+        label = ", ".join(filter(None, [candidate.label, experiment.mode.describe()]))
         with self._lock:
-            fresh = (label, run.folder) not in self._shown
+            unshown = (label, run.folder) not in self._shown and run is not SPENT
             self._shown.add((label, run.folder))
-        if fresh:
-            log.info("  %s: %s%s", label, _summary(run), " (stored)" if stored else "")
+        if unshown:
+            log.info("  %s: %s%s", label, _summary(run), "" if self.is_fresh(run) else " (stored)")
         return run
 
-    def _key(self, task: Task) -> str:
-        environment, probe = task.environment, task.probe
-        return storage.digest(
-            self.builder.key(environment.python, environment.pins),
-            environment.layer and environment.layer.identity,
-            environment.patch,
-            task.packages,
-            task.must_import,
-            probes_identity(),
-            [probe.kind, probe.target, probe.arguments, probe.variables, probe.max_steps],
-            # A built-in probe is the same in any folder, until an argument may name a file there.
-            probe.folder if probe.kind != "built-in" or probe.arguments else None,
-            [inputs.signature(str(script)) for script in probe.scripts],
-            variables.numeric(os.environ),
-            storage.to_plain(task.mode),
-            self.executor.machine.identity,
-        )
+    def _executor_for(self, device: str | None) -> Executor:
+        with self._lock:
+            if device not in self._executors:
+                try:
+                    self._executors[device] = self._executor_on(device)
+                except SetupError as error:
+                    raise _NoDevice(error.message, error.hint) from error
+            return self._executors[device]
 
-    def _stored(self, key: str, reach: float) -> Run | None:
-        usable = []
-        for file in sorted(self.builder.cache.use("runs", key).glob("*/run.json")):
-            with contextlib.suppress(LossbisectError):
-                run = replace(storage.load(file, Run, RUN_FORMAT), folder=file.parent)
-                if (
-                    (run.failure is None or run.failure.kind == "lasting")
-                    and _length(run) >= reach
-                    and all(inputs.signature(path) == was for path, was in run.inputs.items())
-                    and run.variables == inputs.sign_variables(run.variables, os.environ)
-                ):
-                    usable.append(run)
-        return min(usable, key=lambda run: (run.failure is not None, _length(run)), default=None)
+    def _task(self, job: Job) -> Task:
+        candidate, probe = job.candidate, self._probe
+        arguments = (*probe.arguments, *candidate.arguments)
+        variables = probe.variables | dict(candidate.variables)
+        probe = replace(probe, arguments=arguments, variables=variables)
+        checks = candidate.packages, candidate.must_import
+        return Task(candidate.environment(), probe, *checks, job.experiment)
 
-    def _execute(self, task: Task, key: str) -> Run:
-        with self.builder.cache.draft() as draft:
-            folder = draft / "run"
-            folder.mkdir()
-            run = self._counted(lambda: self.executor.execute(task, folder))
+    def _execute(self, executor: Executor, task: Task, key: str) -> Run:
+        with self.store.draft() as folder:
+            run = self._counted(executor, task, folder)
             if run.failure and run.failure.kind == "passing":
                 log.warning("  A run failed, and is tried once more: %s", run.failure.cause)
-                alone = "memory" in run.failure.cause.lower()
-                run = self._counted(lambda: self.executor.execute(task, folder, alone))
+                run = self._counted(executor, task, folder, "memory" in run.failure.cause.lower())
+            if run is SPENT:
+                return run
             self.typical_seconds = run.seconds
-            storage.save(folder / "run.json", run, RUN_FORMAT)
-            home = self.builder.cache.folder("runs", key) / uuid.uuid4().hex[:12]
-            return replace(run, folder=folder.rename(home))
+            if self._broken_by_the_recorder(executor, task, run):
+                assert run.failure
+                cause = (
+                    f"it runs by itself, but lossbisect's recorder breaks it: {run.failure.cause}"
+                )
+                hint = "The release is not at fault. Please report this as a bug in lossbisect."
+                run = replace(run, failure=Failure("ours", cause, hint))
+            return self.store.keep(key, run, folder)
 
-    def _counted(self, execute: Callable[[], Run]) -> Run:
+    def _broken_by_the_recorder(self, executor: Executor, task: Task, run: Run) -> bool:
+        """The recorder reaches deep into torch, so a crash there is tried without it."""
+        crashed = run.failure and run.failure.kind in ("crash", "lasting") and run.used_torch
+        if not crashed or task.experiment.mode != Mode() or task.environment.patch:
+            return False
+        # Nothing else stops a bare run, which only has to get past the crash.
+        probe = replace(task.probe, timeout=2 * run.seconds + 30)
+        bare = replace(task, probe=probe, experiment=Experiment(Mode(bare=True)), must_import=False)
+        with self.store.draft() as folder:
+            failure = self._counted(executor, bare, folder).failure
+        return failure is None or failure.kind in ("usage", "timeout")
+
+    def _counted(self, executor: Executor, task: Task, folder: Path, alone: bool = False) -> Run:
         with self._lock:
             if self.max_runs is not None and self.started >= self.max_runs:
-                raise OutOfRuns
+                return SPENT
             self.started += 1
         try:
-            return execute()
+            return executor.execute(task, folder, alone)
         except LossbisectError as error:
             with self._lock:
-                ran = isinstance(error, Breach) and error is not self._breach
-                self.started -= not ran
-                self._breach = error if ran else self._breach
+                if isinstance(error, Breach) and error is not self._breach:
+                    self._breach = error
+                else:  # The probe never started.
+                    self.started -= 1
             raise
 
-    def _check_inputs_held_still(self, run: Run) -> None:
-        """A script edited in the middle of a search would be taken for a guilty release."""
-        own = (self.probe.folder, *(script.parent for script in self.probe.scripts))
-        watched = {
-            path: signature
-            for path, signature in run.inputs.items()
-            if any(Path(path).is_relative_to(folder) for folder in own) and not os.path.isdir(path)
-        }
-        for name, signature in {**watched, **run.models}.items():
-            with self._lock:
-                first = self._seen.setdefault(name, signature)
-            if first != signature:
-                raise SetupError(
-                    f"{name} changed between two runs, so their numbers can't be compared.",
-                    "Run the same command again, and leave it unchanged until the end.",
-                )
 
-
-def _length(run: Run) -> float:
-    return run.stopped_at or math.inf
+class _NoDevice(SetupError):
+    """A variant names a device that isn't here."""
 
 
 def _summary(run: Run) -> str:

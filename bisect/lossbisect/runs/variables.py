@@ -6,10 +6,12 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-# They would bring in other code than the environment's, or make a lone probe wait for peers.
+# They would bring in or ask for other code than the environment's, or make a lone probe wait for
+# peers.
 _DROPPED = frozenset(
     """PYTHONPATH PYTHONHOME PYTHONSTARTUP PYTHONUSERBASE PYTHONINSPECT PYTHONSAFEPATH
-    VIRTUAL_ENV CONDA_PREFIX RANK LOCAL_RANK WORLD_SIZE FORCE_COLOR""".split()  # noqa: SIM905
+    VIRTUAL_ENV CONDA_PREFIX RANK LOCAL_RANK WORLD_SIZE FORCE_COLOR
+    HF_HUB_ENABLE_HF_TRANSFER""".split()  # noqa: SIM905
 )
 _TRACKERS_OFF = {
     "WANDB_MODE": "disabled",

@@ -1,13 +1,17 @@
-"""The smallest set of factors that together cause a divergence."""
+"""The one minimiser: a smallest set of factors, packages or functions, that has some effect."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
-from lossbisect.search.boundaries import Observations, next_move
+from lossbisect.search.bisection import Outcome, bisect
 
-Diverges = Callable[[frozenset[str]], bool | None]
+T = TypeVar("T", bound=Hashable)
+# Whether a set has the effect. None for one that can't be tested.
+Effect = Callable[[frozenset[T]], bool | None]
 
 
 @dataclass(frozen=True)
@@ -18,37 +22,40 @@ class Culprits:
     enabling: tuple[str, ...] = ()
 
 
-def smallest_cause(factors: Sequence[str], diverges: Diverges) -> Culprits:
-    """Given that all the factors together diverge, and none of them doesn't.
+def by_prefixes(factors: Sequence[T], has_effect: Effect[T]) -> list[T]:
+    """A small set with the effect, given that all the factors have it and none of them doesn't.
 
-    `diverges` says None for a set that can't be tested. Bisecting on ever longer prefixes finds one
-    factor in logarithmic time, and again among those before it for each that is needed too.
+    Bisecting on ever longer prefixes finds one factor in logarithmic time, and again among those
+    before it for each that is needed too.
     """
-    chosen: list[str] = []
+
+    def relate(chosen: list[T], pool: list[T], _: int, length: int, *__: object) -> Outcome:
+        outcome = has_effect(frozenset((*chosen, *pool[:length])))
+        return "untestable" if outcome is None else "differ" if outcome else "agree"
+
+    chosen: list[T] = []
     pool = list(factors)
-    while pool and not (chosen and diverges(frozenset(chosen))):
-        seen = Observations({(0, len(pool)): "differ"})
-        while (move := next_move(len(pool) + 1, seen)).compare and not move.found:
-            length = move.compare[1]
-            outcome = diverges(frozenset((*chosen, *pool[:length])))
-            if outcome is None:
-                seen = seen.with_untestable(length)
-            else:
-                seen = seen.with_relation(move.compare, "differ" if outcome else "agree")
-        boundary = move.found[0]
+    while pool and not (chosen and has_effect(frozenset(chosen))):
+        boundary = bisect(len(pool) + 1, partial(relate, chosen, pool), first_only=True)[0].found[0]
         chosen += pool[boundary.last_good : boundary.first_bad]
         pool = pool[: boundary.last_good]
-    return minimal(chosen, diverges)
+    return chosen
 
 
-def minimal(factors: Sequence[str], diverges: Diverges) -> Culprits:
-    """Drop from a set that diverges whatever it diverges without."""
-    kept = list(factors)
-    for factor in factors:
-        if len(kept) > 1 and diverges(frozenset(kept) - {factor}):
-            kept.remove(factor)
-    without = {f: len(kept) > 1 and diverges(frozenset(kept) - {f}) for f in kept}
-    if any(without.values()):
-        return minimal(kept, diverges)
-    needed = tuple(factor for factor in kept if without[factor] is False)
-    return Culprits(needed, tuple(factor for factor in kept if factor not in needed))
+def one_minimal(
+    found: frozenset[T],
+    has_effect: Effect[T],
+    smaller: Callable[[frozenset[T]], Iterable[frozenset[T]]],
+) -> frozenset[T]:
+    """Go on to the first of the `smaller` sets that has the effect, until none has."""
+    while less := next((s for s in smaller(found) if s and s < found and has_effect(s)), None):
+        found = less
+    return found
+
+
+def smallest_cause(factors: Sequence[str], diverges: Effect[str]) -> Culprits:
+    chosen = by_prefixes(factors, diverges)
+    found = one_minimal(frozenset(chosen), diverges, lambda kept: (kept - {f} for f in chosen))
+    kept = [factor for factor in chosen if factor in found]
+    needed = [f for f in kept if len(kept) == 1 or diverges(found - {f}) is False]
+    return Culprits(tuple(needed), tuple(factor for factor in kept if factor not in needed))

@@ -48,6 +48,7 @@ def _watch_torch(torch: Any, journal: Journal) -> None:
     from lossbisect_probes.recorder import modules, steps
 
     settings = journal.settings
+    journal.write("torch")
     watcher = modules.ModuleWatcher(torch, journal)
     observers: list[steps.Observer] = [watcher]
     if settings.inspect:
@@ -59,10 +60,10 @@ def _watch_torch(torch: Any, journal: Journal) -> None:
         # On CUDA, backward passes otherwise run in threads whose calls aren't traced.
         if hasattr(torch.autograd, "set_multithreading_enabled"):
             torch.autograd.set_multithreading_enabled(False)
-    if settings.wide or settings.operations:
+    if settings.precision or settings.operations:
         from lossbisect_probes.recorder import precision
 
-        if settings.wide:
+        if settings.precision:
             precision.widen(torch, journal)
         else:
             precision.record_operations(torch, journal, watcher)

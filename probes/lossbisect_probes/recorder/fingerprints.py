@@ -87,7 +87,7 @@ class Inspector(Listener, Observer):
             for name, parameter in module.named_parameters(recurse=False):
                 if id(parameter) in self.parameter_names:
                     continue
-                path = f"{self.watcher.names.get(module)}.{name}"
+                path = f"{self.watcher.names.get(id(module))}.{name}"
                 self.parameter_names[id(parameter)] = path
                 if not self.torch.nn.parameter.is_lazy(parameter):
                     tensors = self.fingerprints(parameter)
@@ -100,14 +100,14 @@ class Inspector(Listener, Observer):
         self.inputs.append(given)
         if outermost and watching:
             self.emit("random state", "", self.fingerprints(self.torch.get_rng_state()))
-            self.emit("input batch", self.watcher.names[module], given)
+            self.emit("input batch", self.watcher.names[id(module)], given)
 
     def after_call(self, module: Any, output: Any) -> None:
         depth = len(self.watcher.running)
         if depth < len(self.inputs) and (self.inputs[depth] or self.watching):
             self.emit(
                 "module output",
-                self.watcher.names[module],
+                self.watcher.names[id(module)],
                 self.fingerprints(output),
                 inputs=self.inputs[depth],
                 module_class=type(module).__name__,

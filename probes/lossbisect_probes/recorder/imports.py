@@ -123,6 +123,8 @@ def trace_calls(journal: Journal) -> None:
     # The profiler is several times as fast as a trace function, but sees only this thread.
     profile = cProfile.Profile(subcalls=False, builtins=False)
     called: dict[int, CodeType] = {}
+    settings = journal.settings
+    prefixes = tuple(root + name for root in settings.installed for name in settings.modules)
 
     def on_call(frame: FrameType, event: str, argument: Any) -> None:
         code = frame.f_code
@@ -135,20 +137,35 @@ def trace_calls(journal: Journal) -> None:
         while frame is not None:  # The profiler lists a call only once it has returned.
             on_call(frame, "call", None)
             frame = frame.f_back
-        settings = journal.settings
-        prefixes = tuple(root + name for root in settings.installed for name in settings.modules)
-        journal.write(
-            "executed",
-            code=[
-                (code.co_filename, code.co_firstlineno, code.co_name)
-                for code in list(called.values())
-                if code.co_filename.startswith(prefixes)
-            ],
-        )
+        ours = (code for code in list(called.values()) if code.co_filename.startswith(prefixes))
+        journal.write("executed", code=list(map(_described, ours)))
 
+    def in_a_worker(frame: FrameType, event: str, argument: Any) -> None:
+        """A worker may be killed at any time, so each function is reported at its first call."""
+        code = frame.f_code
+        if id(code) not in called:
+            called[id(code)] = code
+            if code.co_filename.startswith(prefixes):
+                journal.write("executed", code=[_described(code)])
+                module = str(frame.f_globals.get("__name__"))
+                journal.write("imported", files={module: code.co_filename})
+
+    def become_a_worker() -> None:
+        profile.disable()
+        threading.settrace(in_a_worker)
+        sys.settrace(in_a_worker)
+
+    os.register_at_fork(after_in_child=become_a_worker)
+    if "--multiprocessing-fork" in getattr(sys, "argv", ()):
+        become_a_worker()
+        return
     profile.enable()
     threading.settrace(on_call)
     journal.summaries.append(report)
+
+
+def _described(code: CodeType) -> tuple[str, int, str]:
+    return code.co_filename, code.co_firstlineno, code.co_name
 
 
 def user_frame(settings: Settings, frame: FrameType | None) -> FrameType | None:

@@ -39,10 +39,11 @@ class Journal:
         while line:
             line = line[os.write(self._file, line) :]
 
-    def record(self, step: int, values: dict[str, float]) -> None:
+    def record(self, step: int, values: dict[str, float], ended: float | None = None) -> None:
+        """`ended` is the time, for the values of a training step."""
         several = os.environ.get("WORLD_SIZE", "1") != "1" and os.environ.get("RANK", "").isdigit()
         rank = int(os.environ["RANK"]) if several else None
-        self.write("values", step=step, values=values, rank=rank)
+        self.write("values", step=step, values=values, rank=rank, time=ended)
 
     def note(self, text: str) -> None:
         if text not in self._noted:

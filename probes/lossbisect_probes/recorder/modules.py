@@ -1,4 +1,4 @@
-"""Module calls: their dtypes in every run, and the one-ulp nudge of the weights."""
+"""Module calls: their dtypes in every run, and moving the weights by one ulp."""
 
 from __future__ import annotations
 
@@ -43,7 +43,8 @@ class ModuleWatcher(Observer):
         self.torch = torch
         self.journal = journal
         self.listeners: list[Listener] = []
-        self.names: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+        # By id, since a module may hash by its state, as those of torchmetrics do.
+        self.names: dict[int, str] = {}
         self.running: list[Any] = []
         self.dtypes: dict[str, set[str]] = {}
         self.models: dict[str, int] = {}
@@ -65,7 +66,7 @@ class ModuleWatcher(Observer):
 
     def call(self, module: Any, args: Any, kwargs: Any) -> Any:
         with self.journal.own_work():
-            if module not in self.names:
+            if id(module) not in self.names:
                 self.meet(module)
             self.calls += 1
             if self.calls > MAX_CALLS or type(module).__name__ == "OptimizedModule":
@@ -80,7 +81,7 @@ class ModuleWatcher(Observer):
         with self.journal.own_work():
             # The first tensor only: what else a module returns changes from release to release.
             first = [t for t in tensors_in(self.torch, output) if t.is_floating_point()][:1]
-            self.saw(self.names[module], first)
+            self.saw(self.names[id(module)], first)
             self.saw(f"<class {type(module).__name__}>", first)
             for listener in self.listeners:
                 listener.after_call(module, output)
@@ -94,8 +95,9 @@ class ModuleWatcher(Observer):
             self.models[root] = self.models.get(root, 0) + 1
             root += f"#{self.models[root]}" if self.models[root] > 1 else ""
         for name, module in model.named_modules(prefix=root):
-            if type(module).__hash__ is not None:
-                self.names.setdefault(module, name)
+            if id(module) not in self.names:
+                self.names[id(module)] = name
+                weakref.finalize(module, self.names.pop, id(module)).atexit = False
         self.prepare(parameters)
         for listener in self.listeners:
             listener.new_model(model)
@@ -107,12 +109,16 @@ class ModuleWatcher(Observer):
             for parameter in parameters
             if not torch.nn.parameter.is_lazy(parameter) and parameter.is_floating_point()
         ]
-        if settings.wide:
+        if settings.precision:
             for parameter in usable:
-                parameter.data = parameter.data.to(torch.float64)
+                parameter.data = parameter.data.to(
+                    torch.promote_types(parameter.dtype, getattr(torch, settings.precision))
+                )
         self.saw("<weights>", usable)
-        if settings.nudge:
-            generator = torch.Generator().manual_seed(len(usable))
+        if settings.perturb:
+            generator = torch.Generator().manual_seed(
+                len(usable) + 1000003 * (settings.perturb - 1)
+            )
             for parameter in usable:
                 if type(parameter.data) is torch.Tensor and not parameter.is_meta:
                     coins = torch.randint(

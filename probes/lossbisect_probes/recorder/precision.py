@@ -1,12 +1,14 @@
-"""Two experiments on dtypes: run everything in float64, or record each operation's dtype."""
+"""Two experiments on dtypes: run everything in a wider one, or record each operation's dtype."""
 
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from typing import Any
 
 from lossbisect_probes.recorder.journal import Journal
-from lossbisect_probes.recorder.modules import ModuleWatcher, dtype_name
+from lossbisect_probes.recorder.modes import enter_for_good
+from lossbisect_probes.recorder.modules import ModuleWatcher, dtype_name, tensors_in
 from lossbisect_probes.recorder.randomness import DRAWS
 from lossbisect_probes.recorder.wrappers import wrap
 
@@ -33,18 +35,18 @@ _ARITHMETIC = frozenset(
 
 
 def widen(torch: Any, journal: Journal) -> None:
-    """Compute in float64 whatever the code asks for, on the same random numbers.
+    """Compute in float64, or in float32, whatever the code asks for, on the same random numbers.
 
-    A difference that survives this is in the mathematics. Autocast needs no handling, as it
-    leaves float64 alone.
+    A difference that survives this is in the mathematics.
     """
-    narrow = (torch.float32, torch.float16, torch.bfloat16)
+    target = getattr(torch, journal.settings.precision)
+    narrow = [d for d in (torch.float32, torch.float16, torch.bfloat16) if d != target]
 
     def wider(value: Any) -> Any:
         if isinstance(value, torch.dtype):
-            return torch.float64 if value in narrow else value
+            return target if value in narrow else value
         if isinstance(value, torch.Tensor) and value.dtype in narrow:
-            return value.to(torch.float64)
+            return value.to(target)
         if type(value) in (list, tuple):
             return type(value)(wider(element) for element in value)
         return value
@@ -52,15 +54,15 @@ def widen(torch: Any, journal: Journal) -> None:
     def draw(name: str, function: Any, args: Any, kwargs: Any) -> Any:
         # The same seed gives other numbers in float64, so draw in float32 and widen those.
         if name.endswith("_"):
-            target = args[0] if args else kwargs.pop("tensor")
-            if target.dtype != torch.float64:
-                return function(target, *args[1:], **kwargs)
+            filled = args[0] if args else kwargs.pop("tensor")
+            if filled.dtype != target:
+                return function(filled, *args[1:], **kwargs)
             with torch.no_grad():
-                drawn = torch.empty_like(target, dtype=torch.float32)
-                return target.copy_(function(drawn, *args[1:], **kwargs))
-        return function(*args, **{**kwargs, "dtype": torch.float32}).to(torch.float64)
+                drawn = torch.empty_like(filled, dtype=torch.float32)
+                return filled.copy_(function(drawn, *args[1:], **kwargs))
+        return function(*args, **{**kwargs, "dtype": torch.float32}).to(target)
 
-    class Wide(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    class Wider(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         def __torch_function__(
             self, function: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
@@ -70,7 +72,7 @@ def widen(torch: Any, journal: Journal) -> None:
             if journal.busy or name in _UNTOUCHED or caller.startswith(_BOOKKEEPERS):
                 return function(*args, **kwargs)
             if name in _CASTS:
-                return args[0].to(torch.float64)
+                return args[0].to(target)
             if name in ("rand", "randn", "rand_like", "randn_like") or (
                 name in DRAWS and name.endswith("_")
             ):
@@ -84,14 +86,20 @@ def widen(torch: Any, journal: Journal) -> None:
                 **{key: v if key == "out" else wider(v) for key, v in kwargs.items()},
             )
 
-    torch.set_default_dtype(torch.float64)
+    def without_autocast(original: Any, context: Any) -> Any:
+        context._enabled = False
+        return original(context)
+
+    torch.set_default_dtype(target)
     wrap(torch, "set_default_dtype", lambda original, dtype: None)
-    Wide().__enter__()
+    if target == torch.float32:  # Autocast leaves only float64 alone.
+        wrap(torch.autocast, "__enter__", without_autocast)
+    enter_for_good(torch, Wider())
 
 
 def record_operations(torch: Any, journal: Journal, watcher: ModuleWatcher) -> None:
     """Record the dtypes that each module computes in, which its output may not show."""
-    seen: dict[str, dict[str, set[str]]] = {}
+    seen: dict[str, dict[str, Counter[str]]] = {}
 
     class Operations(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         def __torch_function__(
@@ -101,21 +109,21 @@ def record_operations(torch: Any, journal: Journal, watcher: ModuleWatcher) -> N
             name = getattr(function, "__name__", "").strip("_")
             floating = isinstance(result, torch.Tensor) and result.is_floating_point()
             if floating and watcher.running and not journal.busy:
-                held = result
-                # A module that only narrows a ready-made value has it from the wider dtype.
-                if name in (*_CASTS, "to", "type", "type_as") and args[0].is_floating_point():
-                    name, held = "cast", args[0]
-                if name in _ARITHMETIC or held.element_size() > result.element_size():
+                cast = name in (*_CASTS, "to", "type", "type_as") and args[0].is_floating_point()
+                if name in _ARITHMETIC or (cast and args[0].dtype != result.dtype):
                     module = seen.setdefault(type(watcher.running[-1]).__name__, {})
-                    module.setdefault(name, set()).add(dtype_name(held.dtype))
+                    touched = (
+                        t for t in tensors_in(torch, (args, result)) if t.is_floating_point()
+                    )
+                    module.setdefault("held", Counter()).update(
+                        dtype_name(t.dtype) for t in touched
+                    )
+                    if not cast:
+                        module.setdefault(name, Counter())[dtype_name(result.dtype)] += 1
             return result
 
     def report() -> None:
-        plain = {
-            module: {name: ",".join(sorted(dtypes)) for name, dtypes in operations.items()}
-            for module, operations in seen.items()
-        }
-        journal.write("operations", operations=plain)
+        journal.write("operations", operations=seen)
 
     Operations().__enter__()
     journal.summaries.append(report)

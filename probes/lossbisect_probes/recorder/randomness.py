@@ -2,11 +2,13 @@
 
 To line them up, each draw gets a seed of its own, made from the line of the probe that led to it,
 the operation, its shape and how often these came together before. What a library drew earlier,
-or which generator it brought, then no longer matters.
+or which generator it brought, then no longer matters. But a draw from a generator that was put
+back into an earlier state repeats the earlier numbers, as it really would.
 """
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import linecache
 import math
@@ -14,10 +16,12 @@ import os
 import random
 import sys
 import zlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from lossbisect_probes.recorder import imports
 from lossbisect_probes.recorder.journal import Journal
+from lossbisect_probes.recorder.modes import enter_for_good
 from lossbisect_probes.recorder.wrappers import wrap
 
 DRAWS = frozenset(
@@ -46,6 +50,8 @@ class _Streams:
         self.history = 0
         # How many numbers each line of the probe drew.
         self.drawn: dict[str, int] = {}
+        # The seed that each kind of draw got from each state of its generator.
+        self.given: dict[tuple[str, int], int] = {}
         # True inside a seeding function, which may hand its seed on to another.
         self.seeding = False
         journal.summaries.append(
@@ -55,14 +61,20 @@ class _Streams:
     def remember(self, fact: object) -> None:
         self.history = zlib.crc32(repr(fact).encode(), self.history)
 
-    def seed_for(self, name: str, shape: tuple[Any, ...]) -> int:
+    def seed_for(
+        self, name: str, shape: tuple[Any, ...], state: int, any_size: bool = False
+    ) -> int:
+        """`state` stands for the generator's. With `any_size`, sizes have no part in the seed."""
         frame = imports.user_frame(self.journal.settings, sys._getframe())
         line = _quoted(frame.f_code.co_filename, frame.f_lineno) if frame else ""
-        key = f"{line} {name} {shape}"
-        self.counts[key] = self.counts.get(key, 0) + 1
+        key = f"{line} {name} {len(shape) if any_size else shape}"
         self.drawn[line] = self.drawn.get(line, 0) + math.prod(shape)
-        self.remember(key)
-        return zlib.crc32(f"{key} {self.counts[key]} {self.journal.settings.seed}".encode())
+        if (key, state) not in self.given:
+            self.counts[key] = self.counts.get(key, 0) + 1
+            text = f"{key} {self.counts[key]} {self.journal.settings.seed}"
+            self.given[key, state] = zlib.crc32(text.encode())
+        self.remember((self.given[key, state], shape))
+        return self.given[key, state]
 
     def watch_seeding(self, owner: Any, name: str, *, in_history: bool = True) -> None:
         def shifted(value: Any) -> Any:
@@ -84,20 +96,27 @@ class _Streams:
 
 
 def steer_python_and_numpy(journal: Journal) -> None:
-    def steer(module: Any, names: str) -> None:
+    def steer(module: Any, names: str, state: Callable[[], int]) -> None:
         streams = _Streams(journal, module.__name__)
         reseed = module.seed
 
         def draw(name: str, original: Any, *args: Any, **kwargs: Any) -> Any:
-            reseed(streams.seed_for(name, tuple(a for a in args if type(a) is int)))
+            reseed(streams.seed_for(name, tuple(a for a in args if type(a) is int), state()))
             return original(*args, **kwargs)
 
         streams.watch_seeding(module, "seed")
         for name in names.split() if journal.settings.align else ():
             wrap(module, name, functools.partial(draw, name))
 
-    steer(random, _PYTHON_DRAWS)
-    imports.after_import("numpy.random", lambda module: steer(module, _NUMPY_DRAWS))
+    def steer_numpy(module: Any) -> None:
+        def state() -> int:
+            _, words, position, *_ = module.get_state()
+            return hash((words.tobytes(), position))
+
+        steer(module, _NUMPY_DRAWS, state)
+
+    steer(random, _PYTHON_DRAWS, lambda: hash(random.getstate()[1]))
+    imports.after_import("numpy.random", steer_numpy)
 
 
 def steer_torch(torch: Any, journal: Journal) -> None:
@@ -117,6 +136,26 @@ def steer_torch(torch: Any, journal: Journal) -> None:
         sizes = next((a for a in given if isinstance(a, (list, tuple))), given)
         return tuple(size for size in sizes if isinstance(size, int))
 
+    # For each checkpointed part under way: the seeds of its first pass, and what is left to replay.
+    passes: list[tuple[list[int], Iterator[int]]] = []
+
+    def checkpoint(original: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
+        seeds: list[int] = []
+
+        def replaying(*inputs: Any, **options: Any) -> Any:
+            passes.append((seeds, iter(seeds[:])))
+            seeds.clear()
+            try:
+                return function(*inputs, **options)
+            finally:
+                passes.pop()
+
+        return original(replaying, *args, **kwargs)
+
+    def state_of(generator: Any) -> int:
+        state = generator.get_state()
+        return hash(ctypes.string_at(state.data_ptr(), state.numel()))
+
     def line_up(name: str, args: Any, kwargs: Any) -> None:
         generator = kwargs.get("generator")
         if generator is not None:
@@ -127,10 +166,28 @@ def steer_torch(torch: Any, journal: Journal) -> None:
                 return  # The probe's own generator is the same on both sides already.
             streams.remember(generator.initial_seed())
             kwargs["generator"] = None
-        seed = streams.seed_for(name, shape_of(args, kwargs))
+        seed = next((seed for _, left in passes for seed in left), None)
+        if seed is None:
+            state = state_of(generator or torch.default_generator)
+            seed = streams.seed_for(name, shape_of(args, kwargs), state, name == "dropout")
+        for seeds, _ in passes:
+            seeds.append(seed)
+        if generator is not None:  # It must move on, as if it had been drawn from.
+            torch.rand(1, generator=generator, device=generator.device)
         torch.default_generator.manual_seed(seed)
         if torch.cuda.is_initialized():
             torch.cuda.manual_seed_all(seed)
+
+    def dropout(
+        input: Any, p: float = 0.5, training: bool = True, inplace: bool = False, train: bool = True
+    ) -> Any:
+        """One mask for the last dimension, so that padding or reshaping a batch leaves it alone."""
+        if not (p and training and train):
+            return input
+        line_up("dropout", (input,), {})
+        kept = torch.rand(input.shape[-1:], dtype=torch.float32, device="cpu") >= p
+        mask = kept.to(input.device, input.dtype) / ((1 - p) or 1)
+        return input.mul_(mask) if inplace else input * mask
 
     def attention(*args: Any, **kwargs: Any) -> Any:
         """Fused attention with its dropout spelled out, to draw as eager attention does."""
@@ -150,8 +207,7 @@ def steer_torch(torch: Any, journal: Journal) -> None:
         # From torch 2.5, a query that may attend to nothing gives zeros, and callers rely on it.
         blind = scores.isneginf().all(-1, keepdim=True)
         weights = scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0)
-        line_up("dropout", (weights,), {})
-        return torch.nn.functional.dropout(weights, given["dropout_p"]) @ value
+        return dropout(weights, given["dropout_p"]) @ value
 
     class Aligned(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         def __torch_function__(
@@ -164,10 +220,13 @@ def steer_torch(torch: Any, journal: Journal) -> None:
             if name == "scaled_dot_product_attention":
                 if args[4] if len(args) > 4 else kwargs.get("dropout_p"):
                     return attention(*args, **kwargs)
+            elif name == "dropout":
+                return dropout(*args, **kwargs)
             elif name in DRAWS and kwargs.get("p") != 0 and kwargs.get("training") is not False:
                 on_meta = any(getattr(a, "is_meta", False) for a in (*args, *kwargs.values()))
                 if not on_meta:
                     line_up(name, args, kwargs)
             return function(*args, **kwargs)
 
-    Aligned().__enter__()
+    imports.after_import("torch.utils.checkpoint", lambda m: wrap(m, "checkpoint", checkpoint))
+    enter_for_good(torch, Aligned())

@@ -14,7 +14,7 @@ class Settings:
         self.bytecode: str = given["bytecode"]
         # The scratch copy of the file system. Empty when the run sees the real paths.
         self.mirror: str = given["mirror"]
-        # Folders that go before site-packages: a commit's files, or a mix of two releases.
+        # Folders that go before site-packages: a commit's files, or a patched release.
         self.layers: list[str] = given["layers"]
         # Folders of installed code, as opposed to the user's own files.
         self.installed: tuple[str, ...] = tuple(given["installed"])
@@ -24,11 +24,11 @@ class Settings:
         self.max_steps: int | None = given["max_steps"]
         # Stop if the probe goes on past this step. With `patience`, let it go ten times as far
         # for as long as its steps have taken less than that many seconds.
-        self.horizon: int | None = given["horizon"]
+        self.steps: int | None = given["steps"]
         self.patience: float = given["patience"]
         # The experiments. Each is off when falsy.
-        self.nudge: bool = given["nudge"]
-        self.wide: bool = given["wide"]
+        self.perturb: int = given["perturb"]
+        self.precision: str = given["precision"]
         self.operations: bool = given["operations"]
         self.align: bool = given["align"]
         self.seed: int = given["seed"]

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lossbisect_probes.recorder.journal import Journal
+from lossbisect_probes.recorder.weights import Weights
 from lossbisect_probes.recorder.wrappers import wrap
 
 # Set on a scaled loss, to the loss that it was made from.
@@ -34,7 +35,7 @@ class StepRecorder:
         self.torch = torch
         self.journal = journal
         self.observers = observers
-        self.horizon = journal.settings.horizon
+        self.last_step = journal.settings.steps
         self.has_optimizer = False
         self.losses: list[float] = []
         self.backwards = 0
@@ -45,6 +46,7 @@ class StepRecorder:
         self.in_step = False
         self.first_step_ended = 0.0
         self.watched: set[type] = set()
+        self.weights = Weights(torch, journal)
 
     def install(self) -> None:
         torch = self.torch
@@ -62,7 +64,7 @@ class StepRecorder:
     def backward(self, original: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
         if self.in_backward:  # Gradient checkpointing calls backward from inside backward.
             return original(tensors, *args, **kwargs)
-        self.stop_past_horizon()
+        self.stop_if_far_enough()
         self.journal.training = True
         self.backwards += 1
         self.clipped.clear()
@@ -101,6 +103,9 @@ class StepRecorder:
         parameters = _parameters(optimizer)
         rates = [float(group.get("lr") or 0) for group in optimizer.param_groups]
         norm = self.begin_update(parameters, rates) if self.backwards else None
+        if not _sharded(parameters):
+            trained = [parameter for parameter in parameters if parameter.requires_grad]
+            self.weights.before_update(optimizer, trained, new_step=bool(self.backwards))
         self.in_step = True
         try:
             result = original(optimizer, *args, **kwargs)
@@ -176,7 +181,7 @@ class StepRecorder:
         values = {"loss": sum(self.losses)} if self.losses else {}
         if norm is not None:
             values["grad_norm"] = norm
-        journal.record(journal.steps + 1, values)
+        journal.record(journal.steps + 1, values, time.monotonic())
         with journal.own_work():
             for observer in self.observers:
                 observer.after_step(parameters)
@@ -186,21 +191,23 @@ class StepRecorder:
             journal.summarise()
             self.first_step_ended = time.monotonic()
         if journal.steps == journal.settings.max_steps:
+            self.weights.record()
             journal.stop()
 
-    def stop_past_horizon(self) -> None:
-        if self.horizon is None or self.journal.steps < self.horizon:
+    def stop_if_far_enough(self) -> None:
+        if self.last_step is None or self.journal.steps < self.last_step:
             return
         patient = time.monotonic() - self.first_step_ended < self.journal.settings.patience
         # Ranks would each read their own clock, and one that stops alone hangs the others.
         distributed = self.torch.distributed
         if patient and not (distributed.is_available() and distributed.is_initialized()):
-            self.horizon *= 10
+            self.last_step *= 10
         else:
             self.journal.stop()
 
     def finish(self) -> None:
-        """An optimizer that never stepped leaves each backward call as a step."""
+        self.weights.record()
+        # An optimizer that never stepped leaves each backward call as a step.
         if self.journal.steps == 0:
             for step, loss in enumerate(self.losses, 1):
                 self.journal.record(step, {"loss": loss})

@@ -8,28 +8,26 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from lossbisect.candidates.index import Release
-from lossbisect.commands.bench import Bench, open_bench
-from lossbisect.commands.compare.grid import Axes, Setting, check_axes, named, needed, settings
+from lossbisect.commands.compare.grid import Axes, check_axes, needed, settings
 from lossbisect.commands.compare.logs import compare_logs, numbers_at
-from lossbisect.commands.compare.tensors import TensorJudge, Weighed, drop_large_tensors
-from lossbisect.commands.compare.variants import Variants, held_candidate, open_variants
+from lossbisect.commands.compare.tensors import Weighed, drop_large_tensors, weigh_tensors
 from lossbisect.commands.options import Options
-from lossbisect.commands.records import table
-from lossbisect.commands.searches import answers
-from lossbisect.commands.searches.commits import Commits
-from lossbisect.commands.searches.ends import Ends, Revision
-from lossbisect.commands.searches.findings import attributed, explained, finding
-from lossbisect.commands.searches.packages import EnvironmentSearch
-from lossbisect.commands.searches.releases import ReleaseRange
-from lossbisect.comparison.judge import Judge
-from lossbisect.comparison.traces import CantRun, Traces
+from lossbisect.commands.session import Session, open_session
+from lossbisect.commands.variants import Setting, Variants, held_candidate, named
 from lossbisect.environments.model import Candidate
 from lossbisect.environments.stack import Stack
 from lossbisect.errors import UsageError
+from lossbisect.investigation.check_ends import check_ends
+from lossbisect.investigation.conclude import worded
+from lossbisect.investigation.confirm import attributed
+from lossbisect.investigation.finding import finding
+from lossbisect.investigation.oracle import Blocked
+from lossbisect.investigation.records import table
+from lossbisect.investigation.resolve import space_between
 from lossbisect.quoting import quoted
+from lossbisect.report import headlines
+from lossbisect.report.sentences import sentence
 from lossbisect.result import Change, GradientRow, Outcome, Result, Status, Table
-from lossbisect.runs.runner import OutOfRuns
 
 
 @dataclass(frozen=True)
@@ -85,21 +83,22 @@ def compare(
         return compare_logs(*logs, options)
     check_axes(vary, across, options.arguments)
     default = "gradients" if vary else "reward-model"
-    with open_bench("compare", options, default) as bench, open_variants(bench) as variants:
-        try:
-            pairs = _varied(variants, vary) if vary else [_ends(bench, words, bool(across))]
-        except OutOfRuns:
-            return bench.finish(Result("compare", "inconclusive", answers.SPENT, 4))
-        conditions = settings(across)
-        if options.dry_run:
-            sides = [pairs[0].good, *(pair.bad for pair in pairs)]
-            planned = [variants.of(side, condition) for condition in conditions for side in sides]
-            held = pairs[0].stack.describe() if pairs[0].stack else "what each side lists"
-            return answers.plan(bench, planned, "as noted" if vary else held, 2 * len(planned))
-        cells = [_judged(variants, pair, condition) for condition in conditions for pair in pairs]
-        outcome = _finish(bench, cells)
+    with open_session("compare", options, default) as session:
+        variants, conditions = Variants(session.probe, options.device), settings(across)
+
+        def compared() -> Outcome:
+            pairs = _varied(session, variants, vary) if vary else [_ends(session, words, across)]
+            if options.dry_run:
+                sides = [pairs[0].good, *(pair.bad for pair in pairs)]
+                planned = [variants.of(side, one) for one in conditions for side in sides]
+                held = pairs[0].stack.describe() if pairs[0].stack else "what each side lists"
+                return session.plan(planned, "as noted" if vary else held, 2 * len(planned))
+            cells = [_judged(session, variants, pair, one) for one in conditions for pair in pairs]
+            return _finish(session, cells)
+
+        outcome = session.oracle.until_sound(compared)
         if not keep_tensors:
-            drop_large_tensors(bench)
+            drop_large_tensors(session.oracle.history, session.catalog.builder.cache)
         return outcome
 
 
@@ -116,80 +115,71 @@ def _logs(words: Sequence[str]) -> tuple[Path, Path] | None:
     )
 
 
-def _varied(variants: Variants, vary: Axes) -> list[_Pair]:
-    held = held_candidate(variants.bench)
+def _varied(session: Session, variants: Variants, vary: Axes) -> list[_Pair]:
+    held = held_candidate(session.catalog)
     reference, *others = (variants.of(held, setting) for setting in settings(vary))
     return [_Pair(reference, other, other.label) for other in others]
 
 
-def _ends(bench: Bench, words: Sequence[str], conditional: bool) -> _Pair:
-    ends = Ends(bench)
-    first, last = ends.read_both(*words)
-    if isinstance(first, Revision) or isinstance(last, Revision):
-        hashes = [ends.commit_of(end) for end in (first, last)]
-        commits = Commits.around(bench, ends.repository(), hashes[1])
-        (good, bad), stack = map(commits.candidate, hashes), commits.stack
-    elif isinstance(first, Release) and isinstance(last, Release):
-        releases = ReleaseRange(bench, first, last)
-        # Without its conditions, the probe may not run at all.
-        untried = conditional or bench.options.dry_run
-        line = releases.planned() if untried else releases.tried(bench.judge())
-        good, bad = line.candidates[0], line.candidates[-1]
-        stack = line.stacks[bad]
-        if stack != line.stacks[good]:
-            bench.note("No one stack runs both releases, so the stack may be the cause.")
-            return _Pair(good, bad)
+def _ends(session: Session, words: Sequence[str], across: Axes) -> _Pair:
+    space = space_between(session.ends, *session.ends.read_both(*words))
+    # Without its conditions, the probe may not run at all.
+    untried = across or session.options.dry_run
+    line = space.planned() if untried else session.look_at(space)[1]
+    good, bad = line.ends
+    if line.package is None:
+        if not good.environment().differences(bad.environment()):
+            session.note("The two environments hold the same packages.")
+    elif line.stacks[good] != line.stacks[bad]:
+        session.note("No one stack runs both releases, so the stack may be the cause.")
     else:
-        environments = EnvironmentSearch(bench, first, last)
-        if not environments.factors:
-            bench.note("The two environments hold the same packages.")
-        return _Pair(environments.good, environments.bad)
-    bench.note(f"Held for both: {stack.describe()}.")
-    return _Pair(good, bad, package=bench.package, stack=stack)
+        session.note(f"Held for every candidate: {space.held()}.")
+        return _Pair(good, bad, package=line.package, stack=line.stacks[bad])
+    return _Pair(good, bad)
 
 
-def _judged(variants: Variants, pair: _Pair, condition: Setting) -> _Cell:
-    bench = variants.bench
+def _judged(session: Session, variants: Variants, pair: _Pair, condition: Setting) -> _Cell:
     good, bad = (variants.of(side, condition) for side in (pair.good, pair.bad))
-    whole_tensors = not bench.overrides.metrics and bench.overrides.atol is None
-    try:
-        if (bench.probe.kind, bench.probe.target) == ("built-in", "gradients") and whole_tensors:
-            weighed = TensorJudge(bench, variants).weigh(good, bad, pair.package)
-        else:
-            weighed = _by_metrics(variants, replace(pair, good=good, bad=bad))
-    except OutOfRuns:
-        return _Cell(pair, condition, "unsure", answers.SPENT)
-    except CantRun as error:
-        if error.failure.kind == "usage" or not (pair.variant or condition):
-            raise
-        culprit = "" if error.candidate.label == bad.label else f"{error.candidate.label}: "
-        reason = f"{culprit}{error.failure.cause.rstrip('.')}. {error.failure.hint}"
-        return _Cell(pair, condition, "can't run", reason.strip())
-    return _Cell(pair, condition, weighed.found.verdict.relation, weighed.detail, weighed)
+    probe, overrides = session.probe, session.overrides
+    whole_tensors = not overrides.metrics and overrides.atol is None
+    if (probe.kind, probe.target) == ("built-in", "gradients") and whole_tensors:
+        parts = session.oracle, overrides, session.explain, variants
+        weighed = weigh_tensors(*parts, good, bad, pair.package)
+    else:
+        weighed = _by_metrics(session, replace(pair, good=good, bad=bad))
+    if isinstance(weighed, Weighed):
+        return _Cell(pair, condition, weighed.found.verdict.relation, weighed.detail, weighed)
+    if weighed.spent:
+        return _Cell(pair, condition, "unsure", headlines.SPENT)
+    failure = weighed.failure
+    if failure.kind == "usage" or not (pair.variant or condition):
+        raise weighed.error()
+    culprit = "" if weighed.candidate == bad else f"{weighed.candidate.label}: "
+    reason = f"{culprit}{failure.cause.rstrip('.')}. {failure.hint}"
+    return _Cell(pair, condition, "can't run", reason.strip())
 
 
-def _by_metrics(variants: Variants, pair: _Pair) -> Weighed:
-    bench = variants.bench
-    judge = Judge(Traces(variants), bench.overrides)
-    if not bench.options.full:
-        judge.first_look(pair.good, pair.bad)
-    verdict = judge.compare_ends(pair.good, pair.bad)
-    found = finding(pair.good, pair.bad, verdict, judge.traces, pair.package)
+def _by_metrics(session: Session, pair: _Pair) -> Weighed | Blocked:
+    ends = pair.good, pair.bad
+    judge = session.judge(ends)
+    if blocked := session.oracle.obstacle(ends, judge.experiment):
+        return blocked
+    judge, _ = check_ends(judge, *ends)
+    if isinstance(verdict := judge.confirm(*ends), Blocked):
+        return verdict
+    found = finding(*ends, verdict, judge.experiment, pair.package)
     if verdict.relation != "diverged":
         count = verdict.difference.steps_compared
-        detail = " ".join(verdict.evidence) or f"{count:,} step{'s' * (count != 1)} compared"
-        return Weighed(found, detail=detail)
-    if judge.traces.horizon is not None:
-        bench.note(f"Runs were stopped after step {judge.traces.horizon}. --full runs them whole.")
-    if pair.stack:
-        found = attributed(found, judge, pair.stack)
-    found = explained(bench, found)
-    return Weighed(
-        found, detail=f"{quoted(found.change.metric)} from step {found.change.first_step}"
-    )
+        compared = f"{count:,} step{'s' * (count != 1)} compared"
+        return Weighed(found, detail=" ".join(map(sentence, verdict.evidence)) or compared)
+    if judge.experiment.steps is not None:
+        session.note(headlines.stopped(judge.experiment.steps))
+    found = session.explain(judge, attributed(found, judge, pair.stack) if pair.stack else found)
+    change = found.change
+    return Weighed(found, detail=f"{quoted(change.metric)} from step {change.first_step}")
 
 
-def _finish(bench: Bench, cells: Sequence[_Cell]) -> Outcome:
+def _finish(session: Session, cells: Sequence[_Cell]) -> Outcome:
     changes: list[Change] = []
     tables: list[Table] = []
     rows: list[GradientRow] = []
@@ -201,24 +191,24 @@ def _finish(bench: Bench, cells: Sequence[_Cell]) -> Outcome:
         variant, condition = pair.variant, named(cell.condition) or None
         if cell.state == "diverged" or (cell.state == "rounding" and not weighed.retyped):
             position = len(changes)
-            change = replace(found.change, last_good=pair.good.label, first_bad=pair.bad.label)
+            change = replace(worded(found), last_good=pair.good.label, first_bad=pair.bad.label)
             changes.append(replace(change, variant=variant, condition=condition))
             answer = position if answer is None and cell.state == "diverged" else answer
-        numbers = table(found.good, found.bad, found.verdict, found.traces.mode, position)
+        numbers = table(found, position)
         numbers = replace(numbers, good_version=pair.good.label, bad_version=pair.bad.label)
         tables.append(replace(numbers, variant=variant, condition=condition))
         name = variant or pair.bad.label
         rows += [replace(row, variant=name, condition=condition) for row in weighed.rows]
     status, code, message = _conclusion(cells)
     notes = [f"{cell.name}: {_state(cell)}: {cell.detail.rstrip('.')}." for cell in cells]
-    if cells[0].pair.variant and bench.probe.kind != "built-in" and not changes and not code:
+    if cells[0].pair.variant and session.probe.kind != "built-in" and not changes and not code:
         notes.append(
             "A probe that ignores an argument agrees with itself too: check that it reads it."
         )
     result = Result(
         "compare", status, message, code, answer=answer, changes=tuple(changes), notes=tuple(notes)
     )
-    return bench.finish(result, tables, rows)
+    return session.finish(result, tables, rows)
 
 
 def _state(cell: _Cell) -> str:

@@ -7,13 +7,12 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 
+from lossbisect.commands.variants import Setting, named
 from lossbisect.errors import UsageError
 
 MAX_CELLS = 1000
 
 Axes = Mapping[str, Sequence[str]]
-# A value for each name, in the order typed.
-Setting = tuple[tuple[str, str], ...]
 
 
 def read_axes(option: str, texts: Sequence[str]) -> dict[str, list[str]]:
@@ -50,10 +49,6 @@ def check_axes(vary: Axes, across: Axes, arguments: Sequence[str]) -> None:
 def settings(axes: Axes) -> list[Setting]:
     """Every combination. The first has each name's first value."""
     return [tuple(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-
-
-def named(setting: Setting) -> str:
-    return ", ".join(f"{name}={value}" for name, value in setting)
 
 
 def needed(diverged: Collection[Setting], agreed: Collection[Setting]) -> str:

@@ -11,9 +11,9 @@ from packaging.utils import canonicalize_name
 from lossbisect.cache import Cache
 from lossbisect.candidates.index import Index
 from lossbisect.candidates.sources import read_sources, without_credentials
-from lossbisect.commands.bench import open_bench
 from lossbisect.commands.doctor.cuda import cuda_of, mismatches
 from lossbisect.commands.options import Options
+from lossbisect.commands.session import open_session
 from lossbisect.environments.pythons import installed_pythons
 from lossbisect.environments.resolve import name_of
 from lossbisect.errors import SetupError
@@ -114,13 +114,14 @@ def _isolation(found: Diagnosis, options: Options) -> None:
 
 def _torch(found: Diagnosis, options: Options, gpus: list[Gpu]) -> None:
     """Resolves the stack, and installs nothing."""
-    with open_bench("doctor", replace(options, device="cpu", out=None), "gradients") as bench:
-        requested = bench.chooser.requested
-        versions = dict(bench.builder.base_packages(requested.python)) if requested.python else {}
+    with open_session("doctor", replace(options, device="cpu", out=None), "gradients") as session:
+        catalog = session.catalog
+        requested = catalog.chooser.requested
+        versions = dict(catalog.builder.base_packages(requested.python)) if requested.python else {}
         # A package that needs --build mustn't keep the answer back, and torch decides it alone.
         own = tuple(r for r in requested.requirements if name_of(r) == "torch")
-        bench.chooser.requested = replace(requested, requirements=own, build=())
-        pins = bench.chooser.for_requirements((), None).environment().versions
+        catalog.chooser.requested = replace(requested, requirements=own, build=())
+        pins = catalog.chooser.for_requirements((), None).environment().versions
     if versions.get("torch") != pins["torch"]:
         versions = pins
     cuda = cuda_of(versions)

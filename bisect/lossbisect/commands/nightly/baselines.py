@@ -63,7 +63,11 @@ def load_baselines(path: Path) -> Baselines:
 
 
 def accept(
-    check: str | None = None, *, reason: str, config: Path | None = None, out: Path | None = None
+    check: str | None = None,
+    *,
+    reason: str,
+    config: str | Path | None = None,
+    out: str | Path | None = None,
 ) -> dict[str, Acceptance]:
     """Move a check's baseline to what its last night tested. None is each check that diverged.
 
@@ -74,7 +78,7 @@ def accept(
     reason = scrub_text(reason.strip())
     configured = read_config(config)
     wanted = configured.named([] if check is None else [check])
-    history_path, path = (out or configured.default_out) / HISTORY, baselines_path(configured)
+    history_path, path = Path(out or configured.default_out) / HISTORY, baselines_path(configured)
     history = load_history(history_path)
     # The lock lies in the cache, to leave nothing in the user's repository.
     with Cache().lock(f"baselines-{storage.digest(path.resolve())}"):

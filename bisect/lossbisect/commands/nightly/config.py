@@ -61,9 +61,9 @@ class Config:
         return tuple(check for check in self.checks if not names or check.name in names)
 
 
-def read_config(path: Path | None = None) -> Config:
+def read_config(given: str | Path | None = None) -> Config:
     """Without a path, lossbisect.toml in the working directory, or else pyproject.toml."""
-    path = path or next((p for p in (OWN_FILE, PYPROJECT) if os.path.lexists(p)), None)
+    path = Path(given) if given else next(filter(os.path.lexists, (OWN_FILE, PYPROJECT)), None)
     start = "`lossbisect nightly init` writes a starter file, and --config names one elsewhere."
     if path is None:
         raise UsageError(f"There is no {OWN_FILE} or {PYPROJECT} here.", start)
@@ -91,11 +91,11 @@ def read_config(path: Path | None = None) -> Config:
     return Config(path, tuple(checks.values()))
 
 
-def init(path: Path | None = None) -> Path:
+def init(path: str | Path | None = None) -> Path:
     """Write a starter configuration, and return its path. Never replaces or hides another."""
     if path is None and os.path.isfile(PYPROJECT) and _own_table(PYPROJECT) is not None:
         raise UsageError(f"{PYPROJECT} already has [tool.lossbisect].", "Add checks there.")
-    path = path or OWN_FILE
+    path = Path(path or OWN_FILE)
     starter = files(__package__).joinpath("templates/starter.toml").read_text("utf-8")
     if path.name == PYPROJECT.name:
         starter = starter.replace("[[checks]]", "[[tool.lossbisect.checks]]")

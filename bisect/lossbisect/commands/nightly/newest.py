@@ -3,42 +3,44 @@
 from __future__ import annotations
 
 from lossbisect.candidates.index import Release
-from lossbisect.commands.bench import Bench, open_bench
 from lossbisect.commands.nightly.config import RELEASES
 from lossbisect.commands.nightly.history import shown
 from lossbisect.commands.options import Options
-from lossbisect.commands.searches.commits import Commits
-from lossbisect.commands.searches.ends import End, Ends
-from lossbisect.commands.searches.releases import ReleaseRange
+from lossbisect.commands.session import open_session
 from lossbisect.errors import SetupError
+from lossbisect.investigation.catalog import Catalog
+from lossbisect.investigation.ends import End, Ends, Revision
+from lossbisect.investigation.resolve import space_between
 from lossbisect.result import Outcome, Result
+from lossbisect.runs.model import WHOLE
 
 
 def newest_or_rerun(baseline: str, follow: str, options: Options) -> str | Outcome:
     """The newest version, as `run` takes it. If there is none, a run of the baseline alone."""
-    with open_bench("nightly", options) as bench:
-        ends = Ends(bench)
+    with open_session("nightly", options) as session:
+        ends = session.ends
         old = ends.read(baseline)
-        new = _release(bench, follow) if follow in RELEASES else ends.read(f"git:{follow}")
+        new = _release(ends.catalog, follow) if follow in RELEASES else ends.read(f"git:{follow}")
         if _is_newer(ends, old, new):
             if isinstance(new, Release):
                 return f"release:{new.version}"
             return f"git:{ends.commit_of(new)}"
-        if isinstance(old, Release) and isinstance(new, Release):
-            candidate = ReleaseRange(bench, old, old).planned().candidates[0]
-        else:
-            commit = ends.commit_of(old)
-            candidate = Commits.around(bench, ends.repository(), commit).candidate(commit)
-        bench.judge().traces.run(candidate)
-        message = f"Nothing is newer than {bench.package} {shown(baseline)}, which still runs."
-        return bench.finish(Result("nightly", "same", message))
+        # The baseline is run as tonight's version would have been: as a release, or as a commit.
+        old = old if isinstance(new, Release) else Revision(ends.commit_of(old))
+        baseline_alone = space_between(ends, old, old).planned().ends[:1]
+        session.runner.store.ignore_earlier()
+        if blocked := session.oracle.obstacle(baseline_alone, WHOLE):
+            return session.give_up(blocked)
+        package = session.catalog.package
+        message = f"Nothing is newer than {package} {shown(baseline)}, which still runs."
+        return session.finish(Result("nightly", "same", message))
 
 
-def _release(bench: Bench, follow: str) -> Release:
-    if bench.builder.sources.offline:
-        bench.note("uv is set to offline, so a newer release may have gone unseen.")
+def _release(catalog: Catalog, follow: str) -> Release:
+    if catalog.builder.sources.offline:
+        catalog.note("uv is set to offline, so a newer release may have gone unseen.")
     # With a stored list to fall back on, an index that is down would pass for a quiet night.
-    releases = bench.index.releases(bench.package, fresh=True)
+    releases = catalog.chooser.index.releases(catalog.package, fresh=True)
     wanted = [
         release
         for release in releases
@@ -46,7 +48,7 @@ def _release(bench: Bench, follow: str) -> Release:
     ]
     if not wanted:
         raise SetupError(
-            f"Every release of {bench.package} is yanked or a pre-release.",
+            f"Every release of {catalog.package} is yanked or a pre-release.",
             'Follow "pre-releases" or a branch.',
         )
     return wanted[-1]

@@ -42,11 +42,11 @@ class Night:
 
 
 def nightly(
-    config: Path | None = None,
+    config: str | Path | None = None,
     *,
     checks: Sequence[str] = (),
     allow_known: bool = False,
-    out: Path | None = None,
+    out: str | Path | None = None,
     device: str = "auto",
     jobs: int | None = None,
     invocation: Sequence[str] = (),
@@ -58,7 +58,7 @@ def nightly(
     """
     configured = read_config(config)
     wanted = configured.named(checks)
-    out = out or configured.default_out
+    out = Path(out or configured.default_out)
     with _alone_in(out):
         baselines = load_baselines(baselines_path(configured))
         history, notes = recover_history(out / HISTORY)

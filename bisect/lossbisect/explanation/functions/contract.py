@@ -1,9 +1,11 @@
 """What the function search is given, and what it answers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
+
+from lossbisect.evidence import Coverage, Evidence
 
 
 @dataclass(frozen=True)
@@ -28,22 +30,27 @@ class Hint:
 
 @dataclass(frozen=True)
 class Trial:
-    """Which numbers a mix gave, and the end of its output."""
+    """Which numbers a patch gave, and the end of its output."""
 
-    outcome: Literal["good", "bad", "other", "crashed"]
+    outcome: Literal["good", "bad", "other", "crashed", "spent"]
     log: str = ""
+    # For the good numbers: whether they were the "same", or agreed to "rounding" or "noise".
+    how: str = "same"
+    covered: Coverage | None = None
 
 
 @dataclass(frozen=True)
-class Finding:
+class Proof:
     """Either `functions`, proved by swapping, or `suspects`, likeliest first. Never both."""
 
     functions: tuple[str, ...]
     suspects: tuple[str, ...]
     diff: str
-    evidence: str
+    evidence: Evidence
     trials: int
+    # The bad release's files with `functions` restored.
+    patch: Mapping[str, str] = field(default_factory=dict)
 
 
-TryMixes = Callable[[Sequence[Mapping[str, str]]], Sequence[Trial]]
+TryPatches = Callable[[Sequence[Mapping[str, str]]], Sequence[Trial]]
 """Runs the bad release once for each mapping, with those files replaced or added."""

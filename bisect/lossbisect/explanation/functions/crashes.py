@@ -1,4 +1,4 @@
-"""Read a crashed mix's traceback for the swaps that it lacked, or the one that broke it."""
+"""Read a crashed patch's traceback for the swaps that it lacked, or the one that broke it."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -47,8 +47,8 @@ class Crash:
         return [s for u in frames for s in swaps if (s.file, s.name) == (u.file, u.name)]
 
 
-def read_crash(log: str, mix: Mapping[str, str], bad: Release, files: Sequence[str]) -> Crash:
-    """`files` are the package's. The traceback's lines are those of the mix, wherever it ran."""
+def read_crash(log: str, patch: Mapping[str, str], bad: Release, files: Sequence[str]) -> Crash:
+    """`files` are the package's. The traceback's lines are those of the patch, wherever it ran."""
     # An exception raised *from* another only wraps it.
     log = log.partition("The above exception was the direct cause")[0]
     log = log.rpartition("Traceback (most recent call last)")[2]
@@ -59,7 +59,7 @@ def read_crash(log: str, mix: Mapping[str, str], bad: Release, files: Sequence[s
         if file is None:
             continue
         if file not in modules:
-            modules[file] = Module(file, mix[file]) if file in mix else bad.module(file)
+            modules[file] = Module(file, patch[file]) if file in patch else bad.module(file)
         module = modules[file]
         if module and (unit := module.at(int(line))):
             stack.append(unit)

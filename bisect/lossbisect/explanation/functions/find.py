@@ -5,14 +5,15 @@ import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from lossbisect.explanation.functions.contract import Finding, Hint, Side, TryMixes
+from lossbisect.evidence import Claim, Evidence, shown
+from lossbisect.explanation.functions.contract import Hint, Proof, Side, TryPatches
+from lossbisect.explanation.functions.patching import build_patch
 from lossbisect.explanation.functions.ranking import rank
 from lossbisect.explanation.functions.release import Release
 from lossbisect.explanation.functions.search import by_evidence, find_good, minimise
 from lossbisect.explanation.functions.swaps import Difference, Swap
 from lossbisect.explanation.functions.trials import BudgetSpent, Trials
 from lossbisect.explanation.functions.units import Unit, first_line
-from lossbisect.quoting import quoted
 
 _SUSPECTS = 5
 
@@ -21,33 +22,32 @@ def find_functions(
     good: Side,
     bad: Side,
     hints: Sequence[Hint],
-    try_mixes: TryMixes,
+    try_patches: TryPatches,
     budget: int = 60,
     width: int = 1,
-) -> Finding:
+) -> Proof:
     """Find a 1-minimal set of definitions whose old versions bring the good numbers back.
 
-    At most `budget` mixes are tried, at most `width` in a call. One may be empty, as a control.
+    At most `budget` patches are tried, at most `width` in a call. One may be empty, as a control.
     """
     with _collector_paused():
         difference = Difference(Release(good), Release(bad))
-    trials = Trials(difference, rank(difference, hints), try_mixes, budget, width)
+    trials = Trials(difference, rank(difference, hints), try_patches, budget, width)
     try:
         found = find_good(trials)
         if not found:
             return _unproved(trials, _why_not(difference, trials))
-        culprits = trials.in_order(minimise(trials, found))
-        # Until some mix has given the bad numbers, the way of running mixes could be the cure.
-        needs_control = len(culprits) == 1 and not trials.that_gave("bad")
-        if needs_control and trials.first_good([frozenset()]) is not None:
-            reason = "The bad release gave the good numbers with nothing swapped"
-            return Finding((), (), "", f"{reason}, so swapping proves nothing.", trials.count)
+        proved = minimise(trials, found)
+        # Until some patch has given the bad numbers, the way of running patches could be the cure.
+        if len(proved) == 1 and not trials.that_gave("bad") and trials.is_good(frozenset()):
+            return Proof((), (), "", shown("swap control"), trials.count)
     except BudgetSpent:
-        return _unproved(trials, _why_stopped(trials, budget))
-    names = ", ".join(quoted(swap.name) for swap in culprits)
-    evidence = f"Restoring {names} brings the good numbers back"
-    evidence += ", and none of them can be left out." if len(culprits) > 1 else "."
-    return Finding(_labels(culprits), (), _diff(culprits), evidence, trials.count)
+        return _unproved(trials, _why_stopped(trials))
+    culprits, trial = trials.in_order(proved), trials.results[proved]
+    names = [swap.name for swap in culprits]
+    evidence = shown("restored", trial.covered, names=names, how=trial.how)
+    patch = build_patch(difference, proved)
+    return Proof(_labels(culprits), (), _diff(culprits), evidence, trials.count, patch)
 
 
 @contextmanager
@@ -62,47 +62,37 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _unproved(trials: Trials, evidence: str) -> Finding:
+def _unproved(trials: Trials, evidence: Evidence) -> Proof:
     near = frozenset(swap for swap in trials.ranked if not swap.remote)
+    # With everything swapped and the numbers not back, only what moved them is still a suspect.
+    if evidence.claim in ("bad numbers stay", "third numbers"):
+        near &= frozenset().union(*(s for s in trials.that_gave("other") if len(s) == 1))
     pool = next(iter(trials.that_gave("good")), near)
     suspects = by_evidence(trials, pool)[:_SUSPECTS]
-    return Finding((), _labels(suspects), _diff(suspects), evidence, trials.count)
+    return Proof((), _labels(suspects), _diff(suspects), evidence, trials.count)
 
 
 def _labels(swaps: Sequence[Swap]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(label for swap in swaps for label in swap.labels))
 
 
-def _why_stopped(trials: Trials, budget: int) -> str:
-    spent = f"The budget of {budget} trials was spent"
+def _why_stopped(trials: Trials) -> Evidence:
     if good := trials.that_gave("good"):
-        return (
-            f"{spent}: restoring {len(good[0])} of the changed definitions brings the good "
-            "numbers back, but the proof that each is needed is unfinished."
-        )
-    crashed = len(trials.that_gave("crashed"))
-    return f"{spent} before any mix brought the good numbers back" + (
-        f"; {crashed} of the mixes would not run." if crashed else "."
-    )
+        return shown("swaps unfinished", trials=trials.count, count=len(good[0]))
+    return shown("swaps spent", trials=trials.count, crashed=len(trials.that_gave("crashed")))
 
 
-def _why_not(difference: Difference, trials: Trials) -> str:
-    elsewhere = "the cause may lie in compiled code, a data file or another package"
-    if unreadable := sorted(difference.good.unreadable | difference.bad.unreadable):
-        elsewhere = f"the cause may lie in {unreadable[0]}, which this Python can't parse"
+def _why_not(difference: Difference, trials: Trials) -> Evidence:
+    unreadable = min(difference.good.unreadable | difference.bad.unreadable, default=None)
     if not trials.results:
-        return f"None of the Python code that ran has changed; {elsewhere}."
+        return shown("no code changed", unreadable=unreadable)
     near = frozenset(swap for swap in trials.ranked if not swap.remote)
     whole = {trial.outcome for swaps, trial in trials.results.items() if swaps >= near}
-    restored = "Restoring the changed Python code that ran"
-    if "other" in whole:
-        return f"{restored} gives a third set of numbers; part of {elsewhere}."
-    if "bad" in whole:
-        return f"{restored} leaves the bad numbers; {elsewhere}."
-    return (
-        f"{len(trials.that_gave('crashed'))} of {len(trials.results)} mixes of the two releases "
-        "would not run, and no other brought the good numbers back."
-    )
+    if whole & {"other", "bad"}:
+        claim: Claim = "third numbers" if "other" in whole else "bad numbers stay"
+        return shown(claim, unreadable=unreadable)
+    crashed = len(trials.that_gave("crashed"))
+    return shown("swaps crash", crashed=crashed, trials=len(trials.results))
 
 
 def _diff(swaps: Sequence[Swap]) -> str:

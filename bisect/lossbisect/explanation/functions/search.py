@@ -5,6 +5,7 @@ from itertools import islice
 
 from lossbisect.explanation.functions.swaps import Swap
 from lossbisect.explanation.functions.trials import Swaps, Trials
+from lossbisect.search.subsets import by_prefixes, one_minimal
 
 _TRIED_ALONE = 3
 _FIRST_GROUP = 8
@@ -33,10 +34,17 @@ def find_good(trials: Trials) -> Swaps | None:
 
 def minimise(trials: Trials, good: Swaps) -> Swaps:
     """A good subset from which no one swap can be left out, as tried."""
-    good = _narrow(trials, good)
-    while smaller := trials.first_good(_reductions(trials, good)):
-        good = smaller
-    return good
+    found = good
+
+    def restores(swaps: Swaps) -> bool:
+        """A patch that can't be mended counts as not good, which may keep too much."""
+        nonlocal found
+        mended = _first_mended(trials, [swaps], found, repairs=2)
+        found = mended or found
+        return mended is not None
+
+    by_prefixes(by_evidence(trials, good), restores)
+    return one_minimal(found, trials.is_good, lambda swaps: _reductions(trials, swaps))
 
 
 def by_evidence(trials: Trials, swaps: Swaps) -> list[Swap]:
@@ -63,32 +71,6 @@ def _first_mended(trials: Trials, sets: list[Swaps], pool: Swaps, repairs: int) 
             if trials.results[tried].outcome == "good":
                 return tried
     return None
-
-
-def _narrow(trials: Trials, good: Swaps) -> Swaps:
-    """Bisect for the shortest good prefix. Its last swap is needed; repeat with those before it.
-
-    That costs a logarithm of the set's size for each culprit. A mix that can't be mended counts
-    as not good, which may keep too much but never loses the good set.
-    """
-    needed: list[Swap] = []
-    rest = by_evidence(trials, good)
-    while rest:
-        if needed and (found := _first_mended(trials, [frozenset(needed)], good, repairs=2)):
-            return found
-        low, high = 0, len(rest)
-        while high - low > 1:
-            parts = trials.width + 1
-            cuts = sorted({low + (high - low) * n // parts for n in range(1, parts)} - {low})
-            tried = trials.mended([frozenset(needed + rest[:cut]) for cut in cuts], good, repairs=2)
-            for cut, swaps in zip(cuts, tried, strict=True):
-                if trials.results[swaps].outcome == "good":
-                    good, high = swaps, cut
-                    break
-                low = cut
-        needed.append(rest[high - 1])
-        rest = rest[: high - 1]
-    return good
 
 
 def _reductions(trials: Trials, good: Swaps) -> list[Swaps]:

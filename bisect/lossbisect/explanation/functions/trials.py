@@ -1,13 +1,13 @@
-"""Try sets of swaps within a budget, never the same mix twice, and mend those that crash."""
+"""Try sets of swaps within a budget, never the same patch twice, and mend those that crash."""
 
 import ast
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
-from lossbisect.explanation.functions.contract import Trial, TryMixes
+from lossbisect.explanation.functions.contract import Trial, TryPatches
 from lossbisect.explanation.functions.crashes import Crash, read_crash
 from lossbisect.explanation.functions.links import find_links
-from lossbisect.explanation.functions.mixing import build_mix
+from lossbisect.explanation.functions.patching import build_patch
 from lossbisect.explanation.functions.swaps import Difference, Swap
 
 Swaps = frozenset[Swap]
@@ -22,7 +22,7 @@ class Trials:
         self,
         difference: Difference,
         ranked: Sequence[Swap],
-        try_mixes: TryMixes,
+        try_patches: TryPatches,
         budget: int,
         width: int,
     ) -> None:
@@ -32,9 +32,9 @@ class Trials:
         self.results: dict[Swaps, Trial] = {}
         self.links = find_links(difference, ranked)
         self._difference = difference
-        self._try_mixes = try_mixes
+        self._try_patches = try_patches
         self._budget = budget
-        self._by_mix: dict[tuple[tuple[str, str], ...], Trial] = {}
+        self._by_patch: dict[tuple[tuple[str, str], ...], Trial] = {}
         self._crashes: dict[Swaps, Crash] = {}
 
     def in_order(self, swaps: Iterable[Swap]) -> list[Swap]:
@@ -52,16 +52,9 @@ class Trials:
             found += (self.links[swap] & pool).difference(found)
         return frozenset(found)
 
-    def first_good(self, sets: Sequence[Swaps]) -> Swaps | None:
-        """Try exactly these sets, in order, until one is good."""
-        for index, swaps in enumerate(sets):
-            if swaps not in self.results:
-                self._run([s for s in sets[index:] if s not in self.results][: self.width])
-            if swaps not in self.results:
-                raise BudgetSpent
-            if self.results[swaps].outcome == "good":
-                return swaps
-        return None
+    def is_good(self, swaps: Swaps) -> bool:
+        """Try exactly this set."""
+        return self.results[self.mended([swaps], frozenset(), repairs=0)[0]].outcome == "good"
 
     def mended(
         self, sets: Sequence[Swaps], pool: Swaps, repairs: int, *, shed: bool = False
@@ -95,34 +88,35 @@ class Trials:
 
     def _run(self, sets: Sequence[Swaps]) -> None:
         """Record the results of as many of the sets as the budget allows."""
-        mixes = {swaps: build_mix(self._difference, swaps) for swaps in sets}
+        patches = {swaps: build_patch(self._difference, swaps) for swaps in sets}
         fresh = {}
-        for mix in mixes.values():
-            key = tuple(mix.items())
-            if key not in self._by_mix and _parses(mix):
-                fresh[key] = mix
+        for patch in patches.values():
+            key = tuple(patch.items())
+            if key not in self._by_patch and _parses(patch):
+                fresh[key] = patch
         batch = list(fresh)[: max(0, self._budget - self.count)]
         if batch:
-            trials = self._try_mixes([fresh[key] for key in batch])
-            self._by_mix.update(zip(batch, trials, strict=True))
-            self.count += len(batch)
-        for swaps, mix in mixes.items():
-            key = tuple(mix.items())
-            if trial := self._by_mix.get(key):
+            trials = self._try_patches([fresh[key] for key in batch])
+            made = {k: t for k, t in zip(batch, trials, strict=True) if t.outcome != "spent"}
+            self._by_patch.update(made)
+            self.count += len(made)
+        for swaps, patch in patches.items():
+            key = tuple(patch.items())
+            if trial := self._by_patch.get(key):
                 self.results[swaps] = trial
                 if trial.outcome == "crashed":
                     bad = self._difference.bad
-                    files = sorted({*bad.imported, *self._difference.files, *mix})
-                    self._crashes[swaps] = read_crash(trial.log, mix, bad, files)
+                    files = sorted({*bad.imported, *self._difference.files, *patch})
+                    self._crashes[swaps] = read_crash(trial.log, patch, bad, files)
             elif key not in fresh:
                 self.results[swaps] = Trial("crashed")
 
 
-def _parses(mix: Mapping[str, str]) -> bool:
+def _parses(patch: Mapping[str, str]) -> bool:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            for text in mix.values():
+            for text in patch.values():
                 ast.parse(text)
     except SyntaxError:
         return False

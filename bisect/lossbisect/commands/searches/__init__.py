@@ -1,1 +1,0 @@
-"""What the commands share in a search: its ends, its candidates, the loop and the answer."""

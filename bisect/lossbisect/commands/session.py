@@ -1,0 +1,203 @@
+"""From `Options` to the parts that the stages take, and from their result to the output folder."""
+
+from __future__ import annotations
+
+import contextlib
+import platform
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from importlib.metadata import version
+
+from lossbisect.cache import Cache, disk_errors
+from lossbisect.candidates.index import Index
+from lossbisect.candidates.repository import repository_of
+from lossbisect.candidates.sources import read_sources
+from lossbisect.commands.options import Options, check_numbers
+from lossbisect.commands.requested import package_name, read_requested
+from lossbisect.comparison.numbers import Numbers
+from lossbisect.comparison.verdict import Overrides
+from lossbisect.environments import uv
+from lossbisect.environments.build import Builder
+from lossbisect.environments.installed import find_installed
+from lossbisect.environments.model import Candidate
+from lossbisect.environments.resolve import Resolver
+from lossbisect.environments.stack import StackChooser
+from lossbisect.errors import Inconclusive, LossbisectError, UsageError
+from lossbisect.investigation.catalog import Catalog
+from lossbisect.investigation.check_ends import first_look
+from lossbisect.investigation.ends import Ends
+from lossbisect.investigation.explain import Explainer
+from lossbisect.investigation.finding import Finding
+from lossbisect.investigation.judge import Judge
+from lossbisect.investigation.oracle import Blocked, Oracle
+from lossbisect.investigation.records import probe_record, run_records
+from lossbisect.investigation.spaces import Line, Space
+from lossbisect.progress import log
+from lossbisect.quoting import quoted
+from lossbisect.report import headlines
+from lossbisect.report.folder import check_writable, write_outcome
+from lossbisect.report.manifest import own_files
+from lossbisect.result import GradientRow, Outcome, Result, Status, Table, TimelineEntry
+from lossbisect.runs.local import LocalExecutor
+from lossbisect.runs.machine import this_machine, usable_cores
+from lossbisect.runs.model import WHOLE, Executor
+from lossbisect.runs.probe import Probe
+from lossbisect.runs.runner import Runner
+
+
+class Session:
+    """One command's set-up. A stage is given only the part of it that the stage needs."""
+
+    def __init__(self, command: str, options: Options, cache: Cache, default_probe: str) -> None:
+        check_numbers(options)
+        self.command, self.options = command, options
+        self._notes: list[str] = []
+        self.overrides = Overrides(
+            tuple(options.metrics), options.rtol, options.atol, options.exact
+        )
+        self.probe = Probe.named(
+            options.probe or (None if options.cmd is not None else default_probe),
+            options.cmd,
+            options.arguments,
+            options.variables,
+            options.max_steps,
+            options.timeout,
+            options.folder,
+        )
+        package, builder = package_name(options.package), Builder(cache, read_sources())
+        index = Index(builder.sources, cache)
+        requested = read_requested(options, self.probe, index, self.note)
+        chooser = StackChooser(Resolver(builder), index, requested)
+        self.catalog = Catalog(package, chooser, builder, self.note)
+        self.ends = Ends(self.catalog, options.repo)
+        executor_on = partial(_executor, options, builder, self.probe)
+        self.runner = Runner(builder, executor_on, self.probe, options.max_runs)
+        self.oracle = Oracle(self.runner, self.overrides, self.note)
+        self.explain = Explainer(builder, self.overrides.metrics, options.explain, options.seeds)
+
+    def note(self, text: str | None) -> None:
+        """Tell the user now, and again in the result."""
+        if text and text not in self._notes:
+            log.info("%s", text)
+            self._notes.append(text)
+
+    def judge(self, ends: Sequence[Candidate]) -> Judge:
+        """One whose runs go as far as a first look at these ends suggests."""
+        experiment = WHOLE if self.options.full else first_look(self.oracle, ends)
+        return Judge(self.oracle, Numbers(self.overrides), experiment)
+
+    def look_at(self, space: Space) -> tuple[Judge, Line]:
+        """Run the space's ends, and settle the line of candidates between them."""
+        log.info("Starting on %s, holding %s", self.runner.executor.machine.device, space.held())
+        judge = self.judge(space.planned().ends)
+        line = space.tried(self.oracle, judge.experiment)
+        if len(set(line.stacks.values())) == 1:
+            self.note(f"Held for every candidate: {space.held()}.")
+        return judge, line
+
+    def give_up(self, blocked: Blocked, message: str = headlines.SPENT) -> Outcome:
+        """For an end that gave no numbers: an error, unless --max-runs is why."""
+        if not blocked.spent:
+            raise blocked.error()
+        return self.finish(Result(self.command, "inconclusive", message, 4))
+
+    def plan(self, candidates: Sequence[Candidate], held: str, runs: int) -> Outcome:
+        """The outcome of --dry-run."""
+        labels = [candidate.label + " (yanked)" * candidate.yanked for candidate in candidates]
+        shown = labels if len(labels) <= 300 else [*labels[:150], "...", *labels[-150:]]
+        explaining = ", and some 10 to 60 short ones to explain each change" * self.options.explain
+        message = f"Nothing was run. {len(labels)} candidates would take about {runs} runs"
+        device = self.runner.executor.machine.device
+        notes = (f"Candidates: {', '.join(shown)}", f"Held: {held}", f"Device: {device}")
+        entries = tuple(TimelineEntry(c.label, "not run", None, c.yanked) for c in candidates)
+        result = Result(self.command, "dry-run", f"{message}{explaining}.")
+        return self.finish(replace(result, timeline=entries, notes=notes))
+
+    def suggest_repo(self, found: Finding) -> None:
+        # A hint isn't worth installing torch on this machine.
+        wanted = not self.ends.source and self.options.executor == "local"
+        if not (wanted and found.status == "found" and found.blames_its_package):
+            return
+        sites = self.catalog.builder.build(found.bad.environment()).sites
+        installed = find_installed(sites, found.change.packages[0])
+        if installed and repository_of(installed.metadata.read_text("utf-8", "replace")):
+            words = list(self.options.invocation)
+            if words[:1] == [self.command]:
+                command = shlex.join(["lossbisect", self.command, "--repo", "auto", *words[1:]])
+                self.note(f"To go on to the commit: {quoted(command)}")
+            else:
+                self.note('To go on to the commit, set `repo` to "auto".')
+
+    def finish(
+        self, result: Result, tables: Sequence[Table] = (), gradients: Sequence[GradientRow] = ()
+    ) -> Outcome:
+        """Add what the runs left behind, and write the output folder."""
+        history, machine = self.oracle.history, self.runner.executor.machine
+        notes = [*self._notes, *(note for run in history.values() for note in run.notes)]
+        notes += (
+            [headlines.SPENT] if self.oracle.spent and result.message != headlines.SPENT else []
+        )
+        shields = sorted({run.isolation for run in history.values()} - {""})
+        result = replace(
+            result,
+            runs=self.runner.started,
+            notes=tuple(dict.fromkeys((*notes, *result.notes))),
+            invocation=tuple(self.options.invocation),
+            system={
+                "platform": platform.platform(),
+                "processor": machine.processor,
+                "device": machine.device,
+                "threads": str(machine.threads),
+                **({"isolation": ", ".join(shields)} if shields else {}),
+                "lossbisect": version("lossbisect"),
+            },
+        )
+        records = run_records(history, self.probe), probe_record(history, self.probe)
+        outcome = Outcome(result, tuple(tables), tuple(gradients), *records)
+        if self.options.out is not None and not self.options.dry_run:
+            write_outcome(outcome, self.options.out)
+        return outcome
+
+
+def _executor(options: Options, builder: Builder, probe: Probe, device: str | None) -> Executor:
+    hardware = device or options.device, options.threads, options.gpus_per_run
+    if options.executor == "ray":
+        from lossbisect.runs.cluster import connect
+
+        return connect(builder, options.address, *hardware, options.jobs, own_files(options.out))
+    if options.executor != "local":
+        raise UsageError(f"--executor {options.executor} is not known.", "Give local or ray.")
+    if options.address:
+        raise UsageError("--address names a Ray cluster.", "Add --executor ray.")
+    machine = this_machine(*hardware)
+    # Starting up takes one core and much of a short run, so a second run fits beside it. A
+    # command may hold a port, and a GPU may be someone else's, so those wait to be asked.
+    paired = not machine.gpus and probe.kind != "command" and len(usable_cores()) > 1
+    return LocalExecutor(builder, machine, options.jobs or (2 if paired else 1))
+
+
+@contextlib.contextmanager
+def open_session(
+    command: str, options: Options, default_probe: str = "reward-model"
+) -> Iterator[Session]:
+    """On an error, the output folder gets an "error" result with the logs so far."""
+    if options.out is not None and not options.dry_run:
+        check_writable(options.out)
+    cache = Cache()
+    with disk_errors(cache.root), cache.in_use():
+        session = Session(command, options, cache, default_probe)
+        try:
+            with contextlib.closing(session.runner), disk_errors(cache.root):
+                try:
+                    yield session
+                except KeyboardInterrupt:
+                    uv.stop_all()
+                    raise
+        except LossbisectError as error:
+            error.runs = session.runner.started
+            status: Status = "inconclusive" if isinstance(error, Inconclusive) else "error"
+            with contextlib.suppress(OSError, LossbisectError):  # The first error matters more.
+                session.finish(Result(command, status, str(error), error.exit_code))
+            raise

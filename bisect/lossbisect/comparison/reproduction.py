@@ -1,0 +1,30 @@
+"""Whether a fresh run bears out a stored one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lossbisect.comparison.difference import differ, exactly
+from lossbisect.comparison.floor import measured_tolerance
+from lossbisect.comparison.metrics import metrics_of
+from lossbisect.comparison.verdict import Overrides
+from lossbisect.runs.model import Run
+
+
+def reproduces(fresh: Run, stored: Run, repeats: Sequence[Run], overrides: Overrides) -> bool:
+    """`repeats` are those of the stored run. Where they are noisy, so may the fresh one be."""
+    if fresh.trace is None or stored.trace is None:
+        return fresh.trace is stored.trace
+    before = stored.trace
+    metrics = metrics_of(before, fresh.trace, overrides.metrics)
+    others = [run.trace for run in repeats if run.trace]
+    # A doubtful number has counted only if it proved steady.
+    steady = [
+        name
+        for name in metrics.doubtful
+        if len(others) > 1 and not any(differ(before, other, [name]).exceeded for other in others)
+    ]
+    names = (*metrics.results, *steady)
+    noisy = any(differ(before, other, names).exceeded for other in others)
+    tolerance = measured_tolerance(before, others) if noisy else overrides.tolerance or exactly
+    return not differ(before, fresh.trace, names, tolerance).exceeded

@@ -1,0 +1,127 @@
+"""The third stage: from two ends that differ to the boundaries between them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import astuple, replace
+
+from lossbisect.comparison.difference import differ
+from lossbisect.comparison.metrics import metrics_of
+from lossbisect.comparison.observations import Observations
+from lossbisect.comparison.verdict import Verdict
+from lossbisect.environments.model import Candidate
+from lossbisect.evidence import shown
+from lossbisect.investigation.confirm import confirmed
+from lossbisect.investigation.finding import Finding
+from lossbisect.investigation.judge import Judge
+from lossbisect.investigation.oracle import Blocked
+from lossbisect.progress import log
+from lossbisect.search.bisection import Known, Move, Outcome, bisect, next_move
+
+
+def guess_first_bad(judge: Judge, candidates: Sequence[Candidate]) -> int | None:
+    """Bisect on exact equality, which takes no experiments. No guess if one equals neither end.
+
+    The search proper then needs only the guess and the one before it, and their equalling the ends
+    shows that the probe is repeatable.
+    """
+    ends = candidates[0], candidates[-1]
+    step = judge.ask(_first_other_bit, ends)
+    if len(candidates) == 2 or step is None or isinstance(step, Blocked) or judge.oracle.limited:
+        return None
+    brief = judge.shortened(ends[0], step)
+
+    def relate(_: int, index: int, move: Move, seen: Known) -> Outcome:
+        _announce(brief, candidates, move, seen)
+        good, bad = (brief.ask(_first_other_bit, (candidates[index], end)) for end in ends)
+        if isinstance(good, Blocked):
+            return "untestable"
+        return "agree" if good is None else "differ" if bad is None else "stop"
+
+    move, _ = bisect(len(candidates), relate, first_only=True)
+    for boundary in move.found[:1]:
+        judge.oracle.observe([candidates[index] for index in astuple(boundary)], judge.experiment)
+        return boundary.first_bad
+    return None
+
+
+def _first_other_bit(seen: Observations) -> int | None:
+    """The training step, 0 for another result, or None if there is no difference."""
+    good, bad = seen.traces()
+    metrics = metrics_of(good, bad)
+    other = 0 if differ(good, bad, metrics.results).exceeded else None
+    return differ(good, bad, metrics.training).first_step or other
+
+
+def changes_along(
+    judge: Judge,
+    candidates: Sequence[Candidate],
+    package: str | None,
+    suspects: Collection[int] = (),
+    guess: int | None = None,
+) -> list[Finding] | Blocked:
+    """Each change on the way from the first candidate to the last. `suspects` are tried first."""
+    if isinstance(ends := judge.screen(candidates[0], candidates[-1]), Blocked):
+        return ends
+    brief = judge.shortened(candidates[0], ends.step)
+    if guess is not None:
+        suspects = [guess]
+    elif brief is not judge and len(candidates) > 3:
+        # Short runs can't show agreement, but they say where whole ones should look.
+        move, _ = _bisect(brief, candidates, suspects)
+        suspects = [boundary.first_bad for boundary in move.found]
+    move, seen = _bisect(judge, candidates, suspects)
+    boundaries = [*move.found, *([move.narrowing] if move.narrowing else [])]
+    anchors = [0, *(boundary.first_bad for boundary in boundaries)]
+    findings = []
+    for boundary, anchor in zip(boundaries, anchors, strict=False):
+        found = confirmed(judge, candidates, package, boundary, anchor)
+        unsure = any(seen.relations.get((anchor, n)) == "unsure" for n in boundary.untested)
+        unfinished = unsure or boundary is move.narrowing
+        findings.append(replace(found, settled=False) if unfinished else found)
+    if findings and seen.relations.get((anchors[-1], len(candidates) - 1)) == "unsure":
+        findings[-1] = findings[-1].adding(shown("more in the noise"))
+    return findings
+
+
+def _bisect(
+    judge: Judge, candidates: Sequence[Candidate], suspects: Collection[int]
+) -> tuple[Move, Known]:
+    def relate(anchor: int, index: int, move: Move, seen: Known) -> Outcome:
+        _announce(judge, candidates, move, seen, suspects)
+        verdict = judge.screen(candidates[anchor], candidates[index])
+        if isinstance(verdict, Verdict):
+            unsure = verdict.relation == "unsure"
+            return "unsure" if unsure else "agree" if verdict.agrees_for(judge.sought) else "differ"
+        if verdict.spent:
+            return "stop"
+        if verdict.candidate != candidates[index] or index == len(candidates) - 1:
+            raise verdict.error()
+        return "untestable"
+
+    return bisect(len(candidates), relate, suspects)
+
+
+def _announce(
+    judge: Judge,
+    candidates: Sequence[Candidate],
+    move: Move,
+    seen: Known,
+    suspects: Collection[int] = (),
+) -> None:
+    """Say what is tried next, and what may be after that."""
+    oracle, experiment = judge.oracle, judge.experiment
+    if not (move.compare and move.narrowing):
+        return
+    tried = candidates[move.compare[1]]
+    if not oracle.has_begun(tried, experiment):
+        low, high = (candidates[n].label for n in astuple(move.narrowing))
+        left = len(move.narrowing.untested)
+        log.info("Trying %s: %d left between %s and %s", tried.label, left, low, high)
+    elif (tried, experiment.mode) in oracle.history:
+        return
+    oracle.begin([tried], experiment)
+    futures = seen.with_relation(move.compare, "agree"), seen.with_relation(move.compare, "differ")
+    moves = (next_move(len(candidates), future, suspects) for future in futures)
+    likely = [candidates[m.compare[1]] for m in moves if m.compare and m.narrowing]
+    oracle.anticipate(likely, experiment)

@@ -1,0 +1,43 @@
+"""The second stage: how far the runs must go, and whether the two ends differ at all."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lossbisect.comparison.verdict import Verdict
+from lossbisect.environments.model import Candidate
+from lossbisect.investigation.judge import Judge
+from lossbisect.investigation.oracle import Blocked, Oracle
+from lossbisect.runs.model import Experiment
+
+FIRST_STEPS = 10
+# A run goes ten times as far for as long as its steps have taken less than this.
+PATIENCE_SECONDS = 60.0
+
+
+def first_look(oracle: Oracle, ends: Sequence[Candidate]) -> Experiment:
+    """The whole run, unless that is long. Then its first steps, in case they show the change."""
+    steps = FIRST_STEPS
+    while True:
+        runs = oracle.observe(ends, Experiment(steps=steps, patience=PATIENCE_SECONDS))
+        if not (stopped := [run for run in runs if run.trace and run.stopped_at]):
+            return Experiment()
+        steps = min(run.stopped_at or steps for run in stopped)
+        # The ranks of a distributed run can't each go by their own clock, so they stop at once.
+        if any(run.seconds >= PATIENCE_SECONDS for run in stopped):
+            return Experiment(steps=steps)
+        steps *= 10
+
+
+def check_ends(judge: Judge, good: Candidate, bad: Candidate) -> tuple[Judge, Verdict | Blocked]:
+    """Compare over ever more steps, until the two diverge or the whole probe has run."""
+    while True:
+        verdict, steps = judge.compare(good, bad), judge.experiment.steps
+        if isinstance(verdict, Blocked) or verdict.relation == "diverged":
+            return judge, verdict
+        if steps is None:
+            return judge, judge.confirm(good, bad)
+        farther = replace(judge.experiment, steps=steps * 10)
+        whole = all(run.stopped_at is None for run in judge.oracle.observe((good, bad), farther))
+        judge = replace(judge, experiment=replace(farther, steps=None) if whole else farther)

@@ -1,0 +1,138 @@
+"""The fifth stage: where a change first shows, what kind it is, and which functions make it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from lossbisect.comparison.observations import Observations
+from lossbisect.environments.build import Builder
+from lossbisect.environments.installed import find_installed
+from lossbisect.environments.model import Candidate
+from lossbisect.evidence import shown
+from lossbisect.explanation import swapped
+from lossbisect.explanation.functions import Hint, Side, Trial, find_functions
+from lossbisect.explanation.kind import classify
+from lossbisect.explanation.location import Place, locate
+from lossbisect.explanation.seeds import across_seeds
+from lossbisect.investigation.finding import Finding
+from lossbisect.investigation.judge import Judge
+from lossbisect.investigation.oracle import Blocked
+from lossbisect.progress import log
+from lossbisect.runs.model import Run
+from lossbisect.storage import digest
+
+
+@dataclass(frozen=True)
+class Explainer:
+    builder: Builder
+    # The names given to --metric.
+    metrics: tuple[str, ...] = ()
+    enabled: bool = True
+    seeds: int | None = None
+
+    def __call__(self, judge: Judge, found: Finding) -> Finding:
+        """The finding with all that could be learnt. An experiment that fails is noted in it."""
+        judge = replace(judge, experiment=found.experiment, sought=found.verdict)
+        if self.enabled and found.settled:
+            found = self._explained(judge, found)
+        if self.seeds and found.change.metric and not found.is_rounding:
+            question = partial(across_seeds, count=self.seeds)
+            whole = replace(judge, experiment=replace(judge.experiment, steps=None))
+            seeds = whole.ask(question, (found.good, found.bad))
+            if isinstance(seeds, Blocked):
+                return _failed(found, "The effect across seeds", seeds)
+            found = found.adding(seeds)
+        return found
+
+    def _explained(self, judge: Judge, found: Finding) -> Finding:
+        change, pair = found.change, (found.good, found.bad)
+        log.info("Explaining %s -> %s", change.last_good, change.first_bad)
+        # Only the guilty package's calls are traced.
+        traced = [
+            replace(c, packages=change.packages) if found.blames_its_package else c for c in pair
+        ]
+        runs, place = judge.ask(_inspected, traced), None
+        if isinstance(runs, Blocked):
+            found = _failed(found, "The place", runs)
+        elif place := place_between(runs, found.verdict.relation == "rounding"):
+            found = found.changed(location=place.location)
+        kind = judge.ask(partial(classify, chosen=self.metrics), pair)
+        if isinstance(kind, Blocked):
+            found = _failed(found, "The kind", kind)
+        else:
+            found = found.changed(kind=kind.kind).adding(*kind.evidence)
+        if isinstance(runs, Blocked) or not found.blames_its_package:
+            return found
+        return self._with_functions(judge, found, traced[1], runs, place)
+
+    def _with_functions(
+        self, judge: Judge, found: Finding, bad: Candidate, runs: list[Run], place: Place | None
+    ) -> Finding:
+        pair = found.good, found.bad
+        roots = [self._root(side, found.change.packages[0]) for side in pair]
+        sides = [
+            Side(root, frozenset(run.imported), frozenset(run.executed))
+            for root, run in zip(roots, runs, strict=True)
+            if root
+        ]
+        if len(sides) < 2:
+            return found
+        names = (place.location.module_class, *place.callers) if place else ()
+        hints = [Hint(None, None, "bad", name) for name in dict.fromkeys(names) if name]
+        brief = judge.shortened(found.good, found.verdict.step).experiment
+        judged = partial(swapped.judge_patch, criterion=judge.criterion)
+        made: dict[str, Candidate] = {}
+
+        def patched(patch: Mapping[str, str]) -> Candidate:
+            name = digest(patch)[:6]
+            return made.setdefault(name, bad.patched(f"{bad.label} patch {name}", dict(patch)))
+
+        def trial(candidate: Candidate) -> Trial:
+            answer = judge.ask(judged, (*pair, candidate), screening=True)
+            if not isinstance(answer, Blocked):
+                return answer
+            if answer.spent:
+                return Trial("spent")
+            return Trial("crashed", judge.oracle.observe([candidate], brief)[0].log[-8000:])
+
+        def try_patches(patches: Sequence[Mapping[str, str]]) -> list[Trial]:
+            judge.oracle.begin(candidates := list(map(patched, patches)), brief)
+            return list(map(trial, candidates))
+
+        log.info("Swapping old code into %s", found.change.first_bad)
+        proof = find_functions(sides[0], sides[1], hints, try_patches, width=judge.oracle.slots)
+        found = found.changed(functions=proof.functions, suspects=proof.suspects, diff=proof.diff)
+        # The earliest difference may be a harmless one, which the proved swap leaves in place.
+        if proof.functions and not found.verdict.noisy:
+            again = judge.ask(_inspected, (patched(proof.patch), bad))
+            if not isinstance(again, Blocked):
+                place = place_between(again, found.verdict.relation == "rounding")
+                found = found.changed(location=place.location if place else None)
+        return found.adding(proof.evidence)
+
+    def _root(self, candidate: Candidate, package: str) -> Path | None:
+        environment = candidate.environment()
+        if environment.layer and environment.layer.name == package:
+            return environment.layer.folder
+        installed = find_installed(self.builder.build(environment).sites, package)
+        return installed.site if installed else None
+
+
+def _inspected(seen: Observations) -> list[Run]:
+    """With fingerprints around the step that differs, or else around the end of the training."""
+    step = (seen.sought and seen.sought.step) or seen.of(seen.sides[-1]).traces()[
+        0
+    ].training_steps + 1
+    return seen.but(inspect=step).runs()
+
+
+def place_between(runs: Sequence[Run], rounding: bool) -> Place | None:
+    good, bad = (Path(run.folder or "") / "fingerprints.jsonl" for run in runs)
+    return locate(good, bad, rounding)
+
+
+def _failed(found: Finding, what: str, blocked: Blocked) -> Finding:
+    return found.adding(shown("failed", what=what, cause=blocked.failure.cause))

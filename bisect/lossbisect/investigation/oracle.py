@@ -1,0 +1,181 @@
+"""Answers questions about candidates by making the runs that they need. Nothing else does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from lossbisect.comparison.difference import differ
+from lossbisect.comparison.observations import Needs, Observations, Request, Unavailable
+from lossbisect.comparison.reproduction import reproduces
+from lossbisect.comparison.verdict import Overrides
+from lossbisect.environments.model import Candidate
+from lossbisect.errors import LossbisectError, SetupError, UsageError
+from lossbisect.runs.model import Experiment, Failure, Mode, Run
+from lossbisect.runs.runner import SPENT, Job, Runner
+from lossbisect.runs.store import length
+
+T = TypeVar("T")
+
+# A guess at the next candidate is run beside the current one, when runs take this long.
+_WORTH_GUESSING_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Blocked:
+    """In place of an answer: a run that it needed gave no numbers, or wasn't allowed."""
+
+    candidate: Candidate
+    failure: Failure
+
+    @property
+    def spent(self) -> bool:
+        return self.failure.kind == "spent"
+
+    def error(
+        self, hint: str = "Other versions, held with --with or --python, may do better. "
+    ) -> LossbisectError:
+        failure = self.failure
+        verb = "install" if failure.kind == "install" else "run"
+        kind = UsageError if failure.kind == "usage" else SetupError
+        return kind(
+            f"{self.candidate.label} won't {verb}: {failure.cause}",
+            failure.hint or f"{hint}Each run's log is under runs/ in the output folder.",
+        )
+
+
+class _Stale(Exception):
+    """A fresh run contradicted a stored one, so all that was concluded so far is void."""
+
+
+class Oracle:
+    def __init__(self, runner: Runner, overrides: Overrides, note: Callable[[str], None]) -> None:
+        self._runner, self._overrides, self._note = runner, overrides, note
+        # The longest run of each candidate in each mode, in the order in which they were wanted.
+        self.history: dict[tuple[Candidate, Mode], Run] = {}
+        # Whether --max-runs has kept a wanted run from being made.
+        self.spent = False
+
+    @property
+    def limited(self) -> bool:
+        return self._runner.max_runs is not None
+
+    @property
+    def slots(self) -> int:
+        return self._runner.executor.slots
+
+    def ask(
+        self,
+        question: Callable[[Observations], T],
+        candidates: Sequence[Candidate],
+        experiment: Experiment,
+    ) -> T | Blocked:
+        known: dict[Request, Run] = {}
+        while True:
+            try:
+                return question(Observations(known, experiment, tuple(range(len(candidates)))))
+            except Needs as needs:
+                jobs = [self._job(candidates[r.side], r) for r in needs.requests]
+                known |= zip(needs.requests, self._made(jobs), strict=True)
+            except Unavailable as error:
+                return Blocked(candidates[error.side], error.failure)
+
+    def observe(self, candidates: Iterable[Candidate], experiment: Experiment) -> list[Run]:
+        return self._made([Job(candidate, experiment) for candidate in candidates])
+
+    def obstacle(self, candidates: Sequence[Candidate], experiment: Experiment) -> Blocked | None:
+        """The first of the candidates that doesn't run. A stored failure is tried again."""
+        for candidate, run in zip(candidates, self.observe(candidates, experiment), strict=True):
+            if run.failure:
+                return self.reproduce([candidate], experiment) or Blocked(candidate, run.failure)
+        return None
+
+    def begin(self, candidates: Iterable[Candidate], experiment: Experiment) -> None:
+        """Start runs that will be wanted, without waiting for them."""
+        self._runner.start(Job(candidate, experiment) for candidate in candidates)
+
+    def has_begun(self, candidate: Candidate, experiment: Experiment) -> bool:
+        return self._runner.has_started(Job(candidate, experiment))
+
+    def anticipate(self, likely: Sequence[Candidate], experiment: Experiment) -> None:
+        """Put a spare slot to use. No answer depends on the guess."""
+        self._runner.prepare(likely[:1])
+        if not self.limited and self._runner.typical_seconds > _WORTH_GUESSING_SECONDS:
+            self.begin(likely[: self._runner.idle_slots], experiment)
+
+    def reproduce(self, candidates: Sequence[Candidate], experiment: Experiment) -> Blocked | None:
+        """Make again each of these runs that came from the store. Call it under `until_sound`."""
+        runs = dict(zip(candidates, self.observe(candidates, experiment), strict=True))
+        stored = {one: run for one, run in runs.items() if not self._runner.is_fresh(run)}
+        jobs = [
+            Job(
+                one,
+                Experiment(experiment.mode, experiment.steps if run.failure else run.stopped_at),
+            )
+            for one, run in stored.items()
+        ]
+        for (one, run), fresh in zip(stored.items(), self._runner.rerun(jobs), strict=True):
+            if fresh is SPENT and fresh.failure:
+                self.spent = True
+                return Blocked(one, fresh.failure)
+            repeats = [
+                repeat
+                for (other, mode), repeat in self.history.items()
+                if other == one and mode.repeat and replace(mode, repeat=0) == experiment.mode
+            ]
+            if not reproduces(fresh, run, repeats, self._overrides):
+                raise _Stale(one.label)
+            self._runner.vouch_for(run, fresh)
+        return None
+
+    def until_sound(self, investigate: Callable[[], T]) -> T:
+        """Investigate, and once more from the start if a stored run proves to be stale."""
+        try:
+            return investigate()
+        except _Stale as stale:
+            self._note(
+                f"A fresh run of {stale} contradicts the stored one: something that the probe "
+                "depends on has changed, or it is noisy. Its stored runs were dropped, and the "
+                "search was made again."
+            )
+            self._runner.forget()
+            self.history.clear()
+            return investigate()
+
+    def _made(self, jobs: Sequence[Job]) -> list[Run]:
+        self._runner.start(jobs)
+        runs = []
+        for job in jobs:
+            runs.append(run := self._runner.run(job))
+            key = job.candidate, job.experiment.mode
+            self.spent |= run is SPENT
+            if run is not SPENT and (
+                key not in self.history or length(run) > length(self.history[key])
+            ):
+                self.history[key] = run
+        return runs
+
+    def _job(self, candidate: Candidate, request: Request) -> Job:
+        if request.twin is None:
+            return Job(candidate, request.experiment)
+        base, metrics = request.twin.experiment, request.twin.metrics
+        (own,) = self.observe([candidate], base)
+        ours = base.trace_of(own)
+        twins = [
+            other
+            for (other, mode), run in self.history.items()
+            if mode == base.mode
+            and run.trace is not None
+            and run.folder != own.folder
+            and length(run) >= min(length(own), base.steps or length(own))
+            and run.trace.dtypes == ours.dtypes
+            and set(metrics) & set(ours.metrics) <= set(run.trace.metrics)
+            and not differ(ours, base.trace_of(run), metrics).exceeded
+        ]
+        if twins and request.experiment == base.but(repeat=1):
+            return Job(twins[0], base)  # Another process has given these numbers already.
+        tried = (
+            one for one in (candidate, *twins) if (one, request.experiment.mode) in self.history
+        )
+        return Job(next(tried, candidate), request.experiment)

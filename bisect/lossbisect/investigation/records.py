@@ -1,0 +1,84 @@
+"""Runs and verdicts in the form that the report takes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from lossbisect.environments.model import Candidate
+from lossbisect.errors import Untestable
+from lossbisect.investigation.finding import Finding
+from lossbisect.result import ProbeRecord, RunRecord, Table
+from lossbisect.runs.model import Mode, Run
+from lossbisect.runs.probe import Probe
+from lossbisect.storage import digest
+
+History = Mapping[tuple[Candidate, Mode], Run]
+
+_LOG_END = 30_000
+_MAX_SOURCES = 50
+
+
+def run_name(candidate: Candidate, mode: Mode) -> str:
+    label = " ".join(filter(None, [candidate.label, mode.describe()]))
+    slug = re.sub(r"[^\w.+=]+", "-", label, flags=re.ASCII).strip("-.")[:60]
+    pins: tuple[str, ...] = ()
+    with contextlib.suppress(Untestable):
+        pins = candidate.environment().requirements
+    # One release may have run on two stacks.
+    return f"{slug}-{digest(label, pins, candidate.arguments)[:4]}"
+
+
+def table(found: Finding, change: int | None = None) -> Table:
+    """`change` is the finding's place in the result, if it has one."""
+    good, bad = (run_name(side, found.experiment.mode) for side in (found.good, found.bad))
+    curves = found.verdict.difference.curves
+    return Table(found.good.label, found.bad.label, curves, change, good_run=good, bad_run=bad)
+
+
+def run_records(history: History, probe: Probe) -> tuple[RunRecord, ...]:
+    records = {}
+    for (candidate, mode), run in history.items():
+        python = ""
+        packages: tuple[str, ...] = ()
+        with contextlib.suppress(Untestable):
+            environment = candidate.environment()
+            python, packages = environment.python.version, environment.requirements
+        log = run.log
+        if len(log) > 2 * _LOG_END:
+            log = f"{log[:_LOG_END]}\n[...]\n{log[-_LOG_END:]}"
+        name = run_name(candidate, mode)
+        records[name] = RunRecord(
+            name=name,
+            label=", ".join(filter(None, [candidate.label, mode.describe()])),
+            python=python,
+            packages=packages,
+            arguments=(*probe.arguments, *candidate.arguments),
+            log=log,
+            trace=run.trace,
+            failure=run.failure.cause if run.failure else None,
+            models=run.models,
+        )
+    return tuple(records.values())
+
+
+def probe_record(history: History, probe: Probe) -> ProbeRecord:
+    read = sorted({Path(path) for run in history.values() for path in run.inputs})
+    home = Path(probe.target).parent if probe.kind == "script" else probe.folder
+    code = [*probe.scripts, *(p for p in read if p.suffix == ".py" and p.is_relative_to(home))]
+    sources = {}
+    for file in list(dict.fromkeys(code))[:_MAX_SOURCES]:
+        with contextlib.suppress(OSError, ValueError):
+            sources[str(file.relative_to(home))] = file.read_text("utf-8", "replace")
+    others = (p for p in read if p not in code and p.is_relative_to(probe.folder) and p.is_file())
+    return ProbeRecord(
+        name=os.path.basename(probe.target) if probe.kind == "script" else probe.target,
+        kind=probe.kind,
+        sources=sources,
+        inputs=tuple(str(path.relative_to(probe.folder)) for path in others),
+        variables=probe.variables,
+        max_steps=probe.max_steps,
+    )

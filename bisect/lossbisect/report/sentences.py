@@ -1,0 +1,183 @@
+"""The one place where evidence becomes words. An agreement always says how far it was tested."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from lossbisect.comparison.noise import Contrast
+from lossbisect.evidence import Claim, Evidence
+from lossbisect.quoting import quoted
+from lossbisect.report.wording import listed
+
+_HOW = {"same": "are identical", "rounding": "agree to rounding", "noise": "agree within the noise"}
+_BACK = {"same": "", "rounding": ", rounding aside,", "noise": ", as far as the noise can tell,"}
+_ELSEWHERE = "compiled code, a data file or another package"
+
+
+def _tested(runs: int, contrast: Contrast, p: float) -> str:
+    feature = contrast.feature
+    step = "the mean over all steps" if feature.step is None else f"step {feature.step}"
+    return (
+        f"over {runs} runs a side, {quoted(feature.metric)} at {step} differs by "
+        f"{abs(contrast.gap):.2g} against a run-to-run spread of {contrast.spread:.2g} "
+        f"(Welch's t-test, corrected p = {p:.1g})."
+    )
+
+
+def _seeds(seeds: int, test: Contrast) -> str:
+    return (
+        f"over {seeds} seeds, {quoted(test.feature.metric)} in the last quarter of the run "
+        f"averages {test.good_mean:.4g} on the good side and {test.good_mean + test.gap:.4g} on "
+        f"the bad (spread {test.spread:.2g}; Welch's t-test, p = {test.p_value:.2g})."
+    )
+
+
+def _seeds_apart(seeds: int, test: Contrast) -> str:
+    direction = ("better", "worse") if "loss" in test.feature.metric else ("lower", "higher")
+    return f"The bad side is {direction[test.gap > 0]} across seeds: {_seeds(seeds, test)}"
+
+
+def _nearer(dtype: str, good: float, bad: float) -> str:
+    clear = min(good, bad) <= max(good, bad) / 1.5
+    side = f"The {'good' if good < bad else 'bad'} side is" if clear else "Neither side is clearly"
+    return (
+        f"{side} nearer the {dtype} reference: the good side is off by up to {good:.1e} and the "
+        f"bad side by {bad:.1e}."
+    )
+
+
+def _agree(dtype: str, gap: float, over: str) -> str:
+    return f"In {dtype} the two agree {f'to {gap:.0e}' if gap else 'exactly'} {over}"
+
+
+def _names(names: list[str]) -> str:
+    return listed([quoted(name) for name in names], 6)
+
+
+def _elsewhere(unreadable: str | None) -> str:
+    where = f"{unreadable}, which this Python can't parse" if unreadable else _ELSEWHERE
+    return f"the cause may lie in {where}."
+
+
+# A text is filled in with the facts, and a function is called with them. `over` is the coverage.
+_WORDS: dict[Claim, str | Callable[..., str]] = {
+    "twelve digits": "The numbers agree to 12 digits {over}, as only float64's rounding does.",
+    "vanishes": "No changed dtype was seen, and the difference falls from {before:.1e} to "
+    "{after:.1e} {over} when both sides run in {dtype}.",
+    "within the floor": "The probe runs in no wider dtype, so the measured tolerance decided: no "
+    "changed dtype was seen, and moving each weight by one ulp moves the numbers as far {over}.",
+    "within the noise": lambda over, **test: (
+        f"Repeats differ, and the two sides agree within that noise {over}: {_tested(**test)}"
+    ),
+    "noise vanishes": "Repeats differ, but in {dtype} the two sides agree {over}.",
+    "aligned": lambda how, over: (
+        f"With the random streams aligned, the numbers {_HOW[how]} {over}."
+    ),
+    "aligned ends": lambda how, over: (
+        f"With the random streams aligned, the two ends of the range {_HOW[how]} {over}."
+    ),
+    "other dtype": lambda change, **facts: (
+        f"{_agree(**facts)}, so the mathematics is the same, but {change}."
+    ),
+    "too large for rounding": lambda **facts: (
+        f"{_agree(**facts)}, yet no changed dtype was seen, and it is too large for rounding."
+    ),
+    "like the plain model": "Its difference from {label} vanishes {over} when both run in {dtype}.",
+    "restored": lambda names, how, over: (
+        f"Restoring {_names(names)} brings the good numbers back{_BACK[how]} {over}"
+        + (", and none of them can be left out." if len(names) > 1 else ".")
+    ),
+    "no numbers": "Every number is NaN or infinite on both sides.",
+    "nothing shared": "The two runs have no number in common.",
+    "no torch": "No torch model was seen, so rounding couldn't be measured: any difference counts.",
+    "one-sided": lambda metric, what, step: (
+        f"{quoted(metric)} is {'missing' if what == 'missing' else 'NaN or infinite'} on one side "
+        f"only at step {step}."
+    ),
+    "decisive": "The difference is far more than moving each weight by one ulp makes.",
+    "retyped": "A dtype changed, so it is not rounding: {change}.",
+    "remains": "The difference remains when both sides run in {dtype}, so it is not rounding.",
+    "beyond the floor": "The probe runs in no wider dtype, so the measured tolerance decided: the "
+    "difference is over ten times what moving each weight by one ulp makes.",
+    "significant": lambda **test: f"Repeats differ, but {_tested(**test)}",
+    "one side repeats": "The {side} side repeats exactly in {runs} runs, and the other never does.",
+    "swamped": lambda **test: f"Noise swamps any difference: {_tested(**test)}",
+    "more in the noise": "Noise hides whether more changes follow this one.",
+    "unsteady": lambda names: f"Not compared, since they vary between repeats: {_names(names)}.",
+    "gradients": "{summary}",
+    "relative to": "Errors are relative to {label}, which is the plain model.",
+    "drift": "The drift from {since} passes the tolerance here, by small steps.",
+    "no shared stack": "No release here runs on both stacks, so the stack may be the cause just "
+    "as well.",
+    "dependencies guilty": lambda package, version, moved: (
+        f"{package} {version} gives the other side's numbers with that side's {', '.join(moved)}, "
+        f"so {package} itself is not the cause."
+    ),
+    "dependencies cleared": lambda moved: (
+        f"It remains with {', '.join(moved)} the same on both sides."
+    ),
+    "stack guilty": "{package} is {version} on both sides, so the held stack makes this "
+    "difference. To narrow it down, give the two runs' package lists as --good and --bad.",
+    "own stack": "Found on {stack}, since some of these releases need an older stack.",
+    "inseparable packages": "Environments with only some of these didn't run, so not all need be "
+    "guilty.",
+    "packages together": "No smaller set of packages changes the numbers: it takes these together.",
+    "commit range": "The commit lies after {good}, and no later than {bad}.",
+    "own branch": "The good side has {commit:.10}, from its own branch, and the bad side lacks it.",
+    "branch fails": "The merged branch doesn't run by itself, so the search ends here.",
+    "takes the merge": "The merged branch changes nothing by itself: it takes the merge.",
+    "cherry-pick": "It is a cherry-pick of {commit:.10}.",
+    "failed": lambda what, cause: (
+        f"{what} is open, for want of a run: {cause.splitlines()[0].rstrip('.')}."
+    ),
+    "no wider dtype": "The probe runs in no wider dtype, which would tell the kind.",
+    "draw count": lambda line, before, after: (
+        f"{line} now draws {'fewer' if after < before else 'more'} random numbers: {after:,}, "
+        f"from {before:,}."
+    ),
+    "draw order": "The two sides draw their random numbers in another order, or from other seeds.",
+    "remains aligned": "The random numbers differ too, but the difference remains with them "
+    "aligned.",
+    "other computation": lambda dtype, gap: (
+        f"The two compute different things: in {dtype} they still differ"
+        + (f", by {gap:.1e}." if math.isfinite(gap) else ".")
+    ),
+    "nearer": _nearer,
+    "seeds idle": lambda metric: (
+        f"Shifting the seeds leaves {quoted(metric)} unchanged, so --seeds tells nothing here."
+    ),
+    "seeds alike": lambda **facts: (
+        f"The bad side is merely different, as far as these seeds show: {_seeds(**facts)}"
+    ),
+    "seeds apart": _seeds_apart,
+    "swap control": "The bad release gave the good numbers with nothing swapped, so swapping "
+    "proves nothing.",
+    "swaps unfinished": "The budget was spent after {trials} trials: restoring {count} of the "
+    "changed definitions may be enough, but the proof that each is needed is unfinished.",
+    "swaps spent": "The budget was spent after {trials} trials, of which {crashed} would not run, "
+    "before any brought the good numbers back.",
+    "no code changed": lambda unreadable: (
+        f"None of the Python code that ran has changed; {_elsewhere(unreadable)}"
+    ),
+    "third numbers": lambda unreadable: (
+        "Restoring the changed Python code that ran gives a third set of numbers; part of "
+        + _elsewhere(unreadable)
+    ),
+    "bad numbers stay": lambda unreadable: (
+        "Restoring the changed Python code that ran leaves the bad numbers; "
+        + _elsewhere(unreadable)
+    ),
+    "swaps crash": "{crashed} of {trials} patched releases would not run, and no other brought the "
+    "good numbers back.",
+}
+
+
+def sentence(evidence: Evidence) -> str:
+    facts: dict[str, Any] = dict(evidence.facts)
+    if covered := evidence.covered:
+        stopped = f"over the first {covered.stopped_at} steps only"
+        facts["over"] = stopped if covered.stopped_at else "over the whole run"
+    words = _WORDS[evidence.claim]
+    return words.format(**facts) if isinstance(words, str) else words(**facts)
