@@ -5,10 +5,12 @@ toy.commit({toy.module("loss.py"): "SCALE = 2"}, "Scale the loss (#12)")
 toy.release("0.2.0")
 """
 
+import io
 import json
 import os
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 from posixpath import join
 
@@ -62,6 +64,17 @@ def project_files(package, version, source="src", requires=()):
         "backend.py": BACKEND,
         "toy.json": json.dumps(settings),
     }
+
+
+def write_sdist(folder, package, version, files):
+    """An sdist of a toy project. `files` are added to its build files, or replace them."""
+    stem = f"{package.replace('-', '_')}-{version}"
+    with tarfile.open(folder / f"{stem}.tar.gz", "w:gz") as archive:
+        for name, text in {**project_files(package, version), **files}.items():
+            entry = tarfile.TarInfo(f"{stem}/{name}")
+            entry.size = len(text.encode())
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    return folder / f"{stem}.tar.gz"
 
 
 def build_wheel(source, out):

@@ -35,15 +35,15 @@ class Sources:
         return [*(place and without_credentials(place) for place in places), *merged]
 
     def local_files(self, project: str | None = None) -> list[tuple[str, int, int]]:
-        """The name, size and time of the files in local sources, which can change in place."""
+        """The signatures of the files in local sources, which can change in place."""
         start = "" if project is None else "[-_.]".join(project.split("-")) + r"-\d"
         found = []
         for place in (*self.find_links, *self.indexes):
             folder = local_folder(place) if place else None
             if folder is not None and folder.is_dir():
                 for file in folder.glob("*" if place in (*self.find_links, *self.flat) else "*/*"):
-                    if re.match(start, file.name.lower()) and file.is_file():
-                        found.append((file.name, file.stat().st_size, file.stat().st_mtime_ns))
+                    if re.match(start, file.name.lower()):
+                        found += file_signature(str(file))
         return sorted(found)
 
     def in_find_links(self, project: str) -> bool:
@@ -72,6 +72,15 @@ def local_folder(place: str) -> Path | None:
     if place.startswith("file:"):
         return Path(unquote(urlsplit(place).path))
     return None if "://" in place else Path(place)
+
+
+def file_signature(place: str | None) -> list[tuple[str, int, int]]:
+    """The name, size and time of change of the local file at this path or URL, if there is one."""
+    file = local_folder(place) if place else None
+    if file is None or not file.is_file():
+        return []
+    # Not the time of modification, which `cp -p` and reproducible builds keep.
+    return [(file.name, file.stat().st_size, file.stat().st_ctime_ns)]
 
 
 def read_sources() -> Sources:

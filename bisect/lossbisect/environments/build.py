@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 
 from lossbisect import storage
 from lossbisect.cache import Cache
-from lossbisect.candidates.sources import Sources
+from lossbisect.candidates.sources import Sources, file_signature
 from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.pythons import Python
 from lossbisect.environments.uv import uv
@@ -58,9 +58,17 @@ class Builder:
         return storage.digest(
             python.version,
             self.base_packages(python),
-            [(pin.requirement, pin.built, self.sources.local_files(pin.name)) for pin in pins],
+            [(pin.requirement, pin.built, self._local_files(pin)) for pin in pins],
             self.sources.identity,
         )
+
+    def _local_files(self, pin: Pin) -> list[tuple[str, int, int]]:
+        return file_signature(pin.url) or self.sources.local_files(pin.name)
+
+    def _install_arguments(self, pins: Sequence[Pin]) -> list[str]:
+        # Otherwise uv takes what it has cached under a local file's name, and never looks at it.
+        local = [f"--reinstall-package={pin.name}" for pin in pins if self._local_files(pin)]
+        return [*local, *(pin.requirement for pin in pins)]
 
     def build(self, environment: Environment, fresh: bool = False) -> Virtualenv:
         """The virtualenv of the environment's pins. `fresh` distrusts what uv has unpacked."""
@@ -142,7 +150,7 @@ class Builder:
             against = f"--config-setting=lossbisect-torch={torch}"
             uv(
                 *("pip", "install", "--no-deps", "--python", python.path, "--target", folder),
-                *(f"--no-binary={pin.name}", against, pin.requirement),
+                *(f"--no-binary={pin.name}", against, *self._install_arguments([pin])),
                 variables=self.build_variables(rest),
             )
 
@@ -163,10 +171,10 @@ class Builder:
         install: list[str | Path] = ["pip", "install", "--no-deps", "--python", folder]
         if fresh and pins:
             uv("cache", "clean", *(pin.name for pin in pins))
-        if wheels := [pin.requirement for pin in pins if not pin.built]:
-            if torch := [wheel for wheel in wheels if wheel.startswith("torch==")]:
+        if wheels := [pin for pin in pins if not pin.built]:
+            if torch := [pin.requirement for pin in wheels if pin.name == "torch"]:
                 log.info("Installing %s, once for every candidate", torch[0])
-            uv(*install, "--only-binary=:all:", *wheels)
+            uv(*install, "--only-binary=:all:", *self._install_arguments(wheels))
         for pin in (pin for pin in pins if pin.built):
             built = self._built(environment, pin)
             shutil.copytree(built, site, dirs_exist_ok=True)

@@ -9,12 +9,14 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime
 from importlib.metadata import distributions
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from lossbisect import storage
+from lossbisect.candidates.sources import file_signature
 from lossbisect.environments.build import Builder
 from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.pythons import Python
@@ -73,6 +75,7 @@ class Resolver:
             storage.to_plain(recipe),
             sources.identity,
             sources.local_files(),
+            [file_signature(Requirement(r).url) for r in recipe.requirements],
             self.builder.base_packages(recipe.python),
         )
         file = self.cache.use("resolved", f"{key}.json")
@@ -87,7 +90,7 @@ class Resolver:
         return Environment(recipe.python, stored.pins, needs=stored.needs)
 
     def _compile(self, recipe: Recipe) -> _Resolution:
-        built = {*recipe.build, *(name_of(r) for r in recipe.requirements if Requirement(r).url)}
+        built = {*recipe.build, *map(name_of, filter(_is_source_address, recipe.requirements))}
         held = self.builder.base_packages(recipe.python)
         with self.cache.draft() as draft:
 
@@ -129,6 +132,11 @@ class Resolver:
         excluded = (*recipe.excluded, *sorted(built))
         beneath = replace(recipe, requirements=rest, excluded=excluded, build=())
         return self.builder.build_variables(self.resolve(beneath))
+
+
+def _is_source_address(requirement: str) -> bool:
+    url = Requirement(requirement).url
+    return url is not None and not urlsplit(url).path.endswith(".whl")
 
 
 def _parse(text: str, built: set[str]) -> _Resolution:

@@ -228,7 +228,7 @@ class StackChooser:
 
     def _refuse_ancient_wheels(self, recipe: Recipe, environment: Environment) -> None:
         """With wheels only, a package that has stopped shipping them resolves to a relic."""
-        versions = {pin.name: pin.version for pin in environment.pins if not pin.built}
+        versions = {pin.name: pin.version for pin in environment.pins if not (pin.built or pin.url)}
         for text in recipe.requirements:
             name = name_of(text)
             # These are always wheels, and their listings are slow to fetch.
