@@ -17,6 +17,7 @@ from packaging.utils import canonicalize_name
 from lossbisect import storage
 from lossbisect.cache import Cache
 from lossbisect.candidates.sources import Sources, file_signature
+from lossbisect.environments.installed import installed_with
 from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.pythons import Python
 from lossbisect.environments.uv import uv
@@ -215,18 +216,28 @@ def _adopt_scripts(sites: Sequence[Path], bin_folder: Path) -> None:
 
 
 def copy_with_patch(site: Path, patch: Sequence[tuple[str, str]], folder: Path) -> None:
-    """Copy the packages that a mix touches into `folder`, and replace its files there."""
+    """Copy the distributions that a patch touches into `folder`, and replace its files there."""
+    patched = {site / part for path, _ in patch for part in Path(path).parents}
 
-    def link(source: str, target: str) -> None:
-        try:
-            os.link(source, target)
-        except OSError:
-            shutil.copy2(source, target)
+    def copy(source: Path, target: Path) -> None:
+        if source.is_file():
+            try:
+                os.link(source, target)
+            except OSError:
+                shutil.copy2(source, target)
+        elif source in patched or any(source.rglob("*.py")):
+            target.mkdir()
+            for child in source.iterdir():
+                copy(child, target / child.name)
+        else:
+            # From the real folder, a library's $ORIGIN/../.. also finds other distributions.
+            target.symlink_to(source.absolute())
 
     folder.mkdir(exist_ok=True)
-    for top in {Path(path).parts[0] for path, _ in patch}:
-        if (site / top).is_dir():
-            shutil.copytree(site / top, folder / top, copy_function=link)
+    # Code finds its libraries and data by paths such as ../scikit_learn.libs.
+    for name in installed_with(site, {Path(path).parts[0] for path, _ in patch}):
+        if (site / name).exists():
+            copy(site / name, folder / name)
     for path, text in patch:
         # A rename, since writing through the hard link would alter the cached environment.
         storage.write_atomically(folder / path, text)

@@ -75,6 +75,16 @@ def owners(site: Path, modules: Collection[str]) -> set[str]:
     }
 
 
+def installed_with(site: Path, names: set[str]) -> set[str]:
+    """These entries of `site`, and the others that their distributions put there."""
+    found = set(names)
+    for info in site.glob("*.dist-info"):
+        shipped = {path.partition("/")[0] for path, _, _ in _record(info)}
+        if shipped & names:
+            found |= shipped - {info.name, "", ".", "..", "__pycache__"}
+    return found
+
+
 def is_damaged(site: Path) -> bool:
     """Whether a file that was installed there is missing, or has another size."""
     for info in site.glob("*.dist-info"):
