@@ -7,14 +7,14 @@ says where packages are, how to reach them and how to build them.
 
 from __future__ import annotations
 
-import glob
-import json
 import os
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import tomli
+from uv import find_uv_bin
 
 from lossbisect.errors import UsageError
 
@@ -82,10 +82,6 @@ def merge(stronger: Table, weaker: Table) -> Table:
     return merged
 
 
-def as_toml(table: Table) -> str:
-    return "".join(f"{_inline(key)} = {_inline(value)}\n" for key, value in table.items())
-
-
 def is_on(variable: str, otherwise: bool = False) -> bool:
     value = os.environ.get(variable)
     return value.lower() in ("1", "true", "yes", "on", "y", "t") if value else otherwise
@@ -93,14 +89,6 @@ def is_on(variable: str, otherwise: bool = False) -> bool:
 
 def absolute(place: str, folder: Path) -> str:
     return place if "://" in place else str((folder / place).resolve())
-
-
-def _inline(value: object) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_inline(k)} = {_inline(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_inline, value)) + "]"
-    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _honoured(table: Table, file: Path) -> Table:
@@ -145,7 +133,8 @@ def _files() -> Iterator[tuple[Path, Table]]:
         return
     if is_on("UV_NO_CONFIG"):
         return
-    root = _workspace_root((here / env.get("UV_PROJECT", "")).resolve())
+    asked = subprocess.run([find_uv_bin(), "workspace", "dir", "--no-config"], capture_output=True)
+    root = (here / (os.fsdecode(asked.stdout[:-1]) or env.get("UV_PROJECT", ""))).resolve()
     project = [f / name for f in (root, *root.parents) for name in ("uv.toml", "pyproject.toml")]
     user = [Path(env.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "uv/uv.toml"]
     folders = [*(env.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
@@ -157,36 +146,7 @@ def _files() -> Iterator[tuple[Path, Table]]:
                 break
 
 
-def _workspace_root(start: Path) -> Path:
-    """Where uv starts to look: the project around `start`, or the workspace that lists it."""
-    projects = [f for f in (start, *start.parents) if (f / "pyproject.toml").is_file()]
-    if not projects or "project" not in (_read(projects[0] / "pyproject.toml") or {}):
-        return start
-    for outer in projects[1:2]:
-        workspace = (_settings_in(outer / "pyproject.toml") or {}).get("workspace", {})
-        members, excluded = (
-            {path.resolve() for pattern in workspace.get(key, []) for path in _glob(outer, pattern)}
-            for key in ("members", "exclude")
-        )
-        if projects[0] in members - excluded:
-            return outer
-    return projects[0]
-
-
-def _glob(folder: Path, pattern: str) -> list[Path]:
-    # `Path.glob` refuses "." and absolute patterns, which uv takes.
-    whole = os.path.join(glob.escape(str(folder)), pattern)
-    return [Path(path) for path in glob.glob(whole, recursive=True)]
-
-
 def _settings_in(file: Path) -> Table | None:
-    table = _read(file)
-    if table is not None and file.name == "pyproject.toml":
-        table = table.get("tool", {}).get("uv")
-    return table
-
-
-def _read(file: Path) -> Table | None:
     try:
         table: Table = tomli.loads(file.read_text(encoding="utf-8"))
     except OSError:
@@ -195,4 +155,4 @@ def _read(file: Path) -> Table | None:
         if file.name == "pyproject.toml":
             return None  # uv passes over a broken one too.
         raise UsageError(f"uv's settings in {file} are not valid TOML: {error}.") from error
-    return table
+    return table.get("tool", {}).get("uv") if file.name == "pyproject.toml" else table

@@ -7,10 +7,11 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
+import tomli_w
 from uv import find_uv_bin
 
 from lossbisect.candidates.sources import without_credentials
-from lossbisect.candidates.uv_settings import as_toml, honoured_settings, honoured_variables
+from lossbisect.candidates.uv_settings import honoured_settings, honoured_variables
 from lossbisect.errors import SetupError, Untestable
 
 _PASSING = re.compile(
@@ -42,7 +43,7 @@ def stop_all() -> None:
 
 def uv(*arguments: str | Path, variables: Mapping[str, str] | None = None) -> str:
     """uv's output. Raises `Untestable` for a fact about the packages, else `SetupError`."""
-    settings = as_toml(honoured_settings())
+    settings = tomli_w.dumps(honoured_settings())
     options = ("--color=never", "--no-progress", f"--config-file={_SETTINGS_PIPE}")
     with subprocess.Popen(
         [find_uv_bin(), *options, *map(str, arguments)],
