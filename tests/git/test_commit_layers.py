@@ -8,6 +8,7 @@ import pytest
 from uv import find_uv_bin
 
 from lossbisect.environments.commits import CommitLayers
+from lossbisect.environments.installed import find_installed
 from lossbisect.errors import Untestable
 from repos import BACKEND, LAYOUTS, ToyRepo, build_wheel, project_files
 
@@ -47,12 +48,7 @@ def test_a_commit_taken_from_git_equals_its_build(layout, layers, builds, tmp_pa
     layer = later.lay(second)
     assert len(builds) == 1
     assert contents(layer) == contents(layers(toy, "fresh").lay(second))
-    assert (layer.version, layer.requires, layer.requires_python) == (
-        "0.1.0",
-        ("numpy>=1",),
-        ">=3.9",
-    )
-    assert (layer.top_level, layer.subdirectory) == (("toy",), toy.project or None)
+    assert (layer.requires, layer.subdirectory) == (("numpy>=1",), toy.project or None)
     assert later.repository_path("toy/sub/__init__.py") == toy.module("sub/__init__.py")
     assert later.repository_path("numpy/core.py") is None
     assert later.can_matter(["README.md", toy.module("any.py")])
@@ -133,17 +129,20 @@ def test_a_compiled_package_is_always_built_and_its_sources_matter(toy, layers, 
         return wheel.rename(out / "toy-0.1.0-cp39-abi3-linux_x86_64.whl")
 
     second, laid = toy.commit({"csrc/kernel.c": ""}), layers(build=compiled)
-    assert laid.lay(toy.first).top_level == laid.lay(second).top_level == ("_fast", "toy")
+    for commit in (toy.first, second):
+        assert find_installed([laid.lay(commit).folder], "toy").modules == ("_fast", "toy")
     assert len(builds) == 2
     assert laid.can_matter(["csrc/kernel.c"])
     assert not laid.can_matter(["docs/a.md", ".github/workflows/ci.yml"])
 
 
 def test_a_build_can_ask_git_for_its_version(toy, layers):
-    asks = 'project["version"] = subprocess.getoutput("git describe")[1:].split("-g")[0]\n    top,'
+    asks = 'said = subprocess.getoutput("git describe")[1:].split("-g")[0]\n'
+    asks += '    project["version"] = said.replace("-", ".post")\n    top,'
     backend = "import subprocess\n" + BACKEND.replace("top, source =", asks + " source =")
     commits = [toy.tag("v3.0", toy.commit({"backend.py": backend})), toy.commit()]
-    assert [layers().lay(commit).version for commit in commits] == ["3.0", "3.0-1"]
+    for commit, version in zip(commits, ("3.0", "3.0.post1"), strict=True):
+        assert f"toy-{version}.dist-info/METADATA" in contents(layers().lay(commit))
 
 
 def test_a_commit_that_does_not_build_is_untestable_and_leaves_nothing(toy, layers, tmp_path):
@@ -156,6 +155,18 @@ def test_a_commit_that_does_not_build_is_untestable_and_leaves_nothing(toy, laye
     with pytest.raises(Untestable, match="It holds toy"):
         layers(package="other").lay(toy.first)
     assert {path.suffix for path in (tmp_path / "layers").rglob("*") if path.is_file()} <= {".lock"}
+
+
+@pytest.mark.parametrize("stray", ["../outside.py", "second-1.0.dist-info/METADATA", None])
+def test_a_broken_wheel_is_untestable(toy, layers, stray):
+    def broken(source, out):
+        wheel = build_wheel(source, out)
+        with zipfile.ZipFile(wheel, "a" if stray else "w") as archive:
+            archive.writestr(stray or "toy.py", "")
+        return wheel
+
+    with pytest.raises(Untestable, match="made a broken toy-"):
+        layers(build=broken).lay(toy.first)
 
 
 def test_threads_that_want_one_commit_build_it_once(toy, layers, builds):

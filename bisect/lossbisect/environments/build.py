@@ -20,6 +20,7 @@ from lossbisect.candidates.sources import Sources, file_signature
 from lossbisect.environments.installed import installed_with
 from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.pythons import Python
+from lossbisect.environments.scripts import add_scripts, copy_scripts
 from lossbisect.environments.uv import uv
 from lossbisect.errors import SetupError, Untestable
 from lossbisect.progress import log
@@ -179,17 +180,13 @@ class Builder:
         for pin in (pin for pin in pins if pin.built):
             built = self._built(environment, pin)
             shutil.copytree(built, site, dirs_exist_ok=True)
-            for script in built.glob("bin/*"):
-                # Its first line names the interpreter that built it, which lacks these packages.
-                text = re.sub(rb"\A#!.*python.*", b"#!/usr/bin/env python", script.read_bytes())
-                (folder / "bin" / script.name).write_bytes(text)
-                (folder / "bin" / script.name).chmod(0o755)
+            copy_scripts(built / "bin", folder / "bin")
         (site / _BASE_PTH).write_text(
             "".join(f"import site; site.addsitedir({json.dumps(str(p))})\n" for p in under)
         )
         if not any(pin.shared for pin in pins):
             (site / _RECORDER_PTH).write_text(_START_RECORDER)
-            _adopt_scripts(under, folder / "bin")
+            add_scripts(under, folder / "bin")
 
 
 def _site(folder: Path, python: Python) -> Path:
@@ -199,20 +196,6 @@ def _site(folder: Path, python: Python) -> Path:
 def _versions_in(python: Python) -> dict[str, str]:
     found = list(distributions(path=list(python.packages))) if python.packages else []
     return {canonicalize_name(d.name): d.version for d in reversed(found) if "Name" in d.metadata}
-
-
-def _adopt_scripts(sites: Sequence[Path], bin_folder: Path) -> None:
-    """Make commands such as `torchrun` start this environment's Python, not the base's."""
-    for distribution in distributions(path=[str(site) for site in sites]) if sites else ():
-        for point in distribution.entry_points.select(group="console_scripts"):
-            script = bin_folder / os.path.basename(point.name)
-            if not script.exists():
-                script.write_text(
-                    "#!/usr/bin/env python\nimport sys\nfrom importlib.metadata import EntryPoint\n"
-                    f"if __name__ == '__main__':\n"
-                    f"    sys.exit(EntryPoint('', {point.value!r}, '').load()())\n"
-                )
-                script.chmod(0o755)
 
 
 def copy_with_patch(site: Path, patch: Sequence[tuple[str, str]], folder: Path) -> None:

@@ -1,5 +1,6 @@
 """A commit as a folder to put on sys.path: built, or copied from git when that is the same."""
 
+import csv
 import os
 import shutil
 import tempfile
@@ -7,15 +8,20 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from importlib.metadata import PathDistribution
 from pathlib import Path
+from zipfile import BadZipFile
 
+import installer
 from filelock import FileLock
+from installer.destinations import SchemeDictionaryDestination
+from installer.exceptions import InstallerError
+from installer.sources import WheelFile
 from packaging.utils import canonicalize_name
 
 from lossbisect import storage
 from lossbisect.candidates.repository import Repository, Tree, TreeFile
 from lossbisect.environments.commits.project import find_project, read_settings
 from lossbisect.environments.commits.recipe import Recipe, blob_id, learn
-from lossbisect.environments.commits.wheel import files_in, finish, unpack
+from lossbisect.environments.scripts import copy_scripts
 from lossbisect.errors import SetupError, Untestable, UsageError
 
 _FORMAT = 1
@@ -25,11 +31,8 @@ _BUILT, _EXPORTED = "built.json", "exported.json"
 @dataclass(frozen=True)
 class CommitLayer:
     folder: Path
-    version: str
     # Every Requires-Dist line, markers and extras included.
     requires: tuple[str, ...]
-    requires_python: str | None
-    top_level: tuple[str, ...]
     subdirectory: str | None
 
 
@@ -75,17 +78,8 @@ class CommitLayers:
                 "Free some space, or move the cache with LOSSBISECT_CACHE_DIR.",
             ) from error
         self._recipes[hash] = stamp.recipe
-        metadata = PathDistribution(entry / "site" / stamp.dist_info).metadata
-        code = (name for name in stamp.files if name.endswith((".py", ".so")))
-        names = {name.partition("/")[0].partition(".")[0] for name in code if ".libs/" not in name}
-        return CommitLayer(
-            folder=entry / "site",
-            version=metadata["Version"],
-            requires=tuple(metadata.get_all("Requires-Dist") or ()),
-            requires_python=next(iter(metadata.get_all("Requires-Python") or ()), None),
-            top_level=tuple(sorted(filter(str.isidentifier, names - {"bin"}))),
-            subdirectory=stamp.recipe.project or None,
-        )
+        requires = PathDistribution(entry / "site" / stamp.dist_info).requires or ()
+        return CommitLayer(entry / "site", tuple(requires), stamp.recipe.project or None)
 
     def can_matter(self, files: Iterable[str]) -> bool:
         """Whether changing these repository paths can change what is installed.
@@ -120,8 +114,9 @@ class CommitLayers:
             site.mkdir(parents=True)
             exported = self._export(hash, tree, site)
             stamp = exported or self._build(hash, tree, site, Path(scratch))
-            finish(site / stamp.dist_info)
-            stamp = replace(stamp, files=tuple(files_in(site)))
+            stamp = replace(stamp, files=tuple(_files_in(site)))
+            with (site / stamp.dist_info / "RECORD").open("w", encoding="utf-8") as record:
+                csv.writer(record).writerows((name, "", "") for name in stamp.files)
             storage.save(draft / (_EXPORTED if exported else _BUILT), stamp, _FORMAT)
             if entry.exists():
                 entry.rename(Path(scratch, "damaged"))
@@ -136,6 +131,9 @@ class CommitLayers:
             if stamp and plan and _read_stamp(built.parent):
                 self._link(hash, {name: tree[path] for name, path in plan.items()}, site)
                 shutil.copytree(built.parent / "site" / stamp.dist_info, site / stamp.dist_info)
+                for script in _entry_scripts(site / stamp.dist_info) & set(stamp.files):
+                    (site / "bin").mkdir(exist_ok=True)
+                    shutil.copy(built.parent / "site" / script, site / script)
                 return stamp
         return None
 
@@ -161,21 +159,44 @@ class CommitLayers:
         self._repo.check_out(hash, scratch / "source")
         (scratch / "wheel").mkdir()
         wheel = self._build_wheel(scratch / "source" / project, scratch / "wheel")
-        dist_info = unpack(wheel, site)
+        dist_info = _install(wheel, site)
         name = PathDistribution(dist_info).metadata["Name"]
         if canonicalize_name(name) != canonicalize_name(self._package):
             raise Untestable(
                 f"Commit {hash[:8]} builds {name}, not {self._package}.",
                 "Check that --repo and --package belong together.",
             )
+        generated = _entry_scripts(dist_info)
         blobs = {
             path: blob_id((site / path).read_bytes(), like=hash)
-            for path in files_in(site)
-            if not path.startswith(f"{dist_info.name}/")
+            for path in _files_in(site)
+            if not path.startswith(f"{dist_info.name}/") and path not in generated
         }
         doubt = None if wheel.name.endswith("-none-any.whl") else "it is compiled"
         settings = read_settings(self._repo, hash, tree, project)
         return _Stamp(dist_info.name, learn(tree, project, settings, blobs, doubt))
+
+
+def _install(wheel: Path, site: Path) -> Path:
+    """Returns the dist-info folder."""
+    inner = {"scripts": "bin", "headers": "include", "purelib": "", "platlib": "", "data": ""}
+    places = {scheme: str(site / folder) for scheme, folder in inner.items()}
+    try:
+        with WheelFile.open(wheel) as source:
+            installer.install(source, SchemeDictionaryDestination(places, "python", "posix"), {})
+            dist_info = site / source.dist_info_dir
+    except (InstallerError, BadZipFile, ValueError, KeyError, FileExistsError) as error:
+        raise Untestable(f"The build made a broken {wheel.name}: {error}.") from error
+    copy_scripts(site / "bin", site / "bin")
+    return dist_info
+
+
+def _entry_scripts(dist_info: Path) -> set[str]:
+    return {f"bin/{point.name}" for point in PathDistribution(dist_info).entry_points}
+
+
+def _files_in(site: Path) -> list[str]:
+    return sorted(str(path.relative_to(site)) for path in site.rglob("*") if path.is_file())
 
 
 def _load(path: Path) -> _Stamp | None:
