@@ -92,7 +92,25 @@ class Clone:
         if needed := missing if wanted is None else missing & wanted:
             self._fetch("--no-tags", "--filter=blob:none", "--stdin", stdin="\n".join(needed))
 
-    def packed_tags(self) -> bytes:
+    def check_out(self, hash: str, folder: Path) -> None:
+        """A repository of its own that borrows our objects, so a build can't alter the clone."""
+
+        def git(*arguments: str) -> None:
+            # The user's line endings, filters and attributes would change the files.
+            run_git(folder, "--git-dir=.git", "--work-tree=.", *arguments, configured=False)
+
+        self.fetch_blobs(hash)
+        folder.mkdir(parents=True)
+        kind = "sha256" if len(hash) == 64 else "sha1"
+        git("init", "--quiet", "--template=", f"--object-format={kind}")
+        inner = folder / ".git"
+        (inner / "objects/info/alternates").write_bytes(bytes(self.folder / "objects") + b"\n")
+        (inner / "packed-refs").write_bytes(self._packed_tags())
+        if (self.folder / "shallow").exists():
+            shutil.copy(self.folder / "shallow", inner)
+        git("checkout", "--quiet", "--detach", "--no-recurse-submodules", hash)
+
+    def _packed_tags(self) -> bytes:
         """The tags, as the lines of a packed-refs file. A local source's are its present ones."""
         question = ("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
         if self.source.local and run_git(self.source.local, *question) != self.ask(*question):

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import re
 import signal
 import subprocess
 from collections.abc import Mapping
@@ -17,22 +16,6 @@ OLDEST = (2, 31)
 # How long a server may stay silent.
 STALL_SECONDS = 120
 _INSTALL = "Install git {}.{} or newer.".format(*OLDEST)
-# A hook or `git bisect run` passes these on, and they describe the user's repository, not ours.
-_INHERITED = (
-    "GIT_DIR",
-    "GIT_WORK_TREE",
-    "GIT_INDEX_FILE",
-    "GIT_COMMON_DIR",
-    "GIT_NAMESPACE",
-    "GIT_OBJECT_DIRECTORY",
-    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
-    "GIT_QUARANTINE_PATH",
-    "GIT_SHALLOW_FILE",
-    "GIT_GRAFT_FILE",
-    "GIT_ATTR_SOURCE",
-    "GIT_CONFIG",
-    "GIT_CONFIG_PARAMETERS",
-)
 _SETTINGS = {
     "core.hooksPath": os.devnull,
     "core.fsmonitor": "false",
@@ -82,7 +65,7 @@ def run_git(
 
     Unless `configured`, the user's and the system's configuration and attributes don't apply.
     """
-    program = _program(os.environ.get("PATH"))
+    program, inherited = _installed(os.environ.get("PATH"))
     variables = {**_NO_PROMPTS, **_NO_LAZY_FETCH, **_PLAIN_REFS}
     variables |= {} if configured else _NO_CONFIGURATION
     variables |= {} if network else _NO_NETWORK
@@ -93,7 +76,7 @@ def run_git(
         count += 1
     variables["GIT_CONFIG_COUNT"] = str(count)
     # GitPython can add variables but not remove them.
-    unset = [word for name in _INHERITED if name in os.environ for word in ("-u", name)]
+    unset = [word for name in inherited if name in os.environ for word in ("-u", name)]
     command = [*(["env", *unset] if unset else []), program, "-C", str(folder), *arguments]
     return _output(command, variables, stdin)
 
@@ -110,22 +93,19 @@ def _patience(folder: Path) -> dict[str, str]:
 
 
 @functools.cache
-def _program(search_path: str | None) -> str:
-    """The git to start, checked once for each PATH."""
+def _installed(search_path: str | None) -> tuple[str, set[str]]:
+    """The git to start, checked once for each PATH, and the variables to keep from it."""
     try:
-        from git import Git, GitCommandNotFound
-    except ImportError as error:
+        from git import Git
+
+        version, local = Git("/").version_info, Git("/").rev_parse("--local-env-vars").split()
+    except Exception as error:  # Without git, GitPython's own error types may not import.
         raise SetupError("Searching commits needs git.", _INSTALL) from error
-    program: str = Git.GIT_PYTHON_GIT_EXECUTABLE or "git"
-    try:
-        said = _output([program, "version"], {}, "").decode(errors="replace")
-    # With GIT_PYTHON_REFRESH=quiet, the import succeeds without git.
-    except (GitCommandNotFound, PermissionError) as error:
-        raise SetupError("Searching commits needs git.", _INSTALL) from error
-    found = re.search(r"(\d+)\.(\d+)", said)
-    if found and (int(found[1]), int(found[2])) < OLDEST:
-        raise SetupError(f"git {found[0]} is too old for searching commits.", _INSTALL)
-    return program
+    if version < OLDEST:
+        raise SetupError("git {}.{} is too old for searching commits.".format(*version), _INSTALL)
+    # A hook or `git bisect run` passes these on. They describe the user's repository, not ours.
+    inherited = {*local, "GIT_NAMESPACE", "GIT_QUARANTINE_PATH", "GIT_ATTR_SOURCE"}
+    return Git.GIT_PYTHON_GIT_EXECUTABLE or "git", inherited - {"GIT_CONFIG_COUNT"}
 
 
 def _output(command: list[str], variables: Mapping[str, str], stdin: str) -> bytes:

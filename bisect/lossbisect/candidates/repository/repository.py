@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-from lossbisect.candidates.repository import trees
 from lossbisect.candidates.repository.clone import Clone
 from lossbisect.candidates.repository.git import GitFailed, run_git
 from lossbisect.candidates.repository.source import Source, parse_source
@@ -20,6 +21,19 @@ from lossbisect.result import Commit
 
 _FULL_HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _PULL_REQUEST = re.compile(r"^Merge (?:pull request|PR) #(\d+)|\(#(\d+)\)[\s.]*$")
+
+
+class TreeFile(NamedTuple):
+    mode: str
+    blob: str
+
+    @property
+    def is_regular(self) -> bool:
+        """Neither a symbolic link nor a submodule."""
+        return self.mode.startswith("100")
+
+
+Tree = Mapping[str, TreeFile]
 
 
 class Repository:
@@ -96,17 +110,29 @@ class Repository:
         """Ask the clone something. This never uses the network."""
         return os.fsdecode(self._clone.ask(*arguments, stdin=stdin))
 
-    def tree(self, hash: str) -> trees.Tree:
+    def tree(self, hash: str) -> Tree:
         """Every file of a commit, by path. It takes no blobs."""
-        return trees.list_files(self._clone, hash)
+        listing = self.git("ls-tree", "-r", "-z", "--end-of-options", hash)
+        entries = re.findall(r"(\d+) \w+ (\w+)\t([^\0]+)\0", listing)
+        return {path: TreeFile(mode, blob) for mode, blob, path in entries}
 
     def read(self, hash: str, blobs: Iterable[str]) -> dict[str, bytes]:
         """The contents of some of a commit's blobs. The missing ones come in one fetch."""
-        return trees.read_blobs(self._clone, hash, set(blobs))
+        if not (wanted := set(blobs)):
+            return {}
+        self._clone.fetch_blobs(hash, wanted)
+        output = io.BytesIO(self._clone.ask("cat-file", "--batch", stdin="\n".join(wanted)))
+        contents = {}
+        for header in output:
+            blob, *_, size = header.decode().split()
+            if not size.isdigit():
+                raise SetupError(f"The cached clone lacks {blob}.", f"Delete {self.folder}.")
+            contents[blob] = output.read(int(size) + 1)[:-1]
+        return contents
 
     def check_out(self, hash: str, folder: Path) -> None:
         """Make a work tree with history and tags, which builds that ask git for a version need."""
-        trees.check_out(self._clone, hash, folder)
+        self._clone.check_out(hash, folder)
 
     def _on_server(self, revision: str) -> str | None:
         start = re.split(r"[~^]", revision)[0]
