@@ -90,6 +90,21 @@ def test_a_refused_login_is_passed_only_if_the_settings_say_so(
     assert versions(listing().fetch("toy")) == ["1.0"]
 
 
+@pytest.mark.parametrize("strategy", ["unsafe-best-match", "unsafe-first-match"])
+@pytest.mark.parametrize(("status", "login"), [(403, ""), (403, "me:sesame@"), (401, "")])
+def test_no_refusal_is_fatal_when_indexes_are_merged(
+    index, first, listing, chooser, monkeypatch, strategy, status, login
+):
+    first.release("toy", "2.0", "")
+    index.failing_with = status
+    monkeypatch.setenv("UV_DEFAULT_INDEX", index.url.replace("://", f"://{login}"))
+    monkeypatch.setenv("UV_INDEX_STRATEGY", strategy)
+    assert versions(listing().fetch("toy")) == ["2.0"]
+    assert chooser().for_requirements(["toy"], None).environment().versions["toy"] == "2.0"
+    with pytest.raises(SetupError, match="needs a login"):
+        listing().fetch("private")
+
+
 @pytest.mark.parametrize(
     ("address", "variable", "netrc", "sent"),
     [

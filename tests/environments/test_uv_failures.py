@@ -51,6 +51,16 @@ def test_a_setting_that_uv_cannot_use_blames_no_release(failure, monkeypatch, na
     assert type(failure()) is SetupError
 
 
+@pytest.mark.parametrize("status", [403, 404])
+def test_a_release_whose_wheel_is_refused_is_stepped_around(index, bisect_toy, monkeypatch, status):
+    index.history([1.0, 1.0, 2.0])
+    answer, refusal = index.answer, (status, "text/plain", b"")
+    monkeypatch.setattr(index, "answer", lambda p: refusal if "toy-1.1-" in p else answer(p))
+    done = bisect_toy("1.0", "1.2", "--no-explain")
+    assert (done.code, done.boundaries) == (4, [("1.0", "1.2")])
+    assert f"client error ({status} " in done.stdout + done.stderr
+
+
 def test_a_git_host_that_is_down_blames_no_release(index, failure):
     index.failing_with = 503
     assert type(failure(f"toy @ git+{index.url}/toy.git")) is SetupError

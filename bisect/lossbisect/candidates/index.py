@@ -121,7 +121,7 @@ class Index:
         # These are slow to import, and many commands never list releases.
         from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-        from lossbisect.candidates.pages import Forbidden
+        from lossbisect.candidates.pages import Forbidden, Refused
 
         files: list[DistributionPackage] = []
         refusal = None
@@ -130,19 +130,21 @@ class Index:
             root = index or PYPI_SIMPLE_ENDPOINT
             try:
                 page = self._page(root if flat else f"{root.rstrip('/')}/{project}/", project, flat)
-            except Forbidden as error:
-                # torch's own index answers so for all that it lacks, and uv goes on past it.
-                if index == self.sources.indexes[-1]:
+            except Refused as error:
+                # uv goes on past torch's own index, which answers 403 for all that it lacks, and
+                # past any refusal when it merges indexes.
+                passed = isinstance(error, Forbidden) and index != self.sources.indexes[-1]
+                if not (passed or self.sources.merge_indexes):
                     raise
                 refusal, page = error, None
             files += page or []
             # Even a page without files claims the project for its index.
             if (page if flat else page is not None) and not self.sources.merge_indexes:
                 break
-        if refusal and not files:
-            raise refusal
         for place in self.sources.find_links:
             files += self._page(place, project, flat=True) or []
+        if refusal and not files:
+            raise refusal
         return files
 
     def _page(self, place: str, project: str, flat: bool) -> list[DistributionPackage] | None:

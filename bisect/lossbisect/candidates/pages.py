@@ -32,7 +32,11 @@ LONGEST_WAIT = 30
 _TIME = TypeAdapter(AwareDatetime)
 
 
-class Forbidden(SetupError):
+class Refused(SetupError):
+    """A 401 or a 403."""
+
+
+class Forbidden(Refused):
     """A 403 to a request without a login, which is also how an object store says "absent"."""
 
 
@@ -73,7 +77,7 @@ def fetch(url: str, project: str, sources: Sources) -> list[DistributionPackage]
         return None
     if status in (401, 403):
         anonymous = "Authorization" not in response.request.headers
-        raise (Forbidden if status == 403 and anonymous else SetupError)(
+        raise (Forbidden if status == 403 and anonymous else Refused)(
             f"The index at {shown} needs a login (HTTP {status}).",
             "Give it in the index's address, in ~/.netrc, or in uv's "
             "UV_INDEX_<NAME>_USERNAME and UV_INDEX_<NAME>_PASSWORD.",

@@ -30,6 +30,8 @@ _ABOUT_PACKAGES = re.compile(
     r"|Requirements contain conflicting|Requested package name|Distribution not found)",
     re.MULTILINE,  # A build's own output, errors and all, can come first.
 )
+# A mirror can withhold or lose one file, and go on listing it.
+_REFUSED_FILE = re.compile(r"\.(whl|tar\.gz|zip)\b.* client error \((403|404|410) ")
 # Not a file, since the settings may hold a password.
 _SETTINGS_PIPE = "/dev/stdin"
 _running: set[subprocess.Popen[str]] = set()
@@ -69,6 +71,8 @@ def _failure(code: int, stderr: str) -> SetupError:
     start = re.search(r"^\s*(error:|\u00d7)", stderr, re.MULTILINE)
     error, *hints = re.split(r"^\s*hint:", stderr[start.start() if start else 0 :], flags=re.M)
     cause = _one_line(error)
+    if _REFUSED_FILE.search(" ".join(error.split())):
+        return Untestable(cause, "If the index refuses other files too, check its login.")
     # uv wraps its lines, at times in the middle of a phrase.
     if code < 0 or _PASSING.search(" ".join(stderr.split())) or not _ABOUT_PACKAGES.search(stderr):
         # Of a refused login or a disabled network, the error itself says only "not found".
