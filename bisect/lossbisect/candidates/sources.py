@@ -8,7 +8,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
-from lossbisect.candidates.uv_settings import Table, absolute, honoured_settings, is_on, merge
+from lossbisect.candidates.uv_settings import (
+    Table,
+    absolute,
+    honoured_settings,
+    is_on,
+    merge,
+    runtime_matches,
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,8 @@ class Sources:
     torch_backend: str | None = None
     insecure_hosts: tuple[str, ...] = ()
     system_certificates: bool = False
+    # (package, an installed package that it is built against), from `match-runtime`.
+    runtime_matches: frozenset[tuple[str, str]] = frozenset()
 
     @property
     def identity(self) -> list[str | None]:
@@ -111,6 +120,7 @@ def read_sources() -> Sources:
         torch_backend=env.get("UV_TORCH_BACKEND") or settings.get("torch-backend"),
         insecure_hosts=tuple(map(str, insecure)),
         system_certificates=is_on("UV_SYSTEM_CERTS", is_on("UV_NATIVE_TLS", system)),
+        runtime_matches=frozenset(runtime_matches(settings)),
     )
 
 

@@ -14,12 +14,14 @@ from pathlib import Path
 from typing import Any
 
 import tomli
+from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from lossbisect.errors import UsageError
 
 Table = dict[str, Any]
 
+_EXTRA = "extra-build-dependencies"
 # With the type that is relied on here. uv checks the rest.
 _HONOURED: dict[str, type] = {
     **dict.fromkeys(("index", "extra-index-url", "find-links", "allow-insecure-host"), list),
@@ -33,12 +35,11 @@ _HONOURED: dict[str, type] = {
             *("python-preference", "python-downloads"),
             *("python-install-mirror", "python-downloads-json-url"),
             *("config-settings", "config-settings-package", "build-constraint-dependencies"),
-            *("extra-build-dependencies", "extra-build-variables"),
-            *("no-build-isolation", "no-build-isolation-package"),
+            *("extra-build-variables", "no-build-isolation", "no-build-isolation-package"),
         ),
         object,
     ),
-    "pip": dict,
+    **dict.fromkeys(("pip", _EXTRA), dict),
 }
 _WITHHELD = {
     # These choose versions.
@@ -82,6 +83,33 @@ def merge(stronger: Table, weaker: Table) -> Table:
     return merged
 
 
+def runtime_matches(settings: Table) -> set[tuple[str, str]]:
+    """(package, what it must be built against in the version that is installed beside it)."""
+    return {
+        (canonicalize_name(package), canonicalize_name(str(entry.get("requirement"))))
+        for package, entries in settings.get(_EXTRA, {}).items()
+        for entry in entries
+        if _matches_runtime(entry)
+    }
+
+
+def without_runtime_matches(settings: Table) -> Table:
+    """uv can honour `match-runtime` only where it installs both packages, so builds here do it."""
+    kept = dict(settings)
+    if _EXTRA in kept:
+        kept[_EXTRA] = {
+            package: [entry for entry in entries if not _matches_runtime(entry)]
+            for package, entries in kept[_EXTRA].items()
+        }
+    if "pip" in kept:
+        kept["pip"] = without_runtime_matches(kept["pip"])
+    return kept
+
+
+def _matches_runtime(entry: object) -> bool:
+    return isinstance(entry, dict) and entry.get("match-runtime") is True
+
+
 def is_on(variable: str, otherwise: bool = False) -> bool:
     value = os.environ.get(variable)
     return value.lower() in ("1", "true", "yes", "on", "y", "t") if value else otherwise
@@ -113,6 +141,8 @@ def _placed(key: str, value: Any, file: Path) -> Any:
         return _honoured(value, file)
     if key in ("find-links", "extra-index-url"):
         return [absolute(place, file.parent) for place in value]
+    if key == _EXTRA and not all(isinstance(entries, list) for entries in value.values()):
+        raise TypeError
     if key == "index-url":
         return absolute(value, file.parent)
     if key == "index":

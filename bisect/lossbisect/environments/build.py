@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 import json
 import os
-import re
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -21,12 +20,10 @@ from lossbisect.environments.installed import installed_with
 from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.pythons import Python
 from lossbisect.environments.scripts import add_scripts, copy_scripts
+from lossbisect.environments.source_builds import SourceBuilds
 from lossbisect.environments.uv import uv
-from lossbisect.errors import SetupError, Untestable
 from lossbisect.progress import log
 
-# What the setup scripts of torch extensions import without declaring it.
-BUILD_TOOLS = ("ninja", "packaging", "psutil", "setuptools", "wheel")
 # The names sort so that the base is on the path before the recorder starts.
 _BASE_PTH = "lossbisect-base.pth"
 _RECORDER_PTH = "zz-lossbisect-recorder.pth"
@@ -55,6 +52,7 @@ class Builder:
         self.cache = cache
         self.sources = sources
         self.base_packages = functools.cache(_versions_in)
+        self.from_source = SourceBuilds(self)
 
     def key(self, python: Python, pins: Sequence[Pin]) -> str:
         return storage.digest(
@@ -67,7 +65,7 @@ class Builder:
     def _local_files(self, pin: Pin) -> list[tuple[str, int, int]]:
         return file_signature(pin.url) or self.sources.local_files(pin.name)
 
-    def _install_arguments(self, pins: Sequence[Pin]) -> list[str]:
+    def install_arguments(self, pins: Sequence[Pin]) -> list[str]:
         # Otherwise uv takes what it has cached under a local file's name, and never looks at it.
         local = [f"--reinstall-package={pin.name}" for pin in pins if self._local_files(pin)]
         return [*local, *(pin.requirement for pin in pins)]
@@ -95,69 +93,9 @@ class Builder:
         folder = entry("env", own, beneath)
         return Virtualenv(folder, (_site(folder, python), *beneath), (folder, *bases))
 
-    def build_variables(self, environment: Environment) -> dict[str, str]:
-        """Variables under which an isolated source build can import the held torch."""
-        if not any(pin.name == "torch" for pin in environment.pins):
-            return {}
-        built, tools = self.build(environment), self._tools(environment)
-        bins = (folder / "bin" for folder in (built.folder, *tools))
-        return {
-            "PYTHONPATH": os.pathsep.join(map(str, (*tools, *built.sites))),
-            # A build imports torch several times over, which is slow without bytecode.
-            "PYTHONDONTWRITEBYTECODE": "",
-            "PYTHONPYCACHEPREFIX": str(self.cache.folder("bytecode", "builds")),
-            "PATH": os.pathsep.join([*map(str, bins), os.environ.get("PATH", "")]),
-        }
-
-    def _tools(self, environment: Environment) -> list[Path]:
-        """A folder of the build tools that the environment lacks, if they can be had."""
-        python = environment.python
-        present = {**self.base_packages(python), **environment.versions}
-        wanted = [name for name in BUILD_TOOLS if name not in present]
-        # torch's own build helpers then took `packaging` from inside setuptools, which dropped it.
-        if re.match(r"1\.|2\.[012]\.", present["torch"]):
-            wanted.append("setuptools<70")
-        install = ("pip", "install", "--only-binary=:all:", "--python", python.path, "--target")
-
-        def fill(folder: Path) -> None:
-            uv(*install, folder, *wanted)
-
-        key = storage.digest(python.version, wanted, self.sources.identity)
-        try:
-            return [self.cache.ensure("environments", f"tools-{key}", fill)] if wanted else []
-        except SetupError as error:
-            log.debug("Building without %s: %s", ", ".join(wanted), error.message)
-            return []
-
     def build_wheel(self, environment: Environment, source: Path, out: Path) -> Path:
         """Build a source tree, as a commit's is, against the environment's torch."""
-        python = environment.python.path
-        build = ("build", "--wheel", "--python", python, "--out-dir", out, source)
-        try:
-            uv(*build)
-        except Untestable as error:
-            if "torch" not in error.message:
-                raise
-            uv(*build, variables=self.build_variables(environment))
-        return next(out.glob("*.whl"))
-
-    def _built(self, environment: Environment, pin: Pin) -> Path:
-        """A folder with the package installed from source. It is built once for each torch."""
-        python, torch = environment.python, environment.versions.get("torch")
-
-        def fill(folder: Path) -> None:
-            log.info("Building %s from source", pin.requirement)
-            rest = replace(environment, pins=tuple(p for p in environment.pins if not p.built))
-            # uv keeps built wheels by their settings, and must not hand over another torch's.
-            against = f"--config-setting=lossbisect-torch={torch}"
-            uv(
-                *("pip", "install", "--no-deps", "--python", python.path, "--target", folder),
-                *(f"--no-binary={pin.name}", against, *self._install_arguments([pin])),
-                variables=self.build_variables(rest),
-            )
-
-        key = storage.digest(self.key(python, [pin]), torch)
-        return self.cache.ensure("environments", f"built-{key}", fill)
+        return self.from_source.wheel(environment, source, out)
 
     def _fill(
         self,
@@ -176,9 +114,9 @@ class Builder:
         if wheels := [pin for pin in pins if not pin.built]:
             if torch := [pin.requirement for pin in wheels if pin.name == "torch"]:
                 log.info("Installing %s, once for every candidate", torch[0])
-            uv(*install, "--only-binary=:all:", *self._install_arguments(wheels))
+            uv(*install, "--only-binary=:all:", *self.install_arguments(wheels))
         for pin in (pin for pin in pins if pin.built):
-            built = self._built(environment, pin)
+            built = self.from_source.installed(environment, pin)
             shutil.copytree(built, site, dirs_exist_ok=True)
             copy_scripts(built / "bin", folder / "bin")
         (site / _BASE_PTH).write_text(

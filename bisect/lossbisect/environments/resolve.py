@@ -131,7 +131,7 @@ class Resolver:
         rest = tuple(r for r in recipe.requirements if name_of(r) not in built)
         excluded = (*recipe.excluded, *sorted(built))
         beneath = replace(recipe, requirements=rest, excluded=excluded, build=())
-        return self.builder.build_variables(self.resolve(beneath))
+        return self.builder.from_source.variables(self.resolve(beneath))
 
 
 def _is_source_address(requirement: str) -> bool:

@@ -11,7 +11,11 @@ import tomli_w
 from uv import find_uv_bin
 
 from lossbisect.candidates.sources import without_credentials
-from lossbisect.candidates.uv_settings import honoured_settings, honoured_variables
+from lossbisect.candidates.uv_settings import (
+    honoured_settings,
+    honoured_variables,
+    without_runtime_matches,
+)
 from lossbisect.errors import SetupError, Untestable
 
 _PASSING = re.compile(
@@ -37,6 +41,13 @@ _SETTINGS_PIPE = "/dev/stdin"
 _running: set[subprocess.Popen[str]] = set()
 
 
+class BuildFailed(Untestable):
+    """A package's build backend ran, and failed."""
+
+    # All that uv and the build printed.
+    output = ""
+
+
 def stop_all() -> None:
     """End the calls of other threads, so that an interrupt doesn't wait for a download."""
     for process in list(_running):
@@ -45,11 +56,11 @@ def stop_all() -> None:
 
 def uv(*arguments: str | Path, variables: Mapping[str, str] | None = None) -> str:
     """uv's output. Raises `Untestable` for a fact about the packages, else `SetupError`."""
-    settings = tomli_w.dumps(honoured_settings())
+    settings = tomli_w.dumps(without_runtime_matches(honoured_settings()))
     options = ("--color=never", "--no-progress", f"--config-file={_SETTINGS_PIPE}")
     with subprocess.Popen(
         [find_uv_bin(), *options, *map(str, arguments)],
-        env={**honoured_variables(), **(variables or {})},
+        env={**honoured_variables(), "UV_NO_WRAP": "1", **(variables or {})},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -73,8 +84,7 @@ def _failure(code: int, stderr: str) -> SetupError:
     cause = _one_line(error)
     if _REFUSED_FILE.search(" ".join(error.split())):
         return Untestable(cause, "If the index refuses other files too, check its login.")
-    # uv wraps its lines, at times in the middle of a phrase.
-    if code < 0 or _PASSING.search(" ".join(stderr.split())) or not _ABOUT_PACKAGES.search(stderr):
+    if code < 0 or _PASSING.search(stderr) or not _ABOUT_PACKAGES.search(stderr):
         # Of a refused login or a disabled network, the error itself says only "not found".
         told = [line for line in map(_one_line, hints) if _PASSING.search(line)]
         return SetupError(
@@ -82,8 +92,21 @@ def _failure(code: int, stderr: str) -> SetupError:
             "Check the network, uv's index settings and the free disk (`lossbisect doctor`), "
             "then run the same command again. It resumes.",
         )
+    if failed := re.search(r"^.*Failed to (?:download and )?build `", stderr, re.MULTILINE):
+        return _build_failure(stderr[: failed.start()], stderr[failed.start() :])
     unbuilt = re.search(r"[Ww]heels are required for `([^`]+)`", stderr)
     return Untestable(cause, build_hint(unbuilt[1]) if unbuilt else "")
+
+
+def _build_failure(before: str, report: str) -> Untestable:
+    """`uv build` prints the build's own output before its report, and other commands inside."""
+    printed = re.sub(r"(?m)^\s*(Building|Using|Resolved) .*", "", before)
+    cause = _one_line(re.split(r"(?m)^\s*hint:", report)[0] + printed)
+    if "Failed to resolve requirements" in report:
+        return Untestable(cause)
+    error = BuildFailed(cause)
+    error.output = before + report
+    return error
 
 
 def build_hint(package: str) -> str:
