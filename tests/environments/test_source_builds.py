@@ -5,7 +5,7 @@ import zipfile
 import pytest
 
 from lossbisect.errors import Untestable
-from repos import BACKEND, ToyRepo, write_sdist
+from repos import BACKEND, ToyRepo, project_files, write_sdist
 
 
 def build_files(code, requires=()):
@@ -66,3 +66,43 @@ def test_match_runtime_builds_against_the_held_version(
     for version in versions:
         stack = chooser(f"engine=={version}", build=("toy",)).for_requirements(["toy"], None)
         assert printed(stack.environment(), "import toy; print(toy.VALUE)") == version
+
+
+@pytest.fixture
+def setuptools(index):
+    """The one of 2023 has `pkg_resources`, and today's has lost it."""
+    old = {"setuptools/__init__.py": "", "pkg_resources.py": "VALUE = 2023"}
+    index.release("setuptools", "68", old, day="2023-06-01")
+    index.release("setuptools", "82", "VALUE = 2026", day="2026-02-01")
+    index.release("torch", "3.1", "", day="2026-03-01")
+    for name in ("ninja", "packaging", "psutil", "wheel"):
+        index.release(name, "1.0", "", day="2023-01-01")
+
+
+@pytest.mark.parametrize(
+    ("code", "held", "value"),
+    [
+        ("from pkg_resources import VALUE", (), 2023),
+        ("import torch\nfrom pkg_resources import VALUE", ("torch==3.1",), 2023),
+        ("from setuptools import VALUE", (), 2026),
+    ],
+)
+def test_a_commit_is_built_with_the_tools_of_its_day_or_else_todays(
+    setuptools, build_commit, code, held, value
+):
+    assert build_commit(build_files(code, ["setuptools"]), *held) == f"VALUE = {value}"
+
+
+@pytest.mark.parametrize("held", [(), ("torch==3.1",)])
+def test_an_old_sdist_is_built_with_the_tools_of_its_day_on_a_new_stack(
+    index, setuptools, chooser, printed, held
+):
+    files = build_files("from pkg_resources import VALUE", ["setuptools"])
+    files["toy.json"] = project_files("toy", "1.0", requires=["helper"])["toy.json"]
+    index.add_file("toy", write_sdist(index.folder, "toy", "1.0", files), day="2023-09-01")
+    index.release("toy", "2.0", "", day="2026-03-01")
+    index.release("helper", "1.0", "")
+    choosing = chooser(*held)
+    old, new = choosing.index.releases("toy")
+    environment = choosing.for_release("toy", new).with_release("toy", old).environment()
+    assert printed(environment, "import toy, helper; print(toy.VALUE)") == "2023"

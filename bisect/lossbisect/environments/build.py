@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 
 from lossbisect import storage
 from lossbisect.cache import Cache
+from lossbisect.candidates.index import Index
 from lossbisect.candidates.sources import Sources, file_signature
 from lossbisect.environments.installed import installed_with
 from lossbisect.environments.model import Environment, Pin
@@ -52,6 +53,7 @@ class Builder:
         self.cache = cache
         self.sources = sources
         self.base_packages = functools.cache(_versions_in)
+        self.index = Index(sources, cache)
         self.from_source = SourceBuilds(self)
 
     def key(self, python: Python, pins: Sequence[Pin]) -> str:

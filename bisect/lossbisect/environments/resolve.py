@@ -17,10 +17,11 @@ from packaging.version import InvalidVersion, Version
 
 from lossbisect import storage
 from lossbisect.candidates.sources import file_signature
+from lossbisect.candidates.uv_settings import Table
 from lossbisect.environments.build import Builder
 from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.pythons import Python
-from lossbisect.environments.uv import uv
+from lossbisect.environments.uv import BuildFailed, uv
 from lossbisect.errors import LossbisectError
 
 RESOLUTION_FORMAT = 1
@@ -84,15 +85,53 @@ class Resolver:
             stored = storage.load(file, _Resolution, RESOLUTION_FORMAT)
         today = self.cache.use("resolved", f"{key}.{date.today()}")
         if stored is None or (moving and not today.exists() and not sources.offline):
-            stored = self._compile(recipe)
+            stored = _Solver(self, recipe).solve()
             storage.save(file, stored, RESOLUTION_FORMAT)
             today.touch()
         return Environment(recipe.python, stored.pins, needs=stored.needs)
 
-    def _compile(self, recipe: Recipe) -> _Resolution:
-        built = {*recipe.build, *map(name_of, filter(_is_source_address, recipe.requirements))}
-        held = self.builder.base_packages(recipe.python)
-        with self.cache.draft() as draft:
+
+class _Solver:
+    """One recipe's calls of `uv pip compile`. What stops one call is put right for the next."""
+
+    def __init__(self, resolver: Resolver, recipe: Recipe) -> None:
+        self._builder = resolver.builder
+        self._recipe = recipe
+        addressed = filter(_is_source_address, recipe.requirements)
+        self._built = {*recipe.build, *map(name_of, addressed)}
+        # A source package may import torch just to state its own requirements.
+        self._beneath = Environment(recipe.python, ())
+        if self._built:
+            rest = tuple(r for r in recipe.requirements if name_of(r) not in self._built)
+            excluded = (*recipe.excluded, *sorted(self._built))
+            without = replace(recipe, requirements=rest, excluded=excluded, build=())
+            self._beneath = resolver.resolve(without)
+        # uv's `dependency-metadata`, for the releases that it can't build as of the recipe's date.
+        self._metadata: dict[tuple[str, str], Table] = {}
+
+    def solve(self) -> _Resolution:
+        while True:
+            try:
+                return self._compile(["--only-binary=:all:"])
+            except BuildFailed as error:
+                self._build_for_metadata(error)
+
+    def _build_for_metadata(self, error: BuildFailed) -> None:
+        if error.release is None or error.release in self._metadata:
+            raise error
+        name, version = error.release
+        folder = self._builder.from_source.installed(self._beneath, Pin(name, version, built=True))
+        built = next(iter(distributions(name=name, path=[str(folder)])))
+        self._metadata[error.release] = {
+            "name": name,
+            "version": version,
+            "requires-dist": built.requires or [],
+            "provides-extras": built.metadata.get_all("Provides-Extra") or [],
+        }
+
+    def _compile(self, options: list[str]) -> _Resolution:
+        recipe, held = self._recipe, self._builder.base_packages(self._recipe.python)
+        with self._builder.cache.draft() as draft:
 
             def listed(name: str, lines: tuple[str, ...]) -> Path:
                 (draft / name).write_text("".join(f"{line}\n" for line in lines))
@@ -106,32 +145,27 @@ class Resolver:
                 *("--constraints", listed("constraints.in", recipe.constraints)),
                 *("--overrides", listed("overrides.in", recipe.overrides)),
                 *("--output-file", output, "--python", recipe.python.path),
-                *("--no-header", "--annotation-style=line", "--only-binary=:all:"),
-                *(f"--no-binary={name}" for name in sorted(built)),
+                *("--no-header", "--annotation-style=line", *options),
+                *(f"--no-binary={name}" for name in sorted(self._built)),
             ]
             if recipe.excluded:
                 arguments += ["--excludes", listed("excludes.in", recipe.excluded)]
             if held:
                 described = _describe_as_wheels(recipe.python, draft / "base")
                 # The option replaces UV_FIND_LINKS, so the user's folders are named again.
-                links = (described, *self.builder.sources.find_links)
+                links = (described, *self._builder.sources.find_links)
                 arguments += [f"--find-links={link}" for link in links]
             elif recipe.as_of is not None:
                 arguments.append(f"--exclude-newer={recipe.as_of.isoformat()}")
                 arguments += [
                     f"--exclude-newer-package={n}={d.isoformat()}" for n, d in recipe.dates
                 ]
-            uv(*arguments, variables=self._build_variables(recipe, built))
-            return _parse(output.read_text(), built)
-
-    def _build_variables(self, recipe: Recipe, built: set[str]) -> dict[str, str]:
-        """A source package may import torch just to state its own requirements."""
-        if not built:
-            return {}
-        rest = tuple(r for r in recipe.requirements if name_of(r) not in built)
-        excluded = (*recipe.excluded, *sorted(built))
-        beneath = replace(recipe, requirements=rest, excluded=excluded, build=())
-        return self.builder.from_source.variables(self.resolve(beneath))
+            uv(
+                *arguments,
+                variables=self._builder.from_source.variables(self._beneath),
+                settings={"dependency-metadata": list(self._metadata.values())},
+            )
+            return _parse(output.read_text(), self._built)
 
 
 def _is_source_address(requirement: str) -> bool:

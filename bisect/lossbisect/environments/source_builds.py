@@ -1,17 +1,21 @@
-"""Building a package from an sdist, an address or a commit."""
+"""Building a package from an sdist, an address or a commit, with the build tools of its day."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lossbisect import storage
+from lossbisect.candidates.repository.git import run_git
 from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.uv import BuildFailed, uv
-from lossbisect.errors import SetupError
+from lossbisect.errors import SetupError, Untestable
 from lossbisect.progress import log
 
 if TYPE_CHECKING:
@@ -19,23 +23,29 @@ if TYPE_CHECKING:
 
 # What the setup scripts of torch extensions import without declaring it.
 BUILD_TOOLS = ("ninja", "packaging", "psutil", "setuptools", "wheel")
+# Of these, the ones whose new releases break old setup scripts.
+_DATED_TOOLS = ("setuptools", "wheel")
+# A release's other wheels, and the dependencies made for it, come up around the same time.
+SLACK = timedelta(days=2)
 
 
 class SourceBuilds:
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
+        self._cache = builder.cache
+        self._failures: dict[str, Untestable] = {}
 
-    def variables(self, environment: Environment) -> dict[str, str]:
+    def variables(self, environment: Environment, day: datetime | None = None) -> dict[str, str]:
         """Variables under which an isolated build can import the held torch and its kin."""
         if not self._against(environment):
             return {}
-        built, tools = self._builder.build(environment), self._tools(environment)
+        built, tools = self._builder.build(environment), self._tools(environment, day)
         bins = (folder / "bin" for folder in (built.folder, *tools))
         return {
             "PYTHONPATH": os.pathsep.join(map(str, (*tools, *built.sites))),
             # A build imports torch several times over, which is slow without bytecode.
             "PYTHONDONTWRITEBYTECODE": "",
-            "PYTHONPYCACHEPREFIX": str(self._builder.cache.folder("bytecode", "builds")),
+            "PYTHONPYCACHEPREFIX": str(self._cache.folder("bytecode", "builds")),
             "PATH": os.pathsep.join([*map(str, bins), os.environ.get("PATH", "")]),
         }
 
@@ -44,14 +54,17 @@ class SourceBuilds:
         names = {"torch", *(needed for _, needed in self._builder.sources.runtime_matches)}
         return {name: version for name, version in environment.versions.items() if name in names}
 
-    def _tools(self, environment: Environment) -> list[Path]:
+    def _tools(self, environment: Environment, day: datetime | None) -> list[Path]:
         """A folder of the build tools that the environment lacks, if they can be had."""
         python = environment.python
         present = {**self._builder.base_packages(python), **environment.versions}
-        wanted = [name for name in BUILD_TOOLS if name not in present]
+        # The environment's own setuptools would hide the dated one of the build.
+        dated = _DATED_TOOLS if day else ()
+        wanted = [name for name in BUILD_TOOLS if name not in present or name in dated]
         # torch's own build helpers then took `packaging` from inside setuptools, which dropped it.
         if re.match(r"1\.|2\.[012]\.", present.get("torch", "")):
             wanted.append("setuptools<70")
+        wanted += [f"--exclude-newer-package={name}={day.isoformat()}" for name in dated if day]
         install = ("pip", "install", "--only-binary=:all:", "--python", python.path, "--target")
 
         def fill(folder: Path) -> None:
@@ -59,40 +72,85 @@ class SourceBuilds:
 
         key = storage.digest(python.version, wanted, self._builder.sources.identity)
         try:
-            return (
-                [self._builder.cache.ensure("environments", f"tools-{key}", fill)] if wanted else []
-            )
+            return [self._cache.ensure("environments", f"tools-{key}", fill)] if wanted else []
         except SetupError as error:
             log.debug("Building without %s: %s", ", ".join(wanted), error.message)
             return []
 
     def wheel(self, environment: Environment, source: Path, out: Path) -> Path:
-        python = environment.python.path
-        build = ("build", "--wheel", "--python", python, "--out-dir", out, source)
+        command = ("build", "--wheel", "--python", environment.python.path, "--out-dir", out)
         # Most builds need no torch, which is slow to install and to import.
-        plain = {} if not self._builder.sources.runtime_matches else self.variables(environment)
-        try:
-            uv(*build, variables=plain)
-        except BuildFailed as error:
-            if plain or "torch" not in error.output or not self._against(environment):
-                raise
-            uv(*build, variables=self.variables(environment))
+        isolated = not (self._against(environment) and self._builder.sources.runtime_matches)
+
+        def build(day: datetime | None) -> None:
+            if isolated:
+                try:
+                    uv(*command, *_until(day), source)
+                    return
+                except BuildFailed as error:
+                    if "torch" not in error.output or not self._against(environment):
+                        raise
+            uv(*command, *_until(day), source, variables=self.variables(environment, day))
+
+        _by_date(build, _committed(source))
         return next(out.glob("*.whl"))
 
     def installed(self, environment: Environment, pin: Pin) -> Path:
         """A folder with the package installed from source. It is built once for each torch."""
         python, held = environment.python, storage.digest(self._against(environment))
+        key = storage.digest(self._builder.key(python, [pin]), held)
+        rest = replace(environment, pins=tuple(p for p in environment.pins if not p.built))
 
-        def fill(folder: Path) -> None:
-            log.info("Building %s from source", pin.requirement)
-            rest = replace(environment, pins=tuple(p for p in environment.pins if not p.built))
-            # uv keeps built wheels by their settings, and must not hand over another torch's.
-            against = f"--config-setting=lossbisect-against={held}"
+        def build(folder: Path, day: datetime | None) -> None:
             uv(
                 *("pip", "install", "--no-deps", "--python", python.path, "--target", folder),
-                *(f"--no-binary={pin.name}", against, *self._builder.install_arguments([pin])),
-                variables=self.variables(rest),
+                # uv keeps built wheels by their settings, and must not hand over another torch's.
+                *(f"--no-binary={pin.name}", f"--config-setting=lossbisect-against={held}"),
+                *(*_until(day), f"--exclude-newer-package={pin.name}=false"),
+                *self._builder.install_arguments([pin]),
+                variables=self.variables(rest, day),
             )
 
-        key = storage.digest(self._builder.key(python, [pin]), held)
-        return self._builder.cache.ensure("environments", f"built-{key}", fill)
+        def fill(folder: Path) -> None:
+            if key in self._failures:
+                raise self._failures[key]
+            log.info("Building %s from source", pin.requirement)
+            try:
+                _by_date(lambda day: build(folder, day), self._uploaded(pin))
+            except Untestable as error:
+                self._failures[key] = error
+                raise
+
+        return self._cache.ensure("environments", f"built-{key}", fill)
+
+    def _uploaded(self, pin: Pin) -> datetime | None:
+        with contextlib.suppress(SetupError):
+            if not pin.url and (release := self._builder.index.release(pin.name, pin.version)):
+                return release.uploaded
+        return None
+
+
+def _by_date(build: Callable[[datetime | None], None], day: datetime | None) -> None:
+    """Tools of the source's day may not run on this Python, so today's get the second try."""
+    if day is None:
+        return build(None)
+    try:
+        return build(day + SLACK)
+    except Untestable as dated:
+        try:
+            return build(None)
+        except BuildFailed:
+            if isinstance(dated, BuildFailed):
+                raise dated from None
+            raise
+
+
+def _until(day: datetime | None) -> list[str]:
+    return [f"--exclude-newer={day.isoformat()}"] if day else []
+
+
+def _committed(source: Path) -> datetime | None:
+    with contextlib.suppress(SetupError):
+        seconds = run_git(source, "rev-list", "-1", "--timestamp", "HEAD", "--").split()[0]
+        return datetime.fromtimestamp(int(seconds)).astimezone()
+    return None

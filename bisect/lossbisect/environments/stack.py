@@ -15,11 +15,10 @@ from lossbisect.candidates.index import Index, Release, UnknownPackage
 from lossbisect.environments.model import Candidate, Environment, Layer, Pin
 from lossbisect.environments.pythons import Python, installed_pythons, own_python
 from lossbisect.environments.resolve import Recipe, Resolver, exact_version, name_of
+from lossbisect.environments.source_builds import SLACK
 from lossbisect.environments.uv import build_hint
 from lossbisect.errors import Untestable, UsageError
 
-# A release's other wheels, and the dependencies made for it, come up around the same time.
-_SLACK = timedelta(days=2)
 _WITH_TORCH = ("numpy", "setuptools")
 _ANY_DATE = datetime(2999, 1, 1, tzinfo=timezone.utc)
 
@@ -201,14 +200,14 @@ class StackChooser:
         if day is None or undated:
             return
         newest = max(day, *uploads.values()) if uploads else day
-        loose = {name_of(r): day + _SLACK for r in recipe.requirements if name_of(r) not in pinned}
+        loose = {name_of(r): day + SLACK for r in recipe.requirements if name_of(r) not in pinned}
         # torch relies on the numpy and setuptools of its day, and declares no bound on them.
-        beside = {n: uploads["torch"] + _SLACK for n in _WITH_TORCH if "torch" in uploads}
+        beside = {n: uploads["torch"] + SLACK for n in _WITH_TORCH if "torch" in uploads}
         # A pinned release may have got the wheel for this Python long after its first file.
         late = dict.fromkeys(pinned, _ANY_DATE)
         dated = functools.partial(replace, recipe)
-        yield dated(as_of=newest + _SLACK, dates=tuple({**loose, **beside, **late}.items()))
-        yield dated(as_of=newest + _SLACK, dates=tuple({**beside, **late}.items()))
+        yield dated(as_of=newest + SLACK, dates=tuple({**loose, **beside, **late}.items()))
+        yield dated(as_of=newest + SLACK, dates=tuple({**beside, **late}.items()))
         for days in (180, 730):
             yield dated(as_of=newest + timedelta(days=days), dates=tuple(late.items()))
 

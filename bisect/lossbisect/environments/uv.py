@@ -12,6 +12,7 @@ from uv import find_uv_bin
 
 from lossbisect.candidates.sources import without_credentials
 from lossbisect.candidates.uv_settings import (
+    Table,
     honoured_settings,
     honoured_variables,
     without_runtime_matches,
@@ -46,6 +47,8 @@ class BuildFailed(Untestable):
 
     # All that uv and the build printed.
     output = ""
+    # The name and version, if it is a release.
+    release: tuple[str, str] | None = None
 
 
 def stop_all() -> None:
@@ -54,9 +57,13 @@ def stop_all() -> None:
         process.kill()
 
 
-def uv(*arguments: str | Path, variables: Mapping[str, str] | None = None) -> str:
+def uv(
+    *arguments: str | Path,
+    variables: Mapping[str, str] | None = None,
+    settings: Table | None = None,
+) -> str:
     """uv's output. Raises `Untestable` for a fact about the packages, else `SetupError`."""
-    settings = tomli_w.dumps(without_runtime_matches(honoured_settings()))
+    toml = tomli_w.dumps({**without_runtime_matches(honoured_settings()), **(settings or {})})
     options = ("--color=never", "--no-progress", f"--config-file={_SETTINGS_PIPE}")
     with subprocess.Popen(
         [find_uv_bin(), *options, *map(str, arguments)],
@@ -69,7 +76,7 @@ def uv(*arguments: str | Path, variables: Mapping[str, str] | None = None) -> st
     ) as done:
         _running.add(done)
         try:
-            stdout, stderr = done.communicate(settings)
+            stdout, stderr = done.communicate(toml)
         finally:
             done.kill()
             _running.discard(done)
@@ -106,6 +113,8 @@ def _build_failure(before: str, report: str) -> Untestable:
         return Untestable(cause)
     error = BuildFailed(cause)
     error.output = before + report
+    if named := re.match(r".*? `([\w.-]+)==([^`]+)`", report):
+        error.release = named[1], named[2]
     return error
 
 
