@@ -36,7 +36,8 @@ def build_commit(chooser, project):
 
 
 def test_a_failed_build_is_told_by_its_own_last_words(build_commit):
-    code = "print('chatter\\n' * 500, flush=True)\nraise OSError('CUDA_HOME is not set')"
+    code = "import atexit\natexit.register(print, 'chatter\\n' * 500)\n"
+    code += "raise OSError('CUDA_HOME is not set')"
     with pytest.raises(Untestable, match=r"Failed to build .*CUDA_HOME is not set"):
         build_commit(build_files(code))
 
@@ -59,12 +60,13 @@ def test_match_runtime_builds_against_the_held_version(
     monkeypatch.setenv("UV_CONFIG_FILE", "uv.toml")
     index.release("tool", "1.0", "")
     files = build_files("import tool\nfrom engine import VALUE")
+    files["pyproject.toml"] += "[project]\nname = 'toy'\nversion = '1.0'"
     index.add_file("toy", write_sdist(index.folder, "toy", "1.0", files))
     versions = ("1.0", "2.0")
     for version in versions:
         index.release("engine", version, f"VALUE = {version}")
     for version in versions:
-        stack = chooser(f"engine=={version}", build=("toy",)).for_requirements(["toy"], None)
+        stack = chooser(f"engine=={version}").for_requirements(["toy"], None)
         assert printed(stack.environment(), "import toy; print(toy.VALUE)") == version
 
 

@@ -4,7 +4,6 @@ import sys
 
 import pytest
 
-from lossbisect.environments import resolve
 from lossbisect.environments.uv import uv
 from lossbisect.errors import SetupError, Untestable
 
@@ -79,23 +78,3 @@ def test_a_build_that_prints_an_error_of_its_own_is_untestable(index, project):
     (project / "pyproject.toml").write_text(system)
     with pytest.raises(Untestable, match="the compiler gave up"):
         uv("build", "--wheel", "--python", sys.executable, "--out-dir", project / "dist", project)
-
-
-@pytest.fixture
-def source_only(index):
-    index.history([1.0, 2.0])
-    sdist = index.folder / "helper-1.0.tar.gz"
-    sdist.write_bytes(b"never opened")
-    index.add_file("helper", sdist)
-
-
-def test_a_pin_without_any_wheel_fails_before_any_resolution(source_only, bisect_toy, monkeypatch):
-    monkeypatch.setattr(resolve, "uv", lambda *_, **__: pytest.fail("uv was asked to resolve"))
-    done = bisect_toy("1.0", "1.1", "--with", "helper==1.0")
-    assert (done.code, "--build helper" in done.stderr) == (5, True)
-
-
-def test_a_wheel_that_follows_its_release_is_seen_at_once(index, source_only, bisect_toy):
-    assert bisect_toy("1.0", "1.1", "--with", "helper==1.0").code == 5
-    index.release("helper", "1.0", "")
-    assert bisect_toy("1.0", "1.1", "--with", "helper==1.0", "--no-explain").code == 0

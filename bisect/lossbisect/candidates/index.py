@@ -38,6 +38,8 @@ class Release:
     has_wheel: bool = True
     # It has no wheel, but a later release's is pure Python, so building it needs no compiler.
     plain_source: bool = False
+    # It has a wheel for one platform.
+    compiled: bool = False
 
     @property
     def number(self) -> Version:
@@ -75,6 +77,13 @@ class Index:
                     if Version(release.number.public) == Version(wanted):
                         return release
         return None
+
+    def is_compiled(self, project: str) -> bool:
+        """Whether any of its releases shows that building the project takes a compiler."""
+        try:
+            return any(release.compiled for release in self.releases(project))
+        except UnknownPackage:
+            return False
 
     def fetch(self, project: str) -> tuple[Release, ...]:
         """The releases that the sources give now. Nothing stored stands in for them."""
@@ -171,10 +180,15 @@ def _group(files: Iterable[DistributionPackage]) -> tuple[Release, ...]:
             # The first file's time: wheels for a new Python may follow years later.
             uploaded=min((file.upload_time for file in group if file.upload_time), default=None),
             has_wheel=(has_wheel := any(file.package_type == "wheel" for file in group)),
+            compiled=any(_is_compiled(file.filename) for file in group),
             plain_source=not has_wheel and version < newest_pure,
         )
         for version, group in sorted(by_version.items())
     )
+
+
+def _is_compiled(filename: str) -> bool:
+    return filename.endswith(".whl") and "-none-any." not in filename
 
 
 def between(releases: Iterable[Release], first: Release, last: Release) -> list[Release]:

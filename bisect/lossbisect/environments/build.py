@@ -22,7 +22,7 @@ from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.pythons import Python
 from lossbisect.environments.scripts import add_scripts, copy_scripts
 from lossbisect.environments.source_builds import SourceBuilds
-from lossbisect.environments.uv import uv
+from lossbisect.environments.uv import NeedsSource, uv
 from lossbisect.progress import log
 
 # The names sort so that the base is on the path before the recorder starts.
@@ -99,6 +99,26 @@ class Builder:
         """Build a source tree, as a commit's is, against the environment's torch."""
         return self.from_source.wheel(environment, source, out)
 
+    def lacking_wheels(self, python: Python, pins: Sequence[Pin]) -> list[Pin]:
+        with self.cache.draft() as draft:
+            return self._install_wheels(
+                pins, "--dry-run", "--python", python.path, "--target", draft
+            )
+
+    def _install_wheels(self, pins: Sequence[Pin], *where: str | Path) -> list[Pin]:
+        """Returns the rest: the pins that are to be built, or turn out to have no wheel."""
+        install = ("pip", "install", "--no-deps", "--only-binary=:all:", *where)
+        wheels = [pin for pin in pins if not pin.built]
+        while wheels:
+            try:
+                uv(*install, *self.install_arguments(wheels))
+                break
+            except NeedsSource as error:
+                if not any(pin.name in error.packages for pin in wheels):
+                    raise
+                wheels = [pin for pin in wheels if pin.name not in error.packages]
+        return [pin for pin in pins if pin not in wheels]
+
     def _fill(
         self,
         environment: Environment,
@@ -110,14 +130,11 @@ class Builder:
         python = environment.python
         uv("venv", "--relocatable", "--no-project", "--python", python.path, folder)
         site = _site(folder, python)
-        install: list[str | Path] = ["pip", "install", "--no-deps", "--python", folder]
         if fresh and pins:
             uv("cache", "clean", *(pin.name for pin in pins))
-        if wheels := [pin for pin in pins if not pin.built]:
-            if torch := [pin.requirement for pin in wheels if pin.name == "torch"]:
-                log.info("Installing %s, once for every candidate", torch[0])
-            uv(*install, "--only-binary=:all:", *self.install_arguments(wheels))
-        for pin in (pin for pin in pins if pin.built):
+        if torch := [pin.requirement for pin in pins if pin.name == "torch" and not pin.built]:
+            log.info("Installing %s, once for every candidate", torch[0])
+        for pin in self._install_wheels(pins, "--python", folder):
             built = self.from_source.installed(environment, pin)
             shutil.copytree(built, site, dirs_exist_ok=True)
             copy_scripts(built / "bin", folder / "bin")

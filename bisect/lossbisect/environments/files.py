@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
 
-from lossbisect.environments.model import Environment
-from lossbisect.environments.pythons import Python, find_python
+from lossbisect.environments.model import Environment, Pin
+from lossbisect.environments.pythons import Python, find_python, own_python
 from lossbisect.environments.resolve import exact_version, name_of
 from lossbisect.environments.stack import Stack, StackChooser
 from lossbisect.errors import LossbisectError, Untestable
@@ -64,6 +64,7 @@ def install_as_described(
         notes.append(f"Left out {name}: {why}.")
         wanted[:] = [text for text in wanted if name_of(text) != name]
 
+    builds = chooser.resolver.builder.from_source
     pins = {name_of(text): version for text in wanted if (version := exact_version(text))}
     with ThreadPoolExecutor(8) as pool:
         releases = list(pool.map(chooser.index.release, pins, pins.values()))
@@ -74,6 +75,7 @@ def install_as_described(
             name not in (*essential, *chooser.requested.build)
             and release
             and not (release.has_wheel or release.plain_source)
+            and not builds.builds_unasked(python or own_python(), Pin(name, version))
         ):
             leave_out(name, f"{version} has no wheel, and --build {name} wasn't given")
 
@@ -90,6 +92,7 @@ def install_as_described(
                 notes.append("Its versions conflict with one another, and are installed as given.")
             else:
                 raise
+    notes += [f"{note}." for note in stack.notes]
     if like is not None:
         same_torch = like.versions.get("torch") == stack.environment().versions.get("torch")
         shared = tuple(pin for pin in like.pins if same_torch or pin.name != "numpy")

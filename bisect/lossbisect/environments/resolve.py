@@ -21,10 +21,10 @@ from lossbisect.candidates.uv_settings import Table
 from lossbisect.environments.build import Builder
 from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.pythons import Python
-from lossbisect.environments.uv import BuildFailed, uv
+from lossbisect.environments.uv import BuildFailed, NeedsSource, uv
 from lossbisect.errors import LossbisectError
 
-RESOLUTION_FORMAT = 1
+RESOLUTION_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -43,12 +43,18 @@ class Recipe:
     as_of: datetime | None = None
     dates: tuple[tuple[str, datetime], ...] = ()
     build: tuple[str, ...] = ()
+    # Preferred pins that are known to have no wheel, which spares a search for one.
+    sdists: tuple[Pin, ...] = ()
 
 
 @dataclass(frozen=True)
-class _Resolution:
+class Resolution:
     pins: tuple[Pin, ...]
     needs: tuple[tuple[str, str], ...]
+    # Those that were taken from source in preference to another version's wheel.
+    sdists: tuple[Pin, ...] = ()
+    # What uv by itself would take from source, and is avoided here: compiled, or it didn't build.
+    avoided: tuple[Pin, ...] = ()
 
 
 def name_of(requirement: str) -> str:
@@ -67,12 +73,17 @@ class Resolver:
 
     def resolve(self, recipe: Recipe) -> Environment:
         """Raises `Untestable` if nothing satisfies the recipe."""
+        resolution = self.resolution(recipe)
+        return Environment(recipe.python, resolution.pins, needs=resolution.needs)
+
+    def resolution(self, recipe: Recipe) -> Resolution:
         if not recipe.requirements:
-            return Environment(recipe.python, ())
+            return Resolution((), ())
         sources = self.builder.sources
         # Without a date, or with a branch, the same recipe means something else tomorrow.
         moving = recipe.as_of is None or any(Requirement(r).url for r in recipe.requirements)
         key = storage.digest(
+            RESOLUTION_FORMAT,
             storage.to_plain(recipe),
             sources.identity,
             sources.local_files(),
@@ -82,13 +93,13 @@ class Resolver:
         file = self.cache.use("resolved", f"{key}.json")
         stored = None
         with contextlib.suppress(LossbisectError):
-            stored = storage.load(file, _Resolution, RESOLUTION_FORMAT)
+            stored = storage.load(file, Resolution, RESOLUTION_FORMAT)
         today = self.cache.use("resolved", f"{key}.{date.today()}")
         if stored is None or (moving and not today.exists() and not sources.offline):
             stored = _Solver(self, recipe).solve()
             storage.save(file, stored, RESOLUTION_FORMAT)
             today.touch()
-        return Environment(recipe.python, stored.pins, needs=stored.needs)
+        return stored
 
 
 class _Solver:
@@ -109,18 +120,59 @@ class _Solver:
         # uv's `dependency-metadata`, for the releases that it can't build as of the recipe's date.
         self._metadata: dict[tuple[str, str], Table] = {}
 
-    def solve(self) -> _Resolution:
+    def solve(self) -> Resolution:
+        given = {name_of(text) for text in self._recipe.requirements if exact_version(text)}
+        preferred = {pin.requirement for pin in self._recipe.preferred}
+        sdists = {pin.name for pin in self._recipe.sdists if pin.requirement in preferred}
+        # Wheels first: where a compiled package has none, that fails before anything is built.
+        from_wheels = self._from_wheels(sdists - given)
+        if all(pin.name in given or pin.requirement in preferred for pin in from_wheels.pins):
+            return from_wheels
+        return self._with_sdists(from_wheels)
+
+    def _from_wheels(self, sdists: set[str]) -> Resolution:
+        """With an sdist only where nothing else fits."""
         while True:
             try:
-                return self._compile(["--only-binary=:all:"])
+                return self._compile(["--only-binary=:all:", *(f"--no-binary={n}" for n in sdists)])
             except BuildFailed as error:
                 self._build_for_metadata(error)
+            except NeedsSource as error:
+                allowed = set(filter(self._builder.from_source.allowed_unasked, error.packages))
+                if allowed <= sdists:
+                    raise
+                sdists |= allowed
+
+    def _with_sdists(self, from_wheels: Resolution) -> Resolution:
+        """What uv would choose. To avoid an sdist, `from_wheels` may have gone back by years."""
+        python, builds = self._recipe.python, self._builder.from_source
+        known = {pin.requirement for pin in from_wheels.pins}
+        avoided: dict[str, Pin] = {}
+        while True:
+            try:
+                found = self._compile([f"--only-binary={name}" for name in avoided])
+            except BuildFailed as error:
+                pin = Pin(*error.release) if error.release else None
+                unasked = pin and pin.name not in (*self._built, *avoided)
+                if pin and unasked and not builds.builds_unasked(python, pin):
+                    avoided[pin.name] = pin
+                else:
+                    self._build_for_metadata(error)
+                continue
+            moved = [pin for pin in found.pins if not (pin.built or pin.requirement in known)]
+            sdists = self._builder.lacking_wheels(python, moved)
+            unfit = {pin.name: pin for pin in sdists if not builds.builds_unasked(python, pin)}
+            if unfit.keys() <= avoided.keys():
+                return replace(found, sdists=tuple(sdists), avoided=tuple(avoided.values()))
+            avoided |= unfit
 
     def _build_for_metadata(self, error: BuildFailed) -> None:
         if error.release is None or error.release in self._metadata:
             raise error
         name, version = error.release
-        folder = self._builder.from_source.installed(self._beneath, Pin(name, version, built=True))
+        folder = self._builder.from_source.installed(
+            self._beneath, Pin(name, version, built=name in self._built)
+        )
         built = next(iter(distributions(name=name, path=[str(folder)])))
         self._metadata[error.release] = {
             "name": name,
@@ -129,7 +181,7 @@ class _Solver:
             "provides-extras": built.metadata.get_all("Provides-Extra") or [],
         }
 
-    def _compile(self, options: list[str]) -> _Resolution:
+    def _compile(self, options: list[str]) -> Resolution:
         recipe, held = self._recipe, self._builder.base_packages(self._recipe.python)
         with self._builder.cache.draft() as draft:
 
@@ -173,7 +225,7 @@ def _is_source_address(requirement: str) -> bool:
     return url is not None and not urlsplit(url).path.endswith(".whl")
 
 
-def _parse(text: str, built: set[str]) -> _Resolution:
+def _parse(text: str, built: set[str]) -> Resolution:
     found: dict[str, Pin] = {}
     needs: list[tuple[str, str]] = []
     for line in text.splitlines():
@@ -189,7 +241,7 @@ def _parse(text: str, built: set[str]) -> _Resolution:
     while more := {name for name, user in needs if user in shared} - shared:
         shared |= more
     pins = (replace(pin, shared=pin.name in shared and not pin.built) for pin in found.values())
-    return _Resolution(tuple(pins), tuple(needs))
+    return Resolution(tuple(pins), tuple(needs))
 
 
 def _describe_as_wheels(python: Python, folder: Path) -> Path:

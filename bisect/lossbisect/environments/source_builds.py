@@ -6,7 +6,6 @@ import contextlib
 import os
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +13,8 @@ from typing import TYPE_CHECKING
 from lossbisect import storage
 from lossbisect.candidates.repository.git import run_git
 from lossbisect.environments.model import Environment, Pin
-from lossbisect.environments.uv import BuildFailed, uv
+from lossbisect.environments.pythons import Python
+from lossbisect.environments.uv import BuildFailed, build_hint, uv
 from lossbisect.errors import SetupError, Untestable
 from lossbisect.progress import log
 
@@ -34,6 +34,23 @@ class SourceBuilds:
         self._builder = builder
         self._cache = builder.cache
         self._failures: dict[str, Untestable] = {}
+
+    def matches_runtime(self, package: str) -> bool:
+        """Whether uv's settings ask to build it against what is installed."""
+        return any(name == package for name, _ in self._builder.sources.runtime_matches)
+
+    def allowed_unasked(self, package: str) -> bool:
+        """Compiling takes long and often fails, where another Python or date has a wheel."""
+        return self.matches_runtime(package) or not self._builder.index.is_compiled(package)
+
+    def builds_unasked(self, python: Python, pin: Pin) -> bool:
+        """Found out by building it, unless that takes the rest of an environment."""
+        try:
+            if not self.matches_runtime(pin.name):
+                self.installed(Environment(python, ()), pin)
+        except Untestable:
+            return False
+        return True
 
     def variables(self, environment: Environment, day: datetime | None = None) -> dict[str, str]:
         """Variables under which an isolated build can import the held torch and its kin."""
@@ -97,13 +114,19 @@ class SourceBuilds:
 
     def installed(self, environment: Environment, pin: Pin) -> Path:
         """A folder with the package installed from source. It is built once for each torch."""
-        python, held = environment.python, storage.digest(self._against(environment))
+        python, asked = environment.python, pin.built or self.matches_runtime(pin.name)
+        others = (p for p in environment.pins if asked and not p.built and p.name != pin.name)
+        rest = Environment(python, tuple(others))
+        held = storage.digest(self._against(rest))
         key = storage.digest(self._builder.key(python, [pin]), held)
-        rest = replace(environment, pins=tuple(p for p in environment.pins if not p.built))
 
         def build(folder: Path, day: datetime | None) -> None:
+            # Unasked, it would be built against a torch of its own, which isn't the held one.
+            no_torch = folder.with_name("constraints.txt")
+            no_torch.write_text("torch<0")
             uv(
                 *("pip", "install", "--no-deps", "--python", python.path, "--target", folder),
+                *(() if asked else ("--build-constraints", no_torch)),
                 # uv keeps built wheels by their settings, and must not hand over another torch's.
                 *(f"--no-binary={pin.name}", f"--config-setting=lossbisect-against={held}"),
                 *(*_until(day), f"--exclude-newer-package={pin.name}=false"),
@@ -114,10 +137,14 @@ class SourceBuilds:
         def fill(folder: Path) -> None:
             if key in self._failures:
                 raise self._failures[key]
+            if not (asked or self.allowed_unasked(pin.name)):
+                raise Untestable(f"{pin.requirement} would be compiled.", build_hint(pin.name))
             log.info("Building %s from source", pin.requirement)
             try:
                 _by_date(lambda day: build(folder, day), self._uploaded(pin))
             except Untestable as error:
+                if not asked:
+                    error.hint = f"--build {pin.name} builds it against the held torch."
                 self._failures[key] = error
                 raise
 

@@ -11,12 +11,11 @@ from datetime import datetime, timedelta, timezone
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from lossbisect.candidates.index import Index, Release, UnknownPackage
+from lossbisect.candidates.index import Index, Release
 from lossbisect.environments.model import Candidate, Environment, Layer, Pin
 from lossbisect.environments.pythons import Python, installed_pythons, own_python
-from lossbisect.environments.resolve import Recipe, Resolver, exact_version, name_of
+from lossbisect.environments.resolve import Recipe, Resolution, Resolver, exact_version, name_of
 from lossbisect.environments.source_builds import SLACK
-from lossbisect.environments.uv import build_hint
 from lossbisect.errors import Untestable, UsageError
 
 _WITH_TORCH = ("numpy", "setuptools")
@@ -39,6 +38,8 @@ class Stack:
 
     recipe: Recipe
     resolver: Resolver
+    # Where its pins aren't those that uv would have chosen on their day.
+    notes: tuple[str, ...] = ()
 
     @property
     def pins(self) -> tuple[Pin, ...]:
@@ -48,7 +49,8 @@ class Stack:
         wanted = set(map(name_of, self.recipe.requirements)) - {"setuptools"}
         named = [p for p in self.pins if p.name in wanted or p.name in ("torch", "numpy")]
         pins = [f"{pin.name} {pin.version or pin.url}" for pin in named[:12]]
-        return ", ".join([f"Python {self.recipe.python.short}", *pins])
+        notes = f" ({'; '.join(self.notes)})" if self.notes else ""
+        return ", ".join([f"Python {self.recipe.python.short}", *pins]) + notes
 
     def holding(self, environment: Environment) -> Stack:
         """This stack, preferring what another environment has."""
@@ -160,35 +162,37 @@ class StackChooser:
         plain = replace(
             start, requirements=(*held, *centre), build=(*self.requested.build, *unbuilt)
         )
-        for text, release in pinned:
-            if release and not release.has_wheel:
-                self._refuse_source_only(text, plain)
         # Virtualenvs used to come with setuptools, so torch and its kin import it undeclared.
         tools = ("setuptools",) if "torch" in map(name_of, plain.requirements) else ()
         try:
-            recipe, environment = self._resolve_by_date(plain, tools, day)
+            recipe, resolution = self._resolve_by_date(plain, tools, day)
             held += tools
         except Untestable as error:
             if not (tools and "setuptools" in error.message):
                 raise
-            recipe, environment = self._resolve_by_date(plain, (), day)
-        self._refuse_ancient_wheels(recipe, environment)
-        pins = tuple(pin for pin in environment.pins if pin.name != varying)
+            recipe, resolution = self._resolve_by_date(plain, (), day)
+        self._refuse_ancient_wheels(recipe, resolution)
+        pins = tuple(pin for pin in resolution.pins if pin.name != varying)
         torch = tuple(pin.requirement for pin in pins if pin.name == "torch")
         kept = (*held, *(r for r in centre if name_of(r) != varying))
         build = (*self.requested.build, *(name for name in unbuilt if name != varying))
         recipe = replace(recipe, requirements=kept, preferred=pins, constraints=torch, build=build)
-        return Stack(recipe, self.resolver)
+        recipe = replace(recipe, sdists=resolution.sdists)
+        notes = [
+            f"{pin.name} {pin.version} is avoided, as it needs --build {pin.name}"
+            for pin in resolution.avoided
+        ]
+        return Stack(recipe, self.resolver, tuple(notes))
 
     def _resolve_by_date(
         self, start: Recipe, more: tuple[str, ...], day: datetime | None
-    ) -> tuple[Recipe, Environment]:
+    ) -> tuple[Recipe, Resolution]:
         plain = replace(start, requirements=(*start.requirements, *more))
         for recipe in () if plain.python.packages else self._dated(plain, day):
             with contextlib.suppress(Untestable):
-                return recipe, self.resolver.resolve(recipe)
+                return recipe, self.resolver.resolution(recipe)
         # Only the pinned packages were checked for upload times, and a mirror may lack others.
-        return plain, self.resolver.resolve(plain)
+        return plain, self.resolver.resolution(plain)
 
     def _dated(self, recipe: Recipe, day: datetime | None) -> Iterator[Recipe]:
         """Ways to fill the gaps by date, the closest to `day` first."""
@@ -211,48 +215,18 @@ class StackChooser:
         for days in (180, 730):
             yield dated(as_of=newest + timedelta(days=days), dates=tuple(late.items()))
 
-    def _refuse_source_only(self, pin: str, recipe: Recipe) -> None:
-        """No Python and no date helps a pin that has no wheel at all, so none is tried."""
-        name, wanted = name_of(pin), Requirement(pin)
-        if wanted.marker or name in (*recipe.build, *map(name_of, recipe.overrides)):
-            return
-        if self.index.sources.torch_backend:  # uv then asks an index that isn't listed here.
-            return
-        # Today's list and not the stored one, since a wheel can follow its release.
-        with contextlib.suppress(UnknownPackage):
-            listed = self.index.releases(name)
-            fitting = [r for r in listed if wanted.specifier.contains(r.version, prereleases=True)]
-            if fitting and not any(release.has_wheel for release in fitting):
-                raise Untestable(f"{pin} was published only as source.", build_hint(name))
-
-    def _refuse_ancient_wheels(self, recipe: Recipe, environment: Environment) -> None:
-        """With wheels only, a package that has stopped shipping them resolves to a relic."""
-        versions = {pin.name: pin.version for pin in environment.pins if not (pin.built or pin.url)}
-        for text in recipe.requirements:
-            name = name_of(text)
-            # These are always wheels, and their listings are slow to fetch.
-            if exact_version(text) or name not in versions or name in ("torch", *_WITH_TORCH):
-                continue
-            if recipe.python.packages:
-                continue
-            cutoff = dict(recipe.dates).get(name, recipe.as_of)
-            try:
-                releases = self.index.releases(name)
-            except UnknownPackage:
-                continue
-            fitting = [
-                release
-                for release in releases
-                if not (release.yanked or release.number.is_prerelease)
-                and release.version in Requirement(text).specifier
-                and not (cutoff and release.uploaded and release.uploaded > cutoff)
-            ]
-            if fitting and not fitting[-1].has_wheel:
-                raise UsageError(
-                    f"{name} {fitting[-1].version} has no wheel, and the newest that has one is "
-                    f"{versions[name]}.",
-                    f"Add --build {name} to build it from source, or pin the version you mean.",
-                )
+    def _refuse_ancient_wheels(self, recipe: Recipe, resolution: Resolution) -> None:
+        """A package that was asked for, and has stopped shipping wheels, resolves to a relic."""
+        versions = {pin.name: pin.version for pin in resolution.pins}
+        for pin in resolution.avoided:
+            if pin.name in versions and pin.name in map(name_of, recipe.requirements):
+                release = self.index.release(pin.name, pin.version)
+                if release and not release.has_wheel:
+                    raise UsageError(
+                        f"{pin.name} {pin.version} has no wheel, and the newest that has one is "
+                        f"{versions[pin.name]}.",
+                        f"Add --build {pin.name} to build it, or pin the version you mean.",
+                    )
 
 
 def without_extras(requires: Sequence[str]) -> list[str]:

@@ -42,6 +42,12 @@ _SETTINGS_PIPE = "/dev/stdin"
 _running: set[subprocess.Popen[str]] = set()
 
 
+class NeedsSource(Untestable):
+    """Nothing fits without an sdist of one of these packages."""
+
+    packages: tuple[str, ...] = ()
+
+
 class BuildFailed(Untestable):
     """A package's build backend ran, and failed."""
 
@@ -101,14 +107,19 @@ def _failure(code: int, stderr: str) -> SetupError:
         )
     if failed := re.search(r"^.*Failed to (?:download and )?build `", stderr, re.MULTILINE):
         return _build_failure(stderr[: failed.start()], stderr[failed.start() :])
-    unbuilt = re.search(r"[Ww]heels are required for `([^`]+)`", stderr)
-    return Untestable(cause, build_hint(unbuilt[1]) if unbuilt else "")
+    if unbuilt := re.findall(r"[Ww]heels are required for `([^`]+)`", stderr):
+        needs_source = NeedsSource(cause, build_hint(unbuilt[0]))
+        needs_source.packages = tuple(unbuilt)
+        return needs_source
+    return Untestable(cause)
 
 
 def _build_failure(before: str, report: str) -> Untestable:
     """`uv build` prints the build's own output before its report, and other commands inside."""
     printed = re.sub(r"(?m)^\s*(Building|Using|Resolved) .*", "", before)
-    cause = _one_line(re.split(r"(?m)^\s*hint:", report)[0] + printed)
+    # The build's two streams arrive in either order, so its last line may not be the cause.
+    errors = re.findall(r"(?im)^.*(?:error|exception):.*\n", printed)[-3:]
+    cause = _one_line(re.split(r"(?m)^\s*hint:", report)[0] + ("".join(errors) or printed))
     if "Failed to resolve requirements" in report:
         return Untestable(cause)
     error = BuildFailed(cause)
