@@ -22,7 +22,7 @@ from lossbisect.environments.build import Builder
 from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.pythons import Python
 from lossbisect.environments.uv import BuildFailed, NeedsSource, uv
-from lossbisect.errors import LossbisectError
+from lossbisect.errors import LossbisectError, Untestable
 
 RESOLUTION_FORMAT = 2
 
@@ -117,13 +117,18 @@ class _Solver:
             excluded = (*recipe.excluded, *sorted(self._built))
             without = replace(recipe, requirements=rest, excluded=excluded, build=())
             self._beneath = resolver.resolve(without)
-        # uv's `dependency-metadata`, for the releases that it can't build as of the recipe's date.
+        # uv's `dependency-metadata`, for releases that were built here with the tools of their day.
         self._metadata: dict[tuple[str, str], Table] = {}
 
     def solve(self) -> Resolution:
         given = {name_of(text) for text in self._recipe.requirements if exact_version(text)}
         preferred = {pin.requirement for pin in self._recipe.preferred}
         sdists = {pin.name for pin in self._recipe.sdists if pin.requirement in preferred}
+        for pin in self._recipe.sdists:
+            # These are built already, and behind some mirrors uv would build them at every call.
+            if pin.name in sdists and not self._builder.from_source.matches_runtime(pin.name):
+                with contextlib.suppress(Untestable):
+                    self._add_metadata(pin.name, pin.version)
         # Wheels first: where a compiled package has none, that fails before anything is built.
         from_wheels = self._from_wheels(sdists - given)
         if all(pin.name in given or pin.requirement in preferred for pin in from_wheels.pins):
@@ -169,12 +174,14 @@ class _Solver:
     def _build_for_metadata(self, error: BuildFailed) -> None:
         if error.release is None or error.release in self._metadata:
             raise error
-        name, version = error.release
+        self._add_metadata(*error.release)
+
+    def _add_metadata(self, name: str, version: str) -> None:
         folder = self._builder.from_source.installed(
             self._beneath, Pin(name, version, built=name in self._built)
         )
         built = next(iter(distributions(name=name, path=[str(folder)])))
-        self._metadata[error.release] = {
+        self._metadata[name, version] = {
             "name": name,
             "version": version,
             "requires-dist": built.requires or [],
