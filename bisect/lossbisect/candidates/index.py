@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -78,6 +78,13 @@ class Index:
                         return release
         return None
 
+    def is_exempt_from_dates(self, project: str) -> bool:
+        """Whether it comes from an index with `exclude-newer = false`."""
+        with contextlib.suppress(UnknownPackage):
+            if self.sources.undated:
+                return not any(release.uploaded for release in self.releases(project))
+        return False
+
     def is_compiled(self, project: str) -> bool:
         """Whether any of its releases shows that building the project takes a compiler."""
         try:
@@ -146,7 +153,10 @@ class Index:
                 if not (passed or self.sources.merge_indexes):
                     raise
                 refusal, page = error, None
-            files += page or []
+            for file in page or ():
+                files.append(
+                    replace(file, upload_time=None) if index in self.sources.undated else file
+                )
             # Even a page without files claims the project for its index.
             if (page if flat else page is not None) and not self.sources.merge_indexes:
                 break

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
@@ -28,6 +28,8 @@ class Sources:
     merge_indexes: bool = False
     # Those of the indexes that are one list of files, with no page for each project.
     flat: tuple[str, ...] = ()
+    # Those with `exclude-newer = false`, whose upload times are absent or mean nothing.
+    undated: tuple[str, ...] = ()
     # (index, HTTP status) where that status means "not here".
     ignored_statuses: tuple[tuple[str, int], ...] = ()
     torch_backend: str | None = None
@@ -41,7 +43,8 @@ class Sources:
         """The same name and version may be other files elsewhere, so cache keys include this."""
         places = (*self.indexes, *self.find_links, self.torch_backend)
         merged = ["merged"] if self.merge_indexes and len(self.indexes) > 1 else []
-        return [*(place and without_credentials(place) for place in places), *merged]
+        undated = [f"undated {without_credentials(index)}" for index in self.undated]
+        return [*(place and without_credentials(place) for place in places), *merged, *undated]
 
     def local_files(self, project: str | None = None) -> list[tuple[str, int, int]]:
         """The signatures of the files in local sources, which can change in place."""
@@ -54,10 +57,6 @@ class Sources:
                     if re.match(start, file.name.lower()):
                         found += file_signature(str(file))
         return sorted(found)
-
-    def in_find_links(self, project: str) -> bool:
-        """Whether a folder of wheels has the project. uv holds such files to no date."""
-        return bool(replace(self, indexes=self.flat).local_files(project))
 
     def ignores(self, url: str, status: int) -> bool:
         return any(
@@ -112,6 +111,7 @@ def read_sources() -> Sources:
         offline=is_on("UV_OFFLINE", settings.get("offline", False)),
         merge_indexes=strategy.startswith("unsafe"),
         flat=tuple(index["url"] for index in searched if index.get("format") == "flat"),
+        undated=tuple(index["url"] for index in searched if index.get("exclude-newer") is False),
         ignored_statuses=tuple(
             (index["url"], status)
             for index in searched

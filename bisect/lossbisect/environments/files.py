@@ -92,7 +92,8 @@ def install_as_described(
                 notes.append("Its versions conflict with one another, and are installed as given.")
             else:
                 raise
-    notes += [f"{note}." for note in stack.notes]
+    if stack.notes:
+        notes.append(f"It is installed with {stack.describe()}.")
     if like is not None:
         same_torch = like.versions.get("torch") == stack.environment().versions.get("torch")
         shared = tuple(pin for pin in like.pins if same_torch or pin.name != "numpy")

@@ -21,7 +21,7 @@ from lossbisect.candidates.uv_settings import Table
 from lossbisect.environments.build import Builder
 from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.pythons import Python
-from lossbisect.environments.uv import BuildFailed, NeedsSource, uv
+from lossbisect.environments.uv import BuildFailed, NeedsSource, Undated, uv
 from lossbisect.errors import LossbisectError, Untestable
 
 RESOLUTION_FORMAT = 2
@@ -42,6 +42,8 @@ class Recipe:
     # Nothing uploaded later is chosen, unless the package has a date of its own.
     as_of: datetime | None = None
     dates: tuple[tuple[str, datetime], ...] = ()
+    # Held to no date. Any package that turns out to have no upload times joins them.
+    undated: tuple[str, ...] = ()
     build: tuple[str, ...] = ()
     # Preferred pins that are known to have no wheel, which spares a search for one.
     sdists: tuple[Pin, ...] = ()
@@ -55,6 +57,7 @@ class Resolution:
     sdists: tuple[Pin, ...] = ()
     # What uv by itself would take from source, and is avoided here: compiled, or it didn't build.
     avoided: tuple[Pin, ...] = ()
+    undated: tuple[str, ...] = ()
 
 
 def name_of(requirement: str) -> str:
@@ -108,6 +111,7 @@ class _Solver:
     def __init__(self, resolver: Resolver, recipe: Recipe) -> None:
         self._builder = resolver.builder
         self._recipe = recipe
+        self._undated = set(recipe.undated)
         addressed = filter(_is_source_address, recipe.requirements)
         self._built = {*recipe.build, *map(name_of, addressed)}
         # A source package may import torch just to state its own requirements.
@@ -189,6 +193,15 @@ class _Solver:
         }
 
     def _compile(self, options: list[str]) -> Resolution:
+        while True:
+            try:
+                return replace(self._call(options), undated=tuple(sorted(self._undated)))
+            except Undated as error:
+                if self._undated.issuperset(error.packages):
+                    raise
+                self._undated.update(error.packages)
+
+    def _call(self, options: list[str]) -> Resolution:
         recipe, held = self._recipe, self._builder.base_packages(self._recipe.python)
         with self._builder.cache.draft() as draft:
 
@@ -216,9 +229,9 @@ class _Solver:
                 arguments += [f"--find-links={link}" for link in links]
             elif recipe.as_of is not None:
                 arguments.append(f"--exclude-newer={recipe.as_of.isoformat()}")
-                arguments += [
-                    f"--exclude-newer-package={n}={d.isoformat()}" for n, d in recipe.dates
-                ]
+                dates = {name: day.isoformat() for name, day in recipe.dates}
+                dates |= dict.fromkeys(self._undated, "false")
+                arguments += [f"--exclude-newer-package={n}={day}" for n, day in dates.items()]
             uv(
                 *arguments,
                 variables=self._builder.from_source.variables(self._beneath),

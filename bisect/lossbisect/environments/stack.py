@@ -172,17 +172,14 @@ class StackChooser:
                 raise
             recipe, resolution = self._resolve_by_date(plain, (), day)
         self._refuse_ancient_wheels(recipe, resolution)
+        notes = tuple(_departures(recipe, resolution))
         pins = tuple(pin for pin in resolution.pins if pin.name != varying)
         torch = tuple(pin.requirement for pin in pins if pin.name == "torch")
         kept = (*held, *(r for r in centre if name_of(r) != varying))
         build = (*self.requested.build, *(name for name in unbuilt if name != varying))
         recipe = replace(recipe, requirements=kept, preferred=pins, constraints=torch, build=build)
-        recipe = replace(recipe, sdists=resolution.sdists)
-        notes = [
-            f"{pin.name} {pin.version} is avoided, as it needs --build {pin.name}"
-            for pin in resolution.avoided
-        ]
-        return Stack(recipe, self.resolver, tuple(notes))
+        recipe = replace(recipe, sdists=resolution.sdists, undated=resolution.undated)
+        return Stack(recipe, self.resolver, notes)
 
     def _resolve_by_date(
         self, start: Recipe, more: tuple[str, ...], day: datetime | None
@@ -191,7 +188,6 @@ class StackChooser:
         for recipe in () if plain.python.packages else self._dated(plain, day):
             with contextlib.suppress(Untestable):
                 return recipe, self.resolver.resolution(recipe)
-        # Only the pinned packages were checked for upload times, and a mirror may lack others.
         return plain, self.resolver.resolution(plain)
 
     def _dated(self, recipe: Recipe, day: datetime | None) -> Iterator[Recipe]:
@@ -199,9 +195,7 @@ class StackChooser:
         uploads = {name_of(r): up for r in recipe.requirements if (up := self._uploaded(r))}
         pinned = {name_of(r) for r in recipe.requirements if exact_version(r)}
         day = day or max(uploads.values(), default=None)
-        # uv takes a file with no upload time as absent, so one such pin rules dates out.
-        undated = [n for n in pinned - set(uploads) if not self.index.sources.in_find_links(n)]
-        if day is None or undated:
+        if day is None:
             return
         newest = max(day, *uploads.values()) if uploads else day
         loose = {name_of(r): day + SLACK for r in recipe.requirements if name_of(r) not in pinned}
@@ -209,7 +203,11 @@ class StackChooser:
         beside = {n: uploads["torch"] + SLACK for n in _WITH_TORCH if "torch" in uploads}
         # A pinned release may have got the wheel for this Python long after its first file.
         late = dict.fromkeys(pinned, _ANY_DATE)
-        dated = functools.partial(replace, recipe)
+        # To uv, a package's own date would outrank what its index's settings say.
+        undated = (pinned - set(uploads)).union(
+            filter(self.index.is_exempt_from_dates, loose | beside)
+        )
+        dated = functools.partial(replace, recipe, undated=tuple(sorted(undated)))
         yield dated(as_of=newest + SLACK, dates=tuple({**loose, **beside, **late}.items()))
         yield dated(as_of=newest + SLACK, dates=tuple({**beside, **late}.items()))
         for days in (180, 730):
@@ -227,6 +225,18 @@ class StackChooser:
                         f"{versions[pin.name]}.",
                         f"Add --build {pin.name} to build it, or pin the version you mean.",
                     )
+
+
+def _departures(recipe: Recipe, resolution: Resolution) -> Iterator[str]:
+    for pin in resolution.avoided:
+        yield f"{pin.name} {pin.version} is avoided, as it needs --build {pin.name}"
+    pinned = {name_of(text) for text in recipe.requirements if exact_version(text)}
+    chosen = [pin.name for pin in resolution.pins if not (pin.url or pin.name in pinned)]
+    if undated := [name for name in chosen if name in resolution.undated]:
+        more = f" and {len(undated) - 5} more" if len(undated) > 5 else ""
+        yield f"for lack of upload times, the newest {', '.join(undated[:5])}{more}"
+    elif chosen and pinned and recipe.as_of is None and not recipe.python.packages:
+        yield "the newest of what isn't pinned, as no upload date could be applied"
 
 
 def without_extras(requires: Sequence[str]) -> list[str]:

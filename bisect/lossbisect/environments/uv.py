@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import tomli_w
+from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from lossbisect.candidates.sources import without_credentials
@@ -44,6 +45,12 @@ _running: set[subprocess.Popen[str]] = set()
 
 class NeedsSource(Untestable):
     """Nothing fits without an sdist of one of these packages."""
+
+    packages: tuple[str, ...] = ()
+
+
+class Undated(Untestable):
+    """A date made uv pass over these packages, whose index gives no upload times."""
 
     packages: tuple[str, ...] = ()
 
@@ -86,6 +93,13 @@ def uv(
         finally:
             done.kill()
             _running.discard(done)
+    # This is only a warning where uv found a way around them, such as a much older release.
+    if files := re.findall(
+        r"([\w.-]+?)-\d[^-\s]*(?:-\S*\.whl)?`? is missing an upload date", stderr
+    ):
+        undated = Undated(f"The index gives no upload time for {files[0]}.")
+        undated.packages = tuple(sorted(set(map(canonicalize_name, files))))
+        raise undated
     if done.returncode != 0:
         raise _failure(done.returncode, stderr)
     return stdout
