@@ -15,6 +15,7 @@ from packaging.version import InvalidVersion, Version
 
 from lossbisect import storage
 from lossbisect.cache import Cache
+from lossbisect.candidates.pip_settings import mirror_hint
 from lossbisect.candidates.sources import Sources, local_folder
 from lossbisect.errors import LossbisectError, SetupError, UsageError
 from lossbisect.progress import log
@@ -94,7 +95,11 @@ class Index:
 
     def fetch(self, project: str) -> tuple[Release, ...]:
         """The releases that the sources give now. Nothing stored stands in for them."""
-        return _group(self._files(project))
+        try:
+            return _group(self._files(project))
+        except SetupError as error:
+            error.hint = f"{mirror_hint(self.sources)} {error.hint}".strip()
+            raise
 
     def _file(self, project: str) -> Path:
         return self.cache.use("index", f"{project}-{storage.digest(self.sources.identity)}.json")
@@ -128,7 +133,8 @@ class Index:
         if not releases:
             raise UnknownPackage(
                 f"The index has no package named {project}.",
-                "Check the name, and uv's index settings such as UV_DEFAULT_INDEX.",
+                mirror_hint(self.sources)
+                or "Check the name, and uv's index settings such as UV_DEFAULT_INDEX.",
             )
         storage.save(self._file(project), _Listing(releases), LISTING_FORMAT)
         return releases

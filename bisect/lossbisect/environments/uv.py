@@ -11,7 +11,8 @@ import tomli_w
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from lossbisect.candidates.sources import without_credentials
+from lossbisect.candidates.pip_settings import mirror_hint
+from lossbisect.candidates.sources import read_sources, without_credentials
 from lossbisect.candidates.uv_settings import (
     Table,
     honoured_settings,
@@ -38,6 +39,7 @@ _ABOUT_PACKAGES = re.compile(
 )
 # A mirror can withhold or lose one file, and go on listing it.
 _REFUSED_FILE = re.compile(r"\.(whl|tar\.gz|zip)\b.* client error \((403|404|410) ")
+_NOT_ON_THE_INDEX = re.compile(r"Failed to fetch|was not found in the|there is no version of")
 # Not a file, since the settings may hold a password.
 _SETTINGS_PIPE = "/dev/stdin"
 _running: set[subprocess.Popen[str]] = set()
@@ -101,7 +103,10 @@ def uv(
         undated.packages = tuple(sorted(set(map(canonicalize_name, files))))
         raise undated
     if done.returncode != 0:
-        raise _failure(done.returncode, stderr)
+        error = _failure(done.returncode, stderr)
+        if _NOT_ON_THE_INDEX.search(error.message):
+            error.hint = f"{mirror_hint(read_sources())} {error.hint}".strip()
+        raise error
     return stdout
 
 
