@@ -1,10 +1,12 @@
 """The user's git, its configuration and its variables, and servers that say nothing."""
 
+import http.server
 import os
 import shutil
 import socket
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -133,13 +135,20 @@ def test_the_users_own_ssh_command_is_kept(clone, home):
         clone("ssh://127.0.0.1/toy")
 
 
-def test_a_git_that_always_fetches_lazily_clones_a_shallow_server_once(
-    toy, clone, stand_in, tmp_path, monkeypatch
-):
-    newest, calls = toy.commit({"a": "1"}), tmp_path / "calls"
+@pytest.fixture
+def shallow_tip(toy, stand_in, tmp_path):
+    """The one commit of `shallow`, and a git that fetches lazily whatever it is told."""
+    newest = toy.commit({"a": "1"})
     toy.git("clone", "--quiet", "--depth=1", toy.serve(), str(tmp_path / "shallow"))
     toy.git("-C", str(tmp_path / "shallow"), "config", "uploadpack.allowFilter", "true")
     stand_in("git", "unset GIT_NO_LAZY_FETCH")
+    return newest
+
+
+def test_an_older_git_clones_a_shallow_server_once_over_ssh(
+    shallow_tip, clone, tmp_path, monkeypatch
+):
+    calls = tmp_path / "calls"
     # This ssh runs the command here. It refuses the sixth call, so a fault can't run away.
     ssh = tmp_path / "ssh"
     ssh.write_text(
@@ -148,5 +157,42 @@ def test_a_git_that_always_fetches_lazily_clones_a_shallow_server_once(
     )
     monkeypatch.setenv("GIT_SSH_COMMAND", f"sh {ssh}")
     monkeypatch.setenv("GIT_SSH_VARIANT", "ssh")
-    assert clone(f"ssh://127.0.0.1{tmp_path}/shallow").parents(newest) == ()
+    assert clone(f"ssh://127.0.0.1{tmp_path}/shallow").parents(shallow_tip) == ()
     assert calls.read_text().count("upload-pack") == 1
+
+
+def test_an_older_git_clones_a_shallow_server_once_over_http(
+    shallow_tip, clone, tmp_path, monkeypatch
+):
+    greetings = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            greetings.append(self.path)
+            # The sixth is refused, so a fault can't run away.
+            self.answer(
+                "advertisement", "--advertise-refs", status=200 if len(greetings) < 6 else 404
+            )
+
+        def do_POST(self):
+            self.answer("result")
+
+        def answer(self, kind, *options, status=200):
+            asked = self.rfile.read(int(self.headers["Content-Length"] or 0))
+            command = ["git", "upload-pack", "--stateless-rpc", *options, tmp_path / "shallow"]
+            variables = {**os.environ, "GIT_PROTOCOL": "version=2"}
+            self.send_response(status)
+            self.send_header("Content-Type", f"application/x-git-upload-pack-{kind}")
+            self.end_headers()
+            self.wfile.write(subprocess.check_output(command, input=asked, env=variables))
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            repo = clone(f"http://127.0.0.1:{server.server_port}/shallow")
+            assert (repo.parents(shallow_tip), len(greetings)) == ((), 1)
+            repo.check_out(shallow_tip, tmp_path / "copy")
+        finally:
+            server.shutdown()
+    assert ((tmp_path / "copy/a").read_text(), len(greetings)) == ("1", 2)

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
 from filelock import FileLock
@@ -16,6 +17,7 @@ from lossbisect.errors import SetupError
 from lossbisect.storage import digest
 
 _BRANCHES, _TAGS = "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"
+_NO_BLOBS = "--filter=blob:none"
 # We start the server for a local source ourselves, so it can always allow a partial clone.
 # With grafts, it would keep back parents that its commits name.
 _LOCAL_SERVER = (
@@ -75,14 +77,14 @@ class Clone:
         """Fetch branches and tags, once: neither should move during a search."""
         if not self._refreshed:
             try:
-                self._fetch("--prune", _BRANCHES, _TAGS)
+                self._fetch([_BRANCHES, _TAGS], "--prune")
                 self._follow_head()
             except SetupError as error:
                 self.unreachable = error.message
             self._refreshed = True
 
     def fetch_commit(self, hash: str) -> None:
-        self._fetch("--no-tags", f"+{hash}:refs/kept/{hash}")
+        self._fetch([f"+{hash}:refs/kept/{hash}"], "--no-tags")
 
     def fetch_blobs(self, hash: str, wanted: set[str] | None = None) -> None:
         """Those of a commit's blobs that are wanted and missing, in one fetch."""
@@ -90,7 +92,7 @@ class Clone:
         listed = self.ask("rev-list", *options, f"{hash}^{{tree}}").decode().split()
         missing = {line[1:] for line in listed if line.startswith("?")}
         if needed := missing if wanted is None else missing & wanted:
-            self._fetch("--no-tags", "--filter=blob:none", "--stdin", stdin="\n".join(needed))
+            self._fetch(needed, "--no-tags", _NO_BLOBS)
 
     def check_out(self, hash: str, folder: Path) -> None:
         """A repository of its own that borrows our objects, so a build can't alter the clone."""
@@ -114,7 +116,7 @@ class Clone:
         """The tags, as the lines of a packed-refs file. A local source's are its present ones."""
         question = ("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
         if self.source.local and run_git(self.source.local, *question) != self.ask(*question):
-            self._fetch("--prune", _TAGS)
+            self._fetch([_TAGS], "--prune")
         return self.ask(*question)
 
     def _lock(self) -> FileLock:
@@ -133,7 +135,7 @@ class Clone:
         # A new name each time: the git of a killed invocation may still be writing to its own.
         draft = self.folder.with_suffix(f".draft-{uuid.uuid4().hex[:8]}")
         # Some gits can't make a partial clone of a shallow repository.
-        blobs = "--no-filter" if _shallow_ends(self.source) else "--filter=blob:none"
+        blobs = "--no-filter" if _shallow_ends(self.source) else _NO_BLOBS
         options = ("--bare", "--template=", blobs, "--", self.source.public_url, str(draft))
         try:
             self._talk(self.folder.parent, "clone", *options)
@@ -150,13 +152,14 @@ class Clone:
             with self._lock():
                 self.ask("symbolic-ref", "HEAD", default[1])
 
-    def _fetch(self, *arguments: str, stdin: str = "") -> None:
+    def _fetch(self, refspecs: Iterable[str], *arguments: str) -> None:
         with self._lock():
             # Only we write here, so any lock of git's is that of a killed fetch.
             for stale in (*self.folder.glob("*.lock"), *self.folder.glob("refs/**/*.lock")):
                 stale.unlink(missing_ok=True)
             options = ("--no-write-fetch-head", "--recurse-submodules=no", "--update-shallow")
-            self._talk(self.folder, "fetch", *options, "origin", *arguments, stdin=stdin)
+            stdin = "\n".join(refspecs)
+            self._talk(self.folder, "fetch", *options, *arguments, "--stdin", stdin=stdin)
 
     def _talk(self, folder: Path, command: str, *arguments: str, stdin: str = "") -> bytes:
         """Run a git command that reaches the source."""
@@ -170,15 +173,11 @@ class Clone:
         settings = dict(_SETTINGS)
         if source.private_url != source.public_url:
             settings[f"url.{source.private_url}.insteadOf"] = source.public_url
-        if stdin:
+        if command == "fetch" and _NO_BLOBS in arguments:
             # Else the server leaves out the blobs of commits that we say we have.
             settings["fetch.negotiationAlgorithm"] = "noop"
         words = [*(["--git-dir=."] if folder == self.folder else []), command, "--quiet"]
-        if source.public_url.startswith(("file:", "ssh:")):
-            # A git that ignores GIT_NO_LAZY_FETCH starts fetch after fetch from a shallow source,
-            # until the machine has no processes left. Those take the setting, and ours the option.
-            settings["remote.origin.uploadpack"] = "false"
-            words.append(_LOCAL_SERVER if source.local else "--upload-pack=git-upload-pack")
+        words += [_LOCAL_SERVER] if source.local else []
         try:
             return run_git(folder, *words, *arguments, stdin=stdin, network=True, settings=settings)
         except GitFailed as error:

@@ -21,6 +21,11 @@ _SETTINGS = {
     "core.fsmonitor": "false",
     "gc.auto": "0",
     "maintenance.auto": "false",
+    # A partial clone gets a missing object by `git fetch origin --stdin`, and from a shallow source
+    # each such fetch starts another, without end. Older gits ignore GIT_NO_LAZY_FETCH, but all
+    # refuse that command for a group of remotes. Our own fetches name no remote.
+    "remotes.origin": "no lazy-fetch",
+    "fetch.all": "false",
 }
 _NO_PROMPTS = {
     "GIT_TERMINAL_PROMPT": "0",
@@ -28,10 +33,7 @@ _NO_PROMPTS = {
     "SSH_ASKPASS_REQUIRE": "never",
     "GCM_INTERACTIVE": "never",
 }
-# Left alone, a partial clone fetches missing objects one by one, and from a shallow source each
-# such fetch starts another, without end.
 _NO_LAZY_FETCH = {"GIT_NO_LAZY_FETCH": "1"}
-# Older gits ignore that variable, but not this one.
 _NO_NETWORK = {"GIT_ALLOW_PROTOCOL": "none"}
 # We write packed-refs and clear stale locks ourselves, which a reftable would ignore.
 _PLAIN_REFS = {"GIT_DEFAULT_REF_FORMAT": "files"}
