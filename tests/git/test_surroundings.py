@@ -12,7 +12,7 @@ import pytest
 
 from lossbisect.candidates.history import changed_files, path_between
 from lossbisect.candidates.repository import git
-from lossbisect.errors import SetupError
+from lossbisect.errors import SetupError, UsageError
 
 CONFIGURATION = """
 [core]
@@ -196,3 +196,23 @@ def test_an_older_git_clones_a_shallow_server_once_over_http(
         finally:
             server.shutdown()
     assert ((tmp_path / "copy/a").read_text(), len(greetings)) == ("1", 2)
+
+
+@pytest.mark.parametrize("prefix", ["git@forge.example:", "work:"])
+def test_the_users_rewriting_of_an_address_applies(toy, clone, home, tmp_path, monkeypatch, prefix):
+    monkeypatch.setenv("GIT_SSH_COMMAND", "false")
+    (home / ".gitconfig").write_text(f'[url "{tmp_path.as_uri()}/"]\ninsteadOf = {prefix}\n')
+    assert clone(f"{prefix}toy").resolve("main") == toy.first
+    newer = toy.commit()
+    assert clone(f"{prefix}toy").resolve("main") == newer
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+def test_another_users_checkout_works_once_the_hint_is_followed(toy, clone):
+    subprocess.run(["chown", "-R", "12345", toy.path], check=True)
+    if subprocess.run(["git", "-C", toy.path, "status"], capture_output=True).returncode == 0:
+        pytest.skip("this git doesn't check who owns a repository")
+    with pytest.raises(UsageError, match="belongs to another user") as failure:
+        clone(toy.path / "src")
+    subprocess.run(failure.value.hint.split("`")[1], shell=True, check=True)
+    assert clone(toy.path / "src").resolve("main") == toy.first

@@ -19,10 +19,11 @@ from lossbisect.storage import digest
 _BRANCHES, _TAGS = "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"
 _NO_BLOBS = "--filter=blob:none"
 # We start the server for a local source ourselves, so it can always allow a partial clone.
-# With grafts, it would keep back parents that its commits name.
+# With grafts, it would keep back parents that its commits name. git has trusted the folder
+# already, but a server would want its .git in `safe.directory` as well.
 _LOCAL_SERVER = (
     f"--upload-pack=GIT_GRAFT_FILE={os.devnull}/none git -c uploadpack.allowFilter=true"
-    " -c uploadpack.allowAnySHA1InWant=true upload-pack"
+    " -c uploadpack.allowAnySHA1InWant=true -c 'safe.directory=*' upload-pack"
 )
 _SETTINGS = {
     "clone.defaultRemoteName": "origin",
@@ -172,7 +173,10 @@ class Clone:
             )
         settings = dict(_SETTINGS)
         if source.private_url != source.public_url:
-            settings[f"url.{source.private_url}.insteadOf"] = source.public_url
+            # git rewrites an address only once, so the user's own rules are applied first.
+            given = {"remote.given.url": source.private_url}
+            url = run_git(self.folder.parent, "ls-remote", "--get-url", "given", settings=given)
+            settings[f"url.{os.fsdecode(url).rstrip()}.insteadOf"] = source.public_url
         if command == "fetch" and _NO_BLOBS in arguments:
             # Else the server leaves out the blobs of commits that we say we have.
             settings["fetch.negotiationAlgorithm"] = "noop"

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from dataclasses import dataclass, field
 from email.parser import HeaderParser
 from pathlib import Path
@@ -97,6 +98,12 @@ def _local(folder: Path) -> Source:
             failure = error.message
         else:
             return Source(root.as_uri(), root.as_uri(), root)
+    if distrusted := re.search(r"dubious ownership in repository at '(.+?)' ", failure):
+        raise UsageError(
+            f"The repository {distrusted[1]} belongs to another user, so git won't read it.",
+            "If you trust it, run "
+            f"`git config --global --add safe.directory {shlex.quote(distrusted[1])}`.",
+        )
     raise UsageError(f"Can't read {folder} as a git repository: {failure}", _HINT)
 
 
