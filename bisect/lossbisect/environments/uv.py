@@ -135,7 +135,7 @@ def _failure(code: int, stderr: str) -> SetupError:
 
 def _build_failure(before: str, report: str) -> Untestable:
     """`uv build` prints the build's own output before its report, and other commands inside."""
-    printed = re.sub(r"(?m)^\s*(Building|Using|Resolved) .*", "", before)
+    printed = re.sub(r"(?m)^\s*(Building|Using|Resolved|warning:) .*", "", before)
     # The build's two streams arrive in either order, so its last line may not be the cause.
     errors = re.findall(r"(?im)^.*(?:error|exception):.*\n", printed)[-3:]
     cause = _one_line(re.split(r"(?m)^\s*hint:", report)[0] + ("".join(errors) or printed))
