@@ -1,16 +1,18 @@
 """The user's git, its configuration and its variables, and servers that say nothing."""
 
+import http.server
 import os
 import shutil
 import socket
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from lossbisect.candidates.history import changed_files, path_between
 from lossbisect.candidates.repository import git
-from lossbisect.errors import SetupError
+from lossbisect.errors import SetupError, UsageError
 
 CONFIGURATION = """
 [core]
@@ -133,13 +135,20 @@ def test_the_users_own_ssh_command_is_kept(clone, home):
         clone("ssh://127.0.0.1/toy")
 
 
-def test_a_git_that_always_fetches_lazily_clones_a_shallow_server_once(
-    toy, clone, stand_in, tmp_path, monkeypatch
-):
-    newest, calls = toy.commit({"a": "1"}), tmp_path / "calls"
+@pytest.fixture
+def shallow_tip(toy, stand_in, tmp_path):
+    """The one commit of `shallow`, and a git that fetches lazily whatever it is told."""
+    newest = toy.commit({"a": "1"})
     toy.git("clone", "--quiet", "--depth=1", toy.serve(), str(tmp_path / "shallow"))
     toy.git("-C", str(tmp_path / "shallow"), "config", "uploadpack.allowFilter", "true")
     stand_in("git", "unset GIT_NO_LAZY_FETCH")
+    return newest
+
+
+def test_an_older_git_clones_a_shallow_server_once_over_ssh(
+    shallow_tip, clone, tmp_path, monkeypatch
+):
+    calls = tmp_path / "calls"
     # This ssh runs the command here. It refuses the sixth call, so a fault can't run away.
     ssh = tmp_path / "ssh"
     ssh.write_text(
@@ -148,5 +157,62 @@ def test_a_git_that_always_fetches_lazily_clones_a_shallow_server_once(
     )
     monkeypatch.setenv("GIT_SSH_COMMAND", f"sh {ssh}")
     monkeypatch.setenv("GIT_SSH_VARIANT", "ssh")
-    assert clone(f"ssh://127.0.0.1{tmp_path}/shallow").parents(newest) == ()
+    assert clone(f"ssh://127.0.0.1{tmp_path}/shallow").parents(shallow_tip) == ()
     assert calls.read_text().count("upload-pack") == 1
+
+
+def test_an_older_git_clones_a_shallow_server_once_over_http(
+    shallow_tip, clone, tmp_path, monkeypatch
+):
+    greetings = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            greetings.append(self.path)
+            # The sixth is refused, so a fault can't run away.
+            self.answer(
+                "advertisement", "--advertise-refs", status=200 if len(greetings) < 6 else 404
+            )
+
+        def do_POST(self):
+            self.answer("result")
+
+        def answer(self, kind, *options, status=200):
+            asked = self.rfile.read(int(self.headers["Content-Length"] or 0))
+            command = ["git", "upload-pack", "--stateless-rpc", *options, tmp_path / "shallow"]
+            variables = {**os.environ, "GIT_PROTOCOL": "version=2"}
+            self.send_response(status)
+            self.send_header("Content-Type", f"application/x-git-upload-pack-{kind}")
+            self.end_headers()
+            self.wfile.write(subprocess.check_output(command, input=asked, env=variables))
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            repo = clone(f"http://127.0.0.1:{server.server_port}/shallow")
+            assert (repo.parents(shallow_tip), len(greetings)) == ((), 1)
+            repo.check_out(shallow_tip, tmp_path / "copy")
+        finally:
+            server.shutdown()
+    assert ((tmp_path / "copy/a").read_text(), len(greetings)) == ("1", 2)
+
+
+@pytest.mark.parametrize("prefix", ["git@forge.example:", "work:"])
+def test_the_users_rewriting_of_an_address_applies(toy, clone, home, tmp_path, monkeypatch, prefix):
+    monkeypatch.setenv("GIT_SSH_COMMAND", "false")
+    (home / ".gitconfig").write_text(f'[url "{tmp_path.as_uri()}/"]\ninsteadOf = {prefix}\n')
+    assert clone(f"{prefix}toy").resolve("main") == toy.first
+    newer = toy.commit()
+    assert clone(f"{prefix}toy").resolve("main") == newer
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+def test_another_users_checkout_works_once_the_hint_is_followed(toy, clone):
+    subprocess.run(["chown", "-R", "12345", toy.path], check=True)
+    if subprocess.run(["git", "-C", toy.path, "status"], capture_output=True).returncode == 0:
+        pytest.skip("this git doesn't check who owns a repository")
+    with pytest.raises(UsageError, match="belongs to another user") as failure:
+        clone(toy.path / "src")
+    subprocess.run(failure.value.hint.split("`")[1], shell=True, check=True)
+    assert clone(toy.path / "src").resolve("main") == toy.first

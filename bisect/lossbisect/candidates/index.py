@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from packaging.version import InvalidVersion, Version
 
 from lossbisect import storage
 from lossbisect.cache import Cache
+from lossbisect.candidates.pip_settings import mirror_hint
 from lossbisect.candidates.sources import Sources, local_folder
 from lossbisect.errors import LossbisectError, SetupError, UsageError
 from lossbisect.progress import log
@@ -38,6 +39,8 @@ class Release:
     has_wheel: bool = True
     # It has no wheel, but a later release's is pure Python, so building it needs no compiler.
     plain_source: bool = False
+    # It has a wheel for one platform.
+    compiled: bool = False
 
     @property
     def number(self) -> Version:
@@ -76,9 +79,27 @@ class Index:
                         return release
         return None
 
+    def is_exempt_from_dates(self, project: str) -> bool:
+        """Whether it comes from an index with `exclude-newer = false`."""
+        with contextlib.suppress(UnknownPackage):
+            if self.sources.undated:
+                return not any(release.uploaded for release in self.releases(project))
+        return False
+
+    def is_compiled(self, project: str) -> bool:
+        """Whether any of its releases shows that building the project takes a compiler."""
+        try:
+            return any(release.compiled for release in self.releases(project))
+        except UnknownPackage:
+            return False
+
     def fetch(self, project: str) -> tuple[Release, ...]:
         """The releases that the sources give now. Nothing stored stands in for them."""
-        return _group(self._files(project))
+        try:
+            return _group(self._files(project))
+        except SetupError as error:
+            error.hint = f"{mirror_hint(self.sources)} {error.hint}".strip()
+            raise
 
     def _file(self, project: str) -> Path:
         return self.cache.use("index", f"{project}-{storage.digest(self.sources.identity)}.json")
@@ -112,7 +133,8 @@ class Index:
         if not releases:
             raise UnknownPackage(
                 f"The index has no package named {project}.",
-                "Check the name, and uv's index settings such as UV_DEFAULT_INDEX.",
+                mirror_hint(self.sources)
+                or "Check the name, and uv's index settings such as UV_DEFAULT_INDEX.",
             )
         storage.save(self._file(project), _Listing(releases), LISTING_FORMAT)
         return releases
@@ -121,7 +143,7 @@ class Index:
         # These are slow to import, and many commands never list releases.
         from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-        from lossbisect.candidates.pages import Forbidden
+        from lossbisect.candidates.pages import Forbidden, Refused
 
         files: list[DistributionPackage] = []
         refusal = None
@@ -130,19 +152,24 @@ class Index:
             root = index or PYPI_SIMPLE_ENDPOINT
             try:
                 page = self._page(root if flat else f"{root.rstrip('/')}/{project}/", project, flat)
-            except Forbidden as error:
-                # torch's own index answers so for all that it lacks, and uv goes on past it.
-                if index == self.sources.indexes[-1]:
+            except Refused as error:
+                # uv goes on past torch's own index, which answers 403 for all that it lacks, and
+                # past any refusal when it merges indexes.
+                passed = isinstance(error, Forbidden) and index != self.sources.indexes[-1]
+                if not (passed or self.sources.merge_indexes):
                     raise
                 refusal, page = error, None
-            files += page or []
+            for file in page or ():
+                files.append(
+                    replace(file, upload_time=None) if index in self.sources.undated else file
+                )
             # Even a page without files claims the project for its index.
             if (page if flat else page is not None) and not self.sources.merge_indexes:
                 break
-        if refusal and not files:
-            raise refusal
         for place in self.sources.find_links:
             files += self._page(place, project, flat=True) or []
+        if refusal and not files:
+            raise refusal
         return files
 
     def _page(self, place: str, project: str, flat: bool) -> list[DistributionPackage] | None:
@@ -169,10 +196,15 @@ def _group(files: Iterable[DistributionPackage]) -> tuple[Release, ...]:
             # The first file's time: wheels for a new Python may follow years later.
             uploaded=min((file.upload_time for file in group if file.upload_time), default=None),
             has_wheel=(has_wheel := any(file.package_type == "wheel" for file in group)),
+            compiled=any(_is_compiled(file.filename) for file in group),
             plain_source=not has_wheel and version < newest_pure,
         )
         for version, group in sorted(by_version.items())
     )
+
+
+def _is_compiled(filename: str) -> bool:
+    return filename.endswith(".whl") and "-none-any." not in filename
 
 
 def between(releases: Iterable[Release], first: Release, last: Release) -> list[Release]:

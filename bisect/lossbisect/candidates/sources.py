@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
-from lossbisect.candidates.uv_settings import Table, absolute, honoured_settings, is_on, merge
+from lossbisect.candidates.uv_settings import (
+    Table,
+    absolute,
+    honoured_settings,
+    is_on,
+    merge,
+    runtime_matches,
+)
 
 
 @dataclass(frozen=True)
@@ -21,34 +28,35 @@ class Sources:
     merge_indexes: bool = False
     # Those of the indexes that are one list of files, with no page for each project.
     flat: tuple[str, ...] = ()
+    # Those with `exclude-newer = false`, whose upload times are absent or mean nothing.
+    undated: tuple[str, ...] = ()
     # (index, HTTP status) where that status means "not here".
     ignored_statuses: tuple[tuple[str, int], ...] = ()
     torch_backend: str | None = None
     insecure_hosts: tuple[str, ...] = ()
     system_certificates: bool = False
+    # (package, an installed package that it is built against), from `match-runtime`.
+    runtime_matches: frozenset[tuple[str, str]] = frozenset()
 
     @property
     def identity(self) -> list[str | None]:
         """The same name and version may be other files elsewhere, so cache keys include this."""
         places = (*self.indexes, *self.find_links, self.torch_backend)
         merged = ["merged"] if self.merge_indexes and len(self.indexes) > 1 else []
-        return [*(place and without_credentials(place) for place in places), *merged]
+        undated = [f"undated {without_credentials(index)}" for index in self.undated]
+        return [*(place and without_credentials(place) for place in places), *merged, *undated]
 
     def local_files(self, project: str | None = None) -> list[tuple[str, int, int]]:
-        """The name, size and time of the files in local sources, which can change in place."""
+        """The signatures of the files in local sources, which can change in place."""
         start = "" if project is None else "[-_.]".join(project.split("-")) + r"-\d"
         found = []
         for place in (*self.find_links, *self.indexes):
             folder = local_folder(place) if place else None
             if folder is not None and folder.is_dir():
                 for file in folder.glob("*" if place in (*self.find_links, *self.flat) else "*/*"):
-                    if re.match(start, file.name.lower()) and file.is_file():
-                        found.append((file.name, file.stat().st_size, file.stat().st_mtime_ns))
+                    if re.match(start, file.name.lower()):
+                        found += file_signature(str(file))
         return sorted(found)
-
-    def in_find_links(self, project: str) -> bool:
-        """Whether a folder of wheels has the project. uv holds such files to no date."""
-        return bool(replace(self, indexes=self.flat).local_files(project))
 
     def ignores(self, url: str, status: int) -> bool:
         return any(
@@ -74,6 +82,15 @@ def local_folder(place: str) -> Path | None:
     return None if "://" in place else Path(place)
 
 
+def file_signature(place: str | None) -> list[tuple[str, int, int]]:
+    """The name, size and time of change of the local file at this path or URL, if there is one."""
+    file = local_folder(place) if place else None
+    if file is None or not file.is_file():
+        return []
+    # Not the time of modification, which `cp -p` and reproducible builds keep.
+    return [(file.name, file.stat().st_size, file.stat().st_ctime_ns)]
+
+
 def read_sources() -> Sources:
     env = os.environ
     general = honoured_settings()
@@ -94,6 +111,7 @@ def read_sources() -> Sources:
         offline=is_on("UV_OFFLINE", settings.get("offline", False)),
         merge_indexes=strategy.startswith("unsafe"),
         flat=tuple(index["url"] for index in searched if index.get("format") == "flat"),
+        undated=tuple(index["url"] for index in searched if index.get("exclude-newer") is False),
         ignored_statuses=tuple(
             (index["url"], status)
             for index in searched
@@ -102,6 +120,7 @@ def read_sources() -> Sources:
         torch_backend=env.get("UV_TORCH_BACKEND") or settings.get("torch-backend"),
         insecure_hosts=tuple(map(str, insecure)),
         system_certificates=is_on("UV_SYSTEM_CERTS", is_on("UV_NATIVE_TLS", system)),
+        runtime_matches=frozenset(runtime_matches(settings)),
     )
 
 

@@ -7,19 +7,21 @@ says where packages are, how to reach them and how to build them.
 
 from __future__ import annotations
 
-import glob
-import json
 import os
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import tomli
+from packaging.utils import canonicalize_name
+from uv import find_uv_bin
 
 from lossbisect.errors import UsageError
 
 Table = dict[str, Any]
 
+_EXTRA = "extra-build-dependencies"
 # With the type that is relied on here. uv checks the rest.
 _HONOURED: dict[str, type] = {
     **dict.fromkeys(("index", "extra-index-url", "find-links", "allow-insecure-host"), list),
@@ -33,12 +35,11 @@ _HONOURED: dict[str, type] = {
             *("python-preference", "python-downloads"),
             *("python-install-mirror", "python-downloads-json-url"),
             *("config-settings", "config-settings-package", "build-constraint-dependencies"),
-            *("extra-build-dependencies", "extra-build-variables"),
-            *("no-build-isolation", "no-build-isolation-package"),
+            *("extra-build-variables", "no-build-isolation", "no-build-isolation-package"),
         ),
         object,
     ),
-    "pip": dict,
+    **dict.fromkeys(("pip", _EXTRA), dict),
 }
 _WITHHELD = {
     # These choose versions.
@@ -82,8 +83,31 @@ def merge(stronger: Table, weaker: Table) -> Table:
     return merged
 
 
-def as_toml(table: Table) -> str:
-    return "".join(f"{_inline(key)} = {_inline(value)}\n" for key, value in table.items())
+def runtime_matches(settings: Table) -> set[tuple[str, str]]:
+    """(package, what it must be built against in the version that is installed beside it)."""
+    return {
+        (canonicalize_name(package), canonicalize_name(str(entry.get("requirement"))))
+        for package, entries in settings.get(_EXTRA, {}).items()
+        for entry in entries
+        if _matches_runtime(entry)
+    }
+
+
+def without_runtime_matches(settings: Table) -> Table:
+    """uv can honour `match-runtime` only where it installs both packages, so builds here do it."""
+    kept = dict(settings)
+    if _EXTRA in kept:
+        kept[_EXTRA] = {
+            package: [entry for entry in entries if not _matches_runtime(entry)]
+            for package, entries in kept[_EXTRA].items()
+        }
+    if "pip" in kept:
+        kept["pip"] = without_runtime_matches(kept["pip"])
+    return kept
+
+
+def _matches_runtime(entry: object) -> bool:
+    return isinstance(entry, dict) and entry.get("match-runtime") is True
 
 
 def is_on(variable: str, otherwise: bool = False) -> bool:
@@ -93,14 +117,6 @@ def is_on(variable: str, otherwise: bool = False) -> bool:
 
 def absolute(place: str, folder: Path) -> str:
     return place if "://" in place else str((folder / place).resolve())
-
-
-def _inline(value: object) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_inline(k)} = {_inline(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_inline, value)) + "]"
-    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _honoured(table: Table, file: Path) -> Table:
@@ -125,6 +141,8 @@ def _placed(key: str, value: Any, file: Path) -> Any:
         return _honoured(value, file)
     if key in ("find-links", "extra-index-url"):
         return [absolute(place, file.parent) for place in value]
+    if key == _EXTRA and not all(isinstance(entries, list) for entries in value.values()):
+        raise TypeError
     if key == "index-url":
         return absolute(value, file.parent)
     if key == "index":
@@ -145,7 +163,8 @@ def _files() -> Iterator[tuple[Path, Table]]:
         return
     if is_on("UV_NO_CONFIG"):
         return
-    root = _workspace_root((here / env.get("UV_PROJECT", "")).resolve())
+    asked = subprocess.run([find_uv_bin(), "workspace", "dir", "--no-config"], capture_output=True)
+    root = (here / (os.fsdecode(asked.stdout[:-1]) or env.get("UV_PROJECT", ""))).resolve()
     project = [f / name for f in (root, *root.parents) for name in ("uv.toml", "pyproject.toml")]
     user = [Path(env.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "uv/uv.toml"]
     folders = [*(env.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
@@ -157,36 +176,7 @@ def _files() -> Iterator[tuple[Path, Table]]:
                 break
 
 
-def _workspace_root(start: Path) -> Path:
-    """Where uv starts to look: the project around `start`, or the workspace that lists it."""
-    projects = [f for f in (start, *start.parents) if (f / "pyproject.toml").is_file()]
-    if not projects or "project" not in (_read(projects[0] / "pyproject.toml") or {}):
-        return start
-    for outer in projects[1:2]:
-        workspace = (_settings_in(outer / "pyproject.toml") or {}).get("workspace", {})
-        members, excluded = (
-            {path.resolve() for pattern in workspace.get(key, []) for path in _glob(outer, pattern)}
-            for key in ("members", "exclude")
-        )
-        if projects[0] in members - excluded:
-            return outer
-    return projects[0]
-
-
-def _glob(folder: Path, pattern: str) -> list[Path]:
-    # `Path.glob` refuses "." and absolute patterns, which uv takes.
-    whole = os.path.join(glob.escape(str(folder)), pattern)
-    return [Path(path) for path in glob.glob(whole, recursive=True)]
-
-
 def _settings_in(file: Path) -> Table | None:
-    table = _read(file)
-    if table is not None and file.name == "pyproject.toml":
-        table = table.get("tool", {}).get("uv")
-    return table
-
-
-def _read(file: Path) -> Table | None:
     try:
         table: Table = tomli.loads(file.read_text(encoding="utf-8"))
     except OSError:
@@ -195,4 +185,4 @@ def _read(file: Path) -> Table | None:
         if file.name == "pyproject.toml":
             return None  # uv passes over a broken one too.
         raise UsageError(f"uv's settings in {file} are not valid TOML: {error}.") from error
-    return table
+    return table.get("tool", {}).get("uv") if file.name == "pyproject.toml" else table

@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 import json
 import os
-import re
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -16,15 +15,16 @@ from packaging.utils import canonicalize_name
 
 from lossbisect import storage
 from lossbisect.cache import Cache
-from lossbisect.candidates.sources import Sources
+from lossbisect.candidates.index import Index
+from lossbisect.candidates.sources import Sources, file_signature
+from lossbisect.environments.installed import installed_with
 from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.pythons import Python
-from lossbisect.environments.uv import uv
-from lossbisect.errors import SetupError, Untestable
+from lossbisect.environments.scripts import add_scripts, copy_scripts
+from lossbisect.environments.source_builds import SourceBuilds
+from lossbisect.environments.uv import NeedsSource, uv
 from lossbisect.progress import log
 
-# What the setup scripts of torch extensions import without declaring it.
-BUILD_TOOLS = ("ninja", "packaging", "psutil", "setuptools", "wheel")
 # The names sort so that the base is on the path before the recorder starts.
 _BASE_PTH = "lossbisect-base.pth"
 _RECORDER_PTH = "zz-lossbisect-recorder.pth"
@@ -53,14 +53,24 @@ class Builder:
         self.cache = cache
         self.sources = sources
         self.base_packages = functools.cache(_versions_in)
+        self.index = Index(sources, cache)
+        self.from_source = SourceBuilds(self)
 
     def key(self, python: Python, pins: Sequence[Pin]) -> str:
         return storage.digest(
             python.version,
             self.base_packages(python),
-            [(pin.requirement, pin.built, self.sources.local_files(pin.name)) for pin in pins],
+            [(pin.requirement, pin.built, self._local_files(pin)) for pin in pins],
             self.sources.identity,
         )
+
+    def _local_files(self, pin: Pin) -> list[tuple[str, int, int]]:
+        return file_signature(pin.url) or self.sources.local_files(pin.name)
+
+    def install_arguments(self, pins: Sequence[Pin]) -> list[str]:
+        # Otherwise uv takes what it has cached under a local file's name, and never looks at it.
+        local = [f"--reinstall-package={pin.name}" for pin in pins if self._local_files(pin)]
+        return [*local, *(pin.requirement for pin in pins)]
 
     def build(self, environment: Environment, fresh: bool = False) -> Virtualenv:
         """The virtualenv of the environment's pins. `fresh` distrusts what uv has unpacked."""
@@ -85,69 +95,29 @@ class Builder:
         folder = entry("env", own, beneath)
         return Virtualenv(folder, (_site(folder, python), *beneath), (folder, *bases))
 
-    def build_variables(self, environment: Environment) -> dict[str, str]:
-        """Variables under which an isolated source build can import the held torch."""
-        if not any(pin.name == "torch" for pin in environment.pins):
-            return {}
-        built, tools = self.build(environment), self._tools(environment)
-        bins = (folder / "bin" for folder in (built.folder, *tools))
-        return {
-            "PYTHONPATH": os.pathsep.join(map(str, (*tools, *built.sites))),
-            # A build imports torch several times over, which is slow without bytecode.
-            "PYTHONDONTWRITEBYTECODE": "",
-            "PYTHONPYCACHEPREFIX": str(self.cache.folder("bytecode", "builds")),
-            "PATH": os.pathsep.join([*map(str, bins), os.environ.get("PATH", "")]),
-        }
-
-    def _tools(self, environment: Environment) -> list[Path]:
-        """A folder of the build tools that the environment lacks, if they can be had."""
-        python = environment.python
-        present = {**self.base_packages(python), **environment.versions}
-        wanted = [name for name in BUILD_TOOLS if name not in present]
-        # torch's own build helpers then took `packaging` from inside setuptools, which dropped it.
-        if re.match(r"1\.|2\.[012]\.", present["torch"]):
-            wanted.append("setuptools<70")
-        install = ("pip", "install", "--only-binary=:all:", "--python", python.path, "--target")
-
-        def fill(folder: Path) -> None:
-            uv(*install, folder, *wanted)
-
-        key = storage.digest(python.version, wanted, self.sources.identity)
-        try:
-            return [self.cache.ensure("environments", f"tools-{key}", fill)] if wanted else []
-        except SetupError as error:
-            log.debug("Building without %s: %s", ", ".join(wanted), error.message)
-            return []
-
     def build_wheel(self, environment: Environment, source: Path, out: Path) -> Path:
         """Build a source tree, as a commit's is, against the environment's torch."""
-        python = environment.python.path
-        build = ("build", "--wheel", "--python", python, "--out-dir", out, source)
-        try:
-            uv(*build)
-        except Untestable as error:
-            if "torch" not in error.message:
-                raise
-            uv(*build, variables=self.build_variables(environment))
-        return next(out.glob("*.whl"))
+        return self.from_source.wheel(environment, source, out)
 
-    def _built(self, environment: Environment, pin: Pin) -> Path:
-        """A folder with the package installed from source. It is built once for each torch."""
-        python, torch = environment.python, environment.versions.get("torch")
-
-        def fill(folder: Path) -> None:
-            log.info("Building %s from source", pin.requirement)
-            rest = replace(environment, pins=tuple(p for p in environment.pins if not p.built))
-            # uv keeps built wheels by their settings, and must not hand over another torch's.
-            against = f"--config-setting=lossbisect-torch={torch}"
-            uv(
-                *("pip", "install", "--no-deps", "--python", python.path, "--target", folder),
-                *(f"--no-binary={pin.name}", against, pin.requirement),
-                variables=self.build_variables(rest),
+    def lacking_wheels(self, python: Python, pins: Sequence[Pin]) -> list[Pin]:
+        with self.cache.draft() as draft:
+            return self._install_wheels(
+                pins, "--dry-run", "--python", python.path, "--target", draft
             )
 
-        key = storage.digest(self.key(python, [pin]), torch)
-        return self.cache.ensure("environments", f"built-{key}", fill)
+    def _install_wheels(self, pins: Sequence[Pin], *where: str | Path) -> list[Pin]:
+        """Returns the rest: the pins that are to be built, or turn out to have no wheel."""
+        install = ("pip", "install", "--no-deps", "--only-binary=:all:", *where)
+        wheels = [pin for pin in pins if not pin.built]
+        while wheels:
+            try:
+                uv(*install, *self.install_arguments(wheels))
+                break
+            except NeedsSource as error:
+                if not any(pin.name in error.packages for pin in wheels):
+                    raise
+                wheels = [pin for pin in wheels if pin.name not in error.packages]
+        return [pin for pin in pins if pin not in wheels]
 
     def _fill(
         self,
@@ -160,27 +130,20 @@ class Builder:
         python = environment.python
         uv("venv", "--relocatable", "--no-project", "--python", python.path, folder)
         site = _site(folder, python)
-        install: list[str | Path] = ["pip", "install", "--no-deps", "--python", folder]
         if fresh and pins:
             uv("cache", "clean", *(pin.name for pin in pins))
-        if wheels := [pin.requirement for pin in pins if not pin.built]:
-            if torch := [wheel for wheel in wheels if wheel.startswith("torch==")]:
-                log.info("Installing %s, once for every candidate", torch[0])
-            uv(*install, "--only-binary=:all:", *wheels)
-        for pin in (pin for pin in pins if pin.built):
-            built = self._built(environment, pin)
+        if torch := [pin.requirement for pin in pins if pin.name == "torch" and not pin.built]:
+            log.info("Installing %s, once for every candidate", torch[0])
+        for pin in self._install_wheels(pins, "--python", folder):
+            built = self.from_source.installed(environment, pin)
             shutil.copytree(built, site, dirs_exist_ok=True)
-            for script in built.glob("bin/*"):
-                # Its first line names the interpreter that built it, which lacks these packages.
-                text = re.sub(rb"\A#!.*python.*", b"#!/usr/bin/env python", script.read_bytes())
-                (folder / "bin" / script.name).write_bytes(text)
-                (folder / "bin" / script.name).chmod(0o755)
+            copy_scripts(built / "bin", folder / "bin")
         (site / _BASE_PTH).write_text(
             "".join(f"import site; site.addsitedir({json.dumps(str(p))})\n" for p in under)
         )
         if not any(pin.shared for pin in pins):
             (site / _RECORDER_PTH).write_text(_START_RECORDER)
-            _adopt_scripts(under, folder / "bin")
+            add_scripts(under, folder / "bin")
 
 
 def _site(folder: Path, python: Python) -> Path:
@@ -192,33 +155,29 @@ def _versions_in(python: Python) -> dict[str, str]:
     return {canonicalize_name(d.name): d.version for d in reversed(found) if "Name" in d.metadata}
 
 
-def _adopt_scripts(sites: Sequence[Path], bin_folder: Path) -> None:
-    """Make commands such as `torchrun` start this environment's Python, not the base's."""
-    for distribution in distributions(path=[str(site) for site in sites]) if sites else ():
-        for point in distribution.entry_points.select(group="console_scripts"):
-            script = bin_folder / os.path.basename(point.name)
-            if not script.exists():
-                script.write_text(
-                    "#!/usr/bin/env python\nimport sys\nfrom importlib.metadata import EntryPoint\n"
-                    f"if __name__ == '__main__':\n"
-                    f"    sys.exit(EntryPoint('', {point.value!r}, '').load()())\n"
-                )
-                script.chmod(0o755)
-
-
 def copy_with_patch(site: Path, patch: Sequence[tuple[str, str]], folder: Path) -> None:
-    """Copy the packages that a mix touches into `folder`, and replace its files there."""
+    """Copy the distributions that a patch touches into `folder`, and replace its files there."""
+    patched = {site / part for path, _ in patch for part in Path(path).parents}
 
-    def link(source: str, target: str) -> None:
-        try:
-            os.link(source, target)
-        except OSError:
-            shutil.copy2(source, target)
+    def copy(source: Path, target: Path) -> None:
+        if source.is_file():
+            try:
+                os.link(source, target)
+            except OSError:
+                shutil.copy2(source, target)
+        elif source in patched or any(source.rglob("*.py")):
+            target.mkdir()
+            for child in source.iterdir():
+                copy(child, target / child.name)
+        else:
+            # From the real folder, a library's $ORIGIN/../.. also finds other distributions.
+            target.symlink_to(source.absolute())
 
     folder.mkdir(exist_ok=True)
-    for top in {Path(path).parts[0] for path, _ in patch}:
-        if (site / top).is_dir():
-            shutil.copytree(site / top, folder / top, copy_function=link)
+    # Code finds its libraries and data by paths such as ../scikit_learn.libs.
+    for name in installed_with(site, {Path(path).parts[0] for path, _ in patch}):
+        if (site / name).exists():
+            copy(site / name, folder / name)
     for path, text in patch:
         # A rename, since writing through the hard link would alter the cached environment.
         storage.write_atomically(folder / path, text)

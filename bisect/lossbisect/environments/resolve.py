@@ -9,19 +9,22 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime
 from importlib.metadata import distributions
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from lossbisect import storage
+from lossbisect.candidates.sources import file_signature
+from lossbisect.candidates.uv_settings import Table
 from lossbisect.environments.build import Builder
 from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.pythons import Python
-from lossbisect.environments.uv import uv
-from lossbisect.errors import LossbisectError
+from lossbisect.environments.uv import BuildFailed, NeedsSource, Undated, uv
+from lossbisect.errors import LossbisectError, Untestable
 
-RESOLUTION_FORMAT = 1
+RESOLUTION_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -39,13 +42,22 @@ class Recipe:
     # Nothing uploaded later is chosen, unless the package has a date of its own.
     as_of: datetime | None = None
     dates: tuple[tuple[str, datetime], ...] = ()
+    # Held to no date. Any package that turns out to have no upload times joins them.
+    undated: tuple[str, ...] = ()
     build: tuple[str, ...] = ()
+    # Preferred pins that are known to have no wheel, which spares a search for one.
+    sdists: tuple[Pin, ...] = ()
 
 
 @dataclass(frozen=True)
-class _Resolution:
+class Resolution:
     pins: tuple[Pin, ...]
     needs: tuple[tuple[str, str], ...]
+    # Those that were taken from source in preference to another version's wheel.
+    sdists: tuple[Pin, ...] = ()
+    # What uv by itself would take from source, and is avoided here: compiled, or it didn't build.
+    avoided: tuple[Pin, ...] = ()
+    undated: tuple[str, ...] = ()
 
 
 def name_of(requirement: str) -> str:
@@ -64,32 +76,134 @@ class Resolver:
 
     def resolve(self, recipe: Recipe) -> Environment:
         """Raises `Untestable` if nothing satisfies the recipe."""
+        resolution = self.resolution(recipe)
+        return Environment(recipe.python, resolution.pins, needs=resolution.needs)
+
+    def resolution(self, recipe: Recipe) -> Resolution:
         if not recipe.requirements:
-            return Environment(recipe.python, ())
+            return Resolution((), ())
         sources = self.builder.sources
         # Without a date, or with a branch, the same recipe means something else tomorrow.
         moving = recipe.as_of is None or any(Requirement(r).url for r in recipe.requirements)
         key = storage.digest(
+            RESOLUTION_FORMAT,
             storage.to_plain(recipe),
             sources.identity,
             sources.local_files(),
+            [file_signature(Requirement(r).url) for r in recipe.requirements],
             self.builder.base_packages(recipe.python),
         )
         file = self.cache.use("resolved", f"{key}.json")
         stored = None
         with contextlib.suppress(LossbisectError):
-            stored = storage.load(file, _Resolution, RESOLUTION_FORMAT)
+            stored = storage.load(file, Resolution, RESOLUTION_FORMAT)
         today = self.cache.use("resolved", f"{key}.{date.today()}")
         if stored is None or (moving and not today.exists() and not sources.offline):
-            stored = self._compile(recipe)
+            stored = _Solver(self, recipe).solve()
             storage.save(file, stored, RESOLUTION_FORMAT)
             today.touch()
-        return Environment(recipe.python, stored.pins, needs=stored.needs)
+        return stored
 
-    def _compile(self, recipe: Recipe) -> _Resolution:
-        built = {*recipe.build, *(name_of(r) for r in recipe.requirements if Requirement(r).url)}
-        held = self.builder.base_packages(recipe.python)
-        with self.cache.draft() as draft:
+
+class _Solver:
+    """One recipe's calls of `uv pip compile`. What stops one call is put right for the next."""
+
+    def __init__(self, resolver: Resolver, recipe: Recipe) -> None:
+        self._builder = resolver.builder
+        self._recipe = recipe
+        self._undated = set(recipe.undated)
+        addressed = filter(_is_source_address, recipe.requirements)
+        self._built = {*recipe.build, *map(name_of, addressed)}
+        # A source package may import torch just to state its own requirements.
+        self._beneath = Environment(recipe.python, ())
+        if self._built:
+            rest = tuple(r for r in recipe.requirements if name_of(r) not in self._built)
+            excluded = (*recipe.excluded, *sorted(self._built))
+            without = replace(recipe, requirements=rest, excluded=excluded, build=())
+            self._beneath = resolver.resolve(without)
+        # uv's `dependency-metadata`, for releases that were built here with the tools of their day.
+        self._metadata: dict[tuple[str, str], Table] = {}
+
+    def solve(self) -> Resolution:
+        given = {name_of(text) for text in self._recipe.requirements if exact_version(text)}
+        preferred = {pin.requirement for pin in self._recipe.preferred}
+        sdists = {pin.name for pin in self._recipe.sdists if pin.requirement in preferred}
+        for pin in self._recipe.sdists:
+            # These are built already, and behind some mirrors uv would build them at every call.
+            if pin.name in sdists and not self._builder.from_source.matches_runtime(pin.name):
+                with contextlib.suppress(Untestable):
+                    self._add_metadata(pin.name, pin.version)
+        # Wheels first: where a compiled package has none, that fails before anything is built.
+        from_wheels = self._from_wheels(sdists - given)
+        if all(pin.name in given or pin.requirement in preferred for pin in from_wheels.pins):
+            return from_wheels
+        return self._with_sdists(from_wheels)
+
+    def _from_wheels(self, sdists: set[str]) -> Resolution:
+        """With an sdist only where nothing else fits."""
+        while True:
+            try:
+                return self._compile(["--only-binary=:all:", *(f"--no-binary={n}" for n in sdists)])
+            except BuildFailed as error:
+                self._build_for_metadata(error)
+            except NeedsSource as error:
+                allowed = set(filter(self._builder.from_source.allowed_unasked, error.packages))
+                if allowed <= sdists:
+                    raise
+                sdists |= allowed
+
+    def _with_sdists(self, from_wheels: Resolution) -> Resolution:
+        """What uv would choose. To avoid an sdist, `from_wheels` may have gone back by years."""
+        python, builds = self._recipe.python, self._builder.from_source
+        known = {pin.requirement for pin in from_wheels.pins}
+        avoided: dict[str, Pin] = {}
+        while True:
+            try:
+                found = self._compile([f"--only-binary={name}" for name in avoided])
+            except BuildFailed as error:
+                pin = Pin(*error.release) if error.release else None
+                unasked = pin and pin.name not in (*self._built, *avoided)
+                if pin and unasked and not builds.builds_unasked(python, pin):
+                    avoided[pin.name] = pin
+                else:
+                    self._build_for_metadata(error)
+                continue
+            moved = [pin for pin in found.pins if not (pin.built or pin.requirement in known)]
+            sdists = self._builder.lacking_wheels(python, moved)
+            unfit = {pin.name: pin for pin in sdists if not builds.builds_unasked(python, pin)}
+            if unfit.keys() <= avoided.keys():
+                return replace(found, sdists=tuple(sdists), avoided=tuple(avoided.values()))
+            avoided |= unfit
+
+    def _build_for_metadata(self, error: BuildFailed) -> None:
+        if error.release is None or error.release in self._metadata:
+            raise error
+        self._add_metadata(*error.release)
+
+    def _add_metadata(self, name: str, version: str) -> None:
+        folder = self._builder.from_source.installed(
+            self._beneath, Pin(name, version, built=name in self._built)
+        )
+        built = next(iter(distributions(name=name, path=[str(folder)])))
+        self._metadata[name, version] = {
+            "name": name,
+            "version": version,
+            "requires-dist": built.requires or [],
+            "provides-extras": built.metadata.get_all("Provides-Extra") or [],
+        }
+
+    def _compile(self, options: list[str]) -> Resolution:
+        while True:
+            try:
+                return replace(self._call(options), undated=tuple(sorted(self._undated)))
+            except Undated as error:
+                if self._undated.issuperset(error.packages):
+                    raise
+                self._undated.update(error.packages)
+
+    def _call(self, options: list[str]) -> Resolution:
+        recipe, held = self._recipe, self._builder.base_packages(self._recipe.python)
+        with self._builder.cache.draft() as draft:
 
             def listed(name: str, lines: tuple[str, ...]) -> Path:
                 (draft / name).write_text("".join(f"{line}\n" for line in lines))
@@ -103,35 +217,35 @@ class Resolver:
                 *("--constraints", listed("constraints.in", recipe.constraints)),
                 *("--overrides", listed("overrides.in", recipe.overrides)),
                 *("--output-file", output, "--python", recipe.python.path),
-                *("--no-header", "--annotation-style=line", "--only-binary=:all:"),
-                *(f"--no-binary={name}" for name in sorted(built)),
+                *("--no-header", "--annotation-style=line", *options),
+                *(f"--no-binary={name}" for name in sorted(self._built)),
             ]
             if recipe.excluded:
                 arguments += ["--excludes", listed("excludes.in", recipe.excluded)]
             if held:
                 described = _describe_as_wheels(recipe.python, draft / "base")
                 # The option replaces UV_FIND_LINKS, so the user's folders are named again.
-                links = (described, *self.builder.sources.find_links)
+                links = (described, *self._builder.sources.find_links)
                 arguments += [f"--find-links={link}" for link in links]
             elif recipe.as_of is not None:
                 arguments.append(f"--exclude-newer={recipe.as_of.isoformat()}")
-                arguments += [
-                    f"--exclude-newer-package={n}={d.isoformat()}" for n, d in recipe.dates
-                ]
-            uv(*arguments, variables=self._build_variables(recipe, built))
-            return _parse(output.read_text(), built)
-
-    def _build_variables(self, recipe: Recipe, built: set[str]) -> dict[str, str]:
-        """A source package may import torch just to state its own requirements."""
-        if not built:
-            return {}
-        rest = tuple(r for r in recipe.requirements if name_of(r) not in built)
-        excluded = (*recipe.excluded, *sorted(built))
-        beneath = replace(recipe, requirements=rest, excluded=excluded, build=())
-        return self.builder.build_variables(self.resolve(beneath))
+                dates = {name: day.isoformat() for name, day in recipe.dates}
+                dates |= dict.fromkeys(self._undated, "false")
+                arguments += [f"--exclude-newer-package={n}={day}" for n, day in dates.items()]
+            uv(
+                *arguments,
+                variables=self._builder.from_source.variables(self._beneath),
+                settings={"dependency-metadata": list(self._metadata.values())},
+            )
+            return _parse(output.read_text(), self._built)
 
 
-def _parse(text: str, built: set[str]) -> _Resolution:
+def _is_source_address(requirement: str) -> bool:
+    url = Requirement(requirement).url
+    return url is not None and not urlsplit(url).path.endswith(".whl")
+
+
+def _parse(text: str, built: set[str]) -> Resolution:
     found: dict[str, Pin] = {}
     needs: list[tuple[str, str]] = []
     for line in text.splitlines():
@@ -147,7 +261,7 @@ def _parse(text: str, built: set[str]) -> _Resolution:
     while more := {name for name, user in needs if user in shared} - shared:
         shared |= more
     pins = (replace(pin, shared=pin.name in shared and not pin.built) for pin in found.values())
-    return _Resolution(tuple(pins), tuple(needs))
+    return Resolution(tuple(pins), tuple(needs))
 
 
 def _describe_as_wheels(python: Python, folder: Path) -> Path:

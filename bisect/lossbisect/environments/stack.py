@@ -11,15 +11,13 @@ from datetime import datetime, timedelta, timezone
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from lossbisect.candidates.index import Index, Release, UnknownPackage
+from lossbisect.candidates.index import Index, Release
 from lossbisect.environments.model import Candidate, Environment, Layer, Pin
 from lossbisect.environments.pythons import Python, installed_pythons, own_python
-from lossbisect.environments.resolve import Recipe, Resolver, exact_version, name_of
-from lossbisect.environments.uv import build_hint
+from lossbisect.environments.resolve import Recipe, Resolution, Resolver, exact_version, name_of
+from lossbisect.environments.source_builds import SLACK
 from lossbisect.errors import Untestable, UsageError
 
-# A release's other wheels, and the dependencies made for it, come up around the same time.
-_SLACK = timedelta(days=2)
 _WITH_TORCH = ("numpy", "setuptools")
 _ANY_DATE = datetime(2999, 1, 1, tzinfo=timezone.utc)
 
@@ -40,6 +38,8 @@ class Stack:
 
     recipe: Recipe
     resolver: Resolver
+    # Where its pins aren't those that uv would have chosen on their day.
+    notes: tuple[str, ...] = ()
 
     @property
     def pins(self) -> tuple[Pin, ...]:
@@ -49,7 +49,8 @@ class Stack:
         wanted = set(map(name_of, self.recipe.requirements)) - {"setuptools"}
         named = [p for p in self.pins if p.name in wanted or p.name in ("torch", "numpy")]
         pins = [f"{pin.name} {pin.version or pin.url}" for pin in named[:12]]
-        return ", ".join([f"Python {self.recipe.python.short}", *pins])
+        notes = f" ({'; '.join(self.notes)})" if self.notes else ""
+        return ", ".join([f"Python {self.recipe.python.short}", *pins]) + notes
 
     def holding(self, environment: Environment) -> Stack:
         """This stack, preferring what another environment has."""
@@ -161,99 +162,81 @@ class StackChooser:
         plain = replace(
             start, requirements=(*held, *centre), build=(*self.requested.build, *unbuilt)
         )
-        for text, release in pinned:
-            if release and not release.has_wheel:
-                self._refuse_source_only(text, plain)
         # Virtualenvs used to come with setuptools, so torch and its kin import it undeclared.
         tools = ("setuptools",) if "torch" in map(name_of, plain.requirements) else ()
         try:
-            recipe, environment = self._resolve_by_date(plain, tools, day)
+            recipe, resolution = self._resolve_by_date(plain, tools, day)
             held += tools
         except Untestable as error:
             if not (tools and "setuptools" in error.message):
                 raise
-            recipe, environment = self._resolve_by_date(plain, (), day)
-        self._refuse_ancient_wheels(recipe, environment)
-        pins = tuple(pin for pin in environment.pins if pin.name != varying)
+            recipe, resolution = self._resolve_by_date(plain, (), day)
+        self._refuse_ancient_wheels(recipe, resolution)
+        notes = tuple(_departures(recipe, resolution))
+        pins = tuple(pin for pin in resolution.pins if pin.name != varying)
         torch = tuple(pin.requirement for pin in pins if pin.name == "torch")
         kept = (*held, *(r for r in centre if name_of(r) != varying))
         build = (*self.requested.build, *(name for name in unbuilt if name != varying))
         recipe = replace(recipe, requirements=kept, preferred=pins, constraints=torch, build=build)
-        return Stack(recipe, self.resolver)
+        recipe = replace(recipe, sdists=resolution.sdists, undated=resolution.undated)
+        return Stack(recipe, self.resolver, notes)
 
     def _resolve_by_date(
         self, start: Recipe, more: tuple[str, ...], day: datetime | None
-    ) -> tuple[Recipe, Environment]:
+    ) -> tuple[Recipe, Resolution]:
         plain = replace(start, requirements=(*start.requirements, *more))
         for recipe in () if plain.python.packages else self._dated(plain, day):
             with contextlib.suppress(Untestable):
-                return recipe, self.resolver.resolve(recipe)
-        # Only the pinned packages were checked for upload times, and a mirror may lack others.
-        return plain, self.resolver.resolve(plain)
+                return recipe, self.resolver.resolution(recipe)
+        return plain, self.resolver.resolution(plain)
 
     def _dated(self, recipe: Recipe, day: datetime | None) -> Iterator[Recipe]:
         """Ways to fill the gaps by date, the closest to `day` first."""
         uploads = {name_of(r): up for r in recipe.requirements if (up := self._uploaded(r))}
         pinned = {name_of(r) for r in recipe.requirements if exact_version(r)}
         day = day or max(uploads.values(), default=None)
-        # uv takes a file with no upload time as absent, so one such pin rules dates out.
-        undated = [n for n in pinned - set(uploads) if not self.index.sources.in_find_links(n)]
-        if day is None or undated:
+        if day is None:
             return
         newest = max(day, *uploads.values()) if uploads else day
-        loose = {name_of(r): day + _SLACK for r in recipe.requirements if name_of(r) not in pinned}
+        loose = {name_of(r): day + SLACK for r in recipe.requirements if name_of(r) not in pinned}
         # torch relies on the numpy and setuptools of its day, and declares no bound on them.
-        beside = {n: uploads["torch"] + _SLACK for n in _WITH_TORCH if "torch" in uploads}
+        beside = {n: uploads["torch"] + SLACK for n in _WITH_TORCH if "torch" in uploads}
         # A pinned release may have got the wheel for this Python long after its first file.
         late = dict.fromkeys(pinned, _ANY_DATE)
-        dated = functools.partial(replace, recipe)
-        yield dated(as_of=newest + _SLACK, dates=tuple({**loose, **beside, **late}.items()))
-        yield dated(as_of=newest + _SLACK, dates=tuple({**beside, **late}.items()))
+        # To uv, a package's own date would outrank what its index's settings say.
+        undated = (pinned - set(uploads)).union(
+            filter(self.index.is_exempt_from_dates, loose | beside)
+        )
+        dated = functools.partial(replace, recipe, undated=tuple(sorted(undated)))
+        yield dated(as_of=newest + SLACK, dates=tuple({**loose, **beside, **late}.items()))
+        yield dated(as_of=newest + SLACK, dates=tuple({**beside, **late}.items()))
         for days in (180, 730):
             yield dated(as_of=newest + timedelta(days=days), dates=tuple(late.items()))
 
-    def _refuse_source_only(self, pin: str, recipe: Recipe) -> None:
-        """No Python and no date helps a pin that has no wheel at all, so none is tried."""
-        name, wanted = name_of(pin), Requirement(pin)
-        if wanted.marker or name in (*recipe.build, *map(name_of, recipe.overrides)):
-            return
-        if self.index.sources.torch_backend:  # uv then asks an index that isn't listed here.
-            return
-        # Today's list and not the stored one, since a wheel can follow its release.
-        with contextlib.suppress(UnknownPackage):
-            listed = self.index.releases(name)
-            fitting = [r for r in listed if wanted.specifier.contains(r.version, prereleases=True)]
-            if fitting and not any(release.has_wheel for release in fitting):
-                raise Untestable(f"{pin} was published only as source.", build_hint(name))
+    def _refuse_ancient_wheels(self, recipe: Recipe, resolution: Resolution) -> None:
+        """A package that was asked for, and has stopped shipping wheels, resolves to a relic."""
+        versions = {pin.name: pin.version for pin in resolution.pins}
+        for pin in resolution.avoided:
+            if pin.name in versions and pin.name in map(name_of, recipe.requirements):
+                release = self.index.release(pin.name, pin.version)
+                if release and not release.has_wheel:
+                    raise UsageError(
+                        f"{pin.name} {pin.version} has no wheel, and the newest that has one is "
+                        f"{versions[pin.name]}.",
+                        f"Add --build {pin.name} to build it, or pin the version you mean.",
+                    )
 
-    def _refuse_ancient_wheels(self, recipe: Recipe, environment: Environment) -> None:
-        """With wheels only, a package that has stopped shipping them resolves to a relic."""
-        versions = {pin.name: pin.version for pin in environment.pins if not pin.built}
-        for text in recipe.requirements:
-            name = name_of(text)
-            # These are always wheels, and their listings are slow to fetch.
-            if exact_version(text) or name not in versions or name in ("torch", *_WITH_TORCH):
-                continue
-            if recipe.python.packages:
-                continue
-            cutoff = dict(recipe.dates).get(name, recipe.as_of)
-            try:
-                releases = self.index.releases(name)
-            except UnknownPackage:
-                continue
-            fitting = [
-                release
-                for release in releases
-                if not (release.yanked or release.number.is_prerelease)
-                and release.version in Requirement(text).specifier
-                and not (cutoff and release.uploaded and release.uploaded > cutoff)
-            ]
-            if fitting and not fitting[-1].has_wheel:
-                raise UsageError(
-                    f"{name} {fitting[-1].version} has no wheel, and the newest that has one is "
-                    f"{versions[name]}.",
-                    f"Add --build {name} to build it from source, or pin the version you mean.",
-                )
+
+def _departures(recipe: Recipe, resolution: Resolution) -> Iterator[str]:
+    for pin in resolution.avoided:
+        yield f"{pin.name} {pin.version} is avoided, as it needs --build {pin.name}"
+    pinned = {name_of(text) for text in recipe.requirements if exact_version(text)}
+    chosen = [pin.name for pin in resolution.pins if not (pin.url or pin.name in pinned)]
+    if undated := [name for name in chosen if name in resolution.undated]:
+        more = f" and {len(undated) - 5} more" if len(undated) > 5 else ""
+        yield f"for lack of upload times, the newest {', '.join(undated[:5])}{more}"
+    elif chosen and pinned and recipe.as_of is None and not recipe.python.packages:
+        yield "the newest of what isn't pinned, as no upload date could be applied"
 
 
 def without_extras(requires: Sequence[str]) -> list[str]:

@@ -7,10 +7,18 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
+import tomli_w
+from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from lossbisect.candidates.sources import without_credentials
-from lossbisect.candidates.uv_settings import as_toml, honoured_settings, honoured_variables
+from lossbisect.candidates.pip_settings import mirror_hint
+from lossbisect.candidates.sources import read_sources, without_credentials
+from lossbisect.candidates.uv_settings import (
+    Table,
+    honoured_settings,
+    honoured_variables,
+    without_runtime_matches,
+)
 from lossbisect.errors import SetupError, Untestable
 
 _PASSING = re.compile(
@@ -29,9 +37,33 @@ _ABOUT_PACKAGES = re.compile(
     r"|Requirements contain conflicting|Requested package name|Distribution not found)",
     re.MULTILINE,  # A build's own output, errors and all, can come first.
 )
+# A mirror can withhold or lose one file, and go on listing it.
+_REFUSED_FILE = re.compile(r"\.(whl|tar\.gz|zip)\b.* client error \((403|404|410) ")
+_NOT_ON_THE_INDEX = re.compile(r"Failed to fetch|was not found in the|there is no version of")
 # Not a file, since the settings may hold a password.
 _SETTINGS_PIPE = "/dev/stdin"
 _running: set[subprocess.Popen[str]] = set()
+
+
+class NeedsSource(Untestable):
+    """Nothing fits without an sdist of one of these packages."""
+
+    packages: tuple[str, ...] = ()
+
+
+class Undated(Untestable):
+    """A date made uv pass over these packages, whose index gives no upload times."""
+
+    packages: tuple[str, ...] = ()
+
+
+class BuildFailed(Untestable):
+    """A package's build backend ran, and failed."""
+
+    # All that uv and the build printed.
+    output = ""
+    # The name and version, if it is a release.
+    release: tuple[str, str] | None = None
 
 
 def stop_all() -> None:
@@ -40,13 +72,17 @@ def stop_all() -> None:
         process.kill()
 
 
-def uv(*arguments: str | Path, variables: Mapping[str, str] | None = None) -> str:
+def uv(
+    *arguments: str | Path,
+    variables: Mapping[str, str] | None = None,
+    settings: Table | None = None,
+) -> str:
     """uv's output. Raises `Untestable` for a fact about the packages, else `SetupError`."""
-    settings = as_toml(honoured_settings())
+    toml = tomli_w.dumps({**without_runtime_matches(honoured_settings()), **(settings or {})})
     options = ("--color=never", "--no-progress", f"--config-file={_SETTINGS_PIPE}")
     with subprocess.Popen(
         [find_uv_bin(), *options, *map(str, arguments)],
-        env={**honoured_variables(), **(variables or {})},
+        env={**honoured_variables(), "UV_NO_WRAP": "1", **(variables or {})},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -55,12 +91,22 @@ def uv(*arguments: str | Path, variables: Mapping[str, str] | None = None) -> st
     ) as done:
         _running.add(done)
         try:
-            stdout, stderr = done.communicate(settings)
+            stdout, stderr = done.communicate(toml)
         finally:
             done.kill()
             _running.discard(done)
+    # This is only a warning where uv found a way around them, such as a much older release.
+    if files := re.findall(
+        r"([\w.-]+?)-\d[^-\s]*(?:-\S*\.whl)?`? is missing an upload date", stderr
+    ):
+        undated = Undated(f"The index gives no upload time for {files[0]}.")
+        undated.packages = tuple(sorted(set(map(canonicalize_name, files))))
+        raise undated
     if done.returncode != 0:
-        raise _failure(done.returncode, stderr)
+        error = _failure(done.returncode, stderr)
+        if _NOT_ON_THE_INDEX.search(error.message):
+            error.hint = f"{mirror_hint(read_sources())} {error.hint}".strip()
+        raise error
     return stdout
 
 
@@ -68,8 +114,9 @@ def _failure(code: int, stderr: str) -> SetupError:
     start = re.search(r"^\s*(error:|\u00d7)", stderr, re.MULTILINE)
     error, *hints = re.split(r"^\s*hint:", stderr[start.start() if start else 0 :], flags=re.M)
     cause = _one_line(error)
-    # uv wraps its lines, at times in the middle of a phrase.
-    if code < 0 or _PASSING.search(" ".join(stderr.split())) or not _ABOUT_PACKAGES.search(stderr):
+    if _REFUSED_FILE.search(" ".join(error.split())):
+        return Untestable(cause, "If the index refuses other files too, check its login.")
+    if code < 0 or _PASSING.search(stderr) or not _ABOUT_PACKAGES.search(stderr):
         # Of a refused login or a disabled network, the error itself says only "not found".
         told = [line for line in map(_one_line, hints) if _PASSING.search(line)]
         return SetupError(
@@ -77,8 +124,28 @@ def _failure(code: int, stderr: str) -> SetupError:
             "Check the network, uv's index settings and the free disk (`lossbisect doctor`), "
             "then run the same command again. It resumes.",
         )
-    unbuilt = re.search(r"[Ww]heels are required for `([^`]+)`", stderr)
-    return Untestable(cause, build_hint(unbuilt[1]) if unbuilt else "")
+    if failed := re.search(r"^.*Failed to (?:download and )?build `", stderr, re.MULTILINE):
+        return _build_failure(stderr[: failed.start()], stderr[failed.start() :])
+    if unbuilt := re.findall(r"[Ww]heels are required for `([^`]+)`", stderr):
+        needs_source = NeedsSource(cause, build_hint(unbuilt[0]))
+        needs_source.packages = tuple(unbuilt)
+        return needs_source
+    return Untestable(cause)
+
+
+def _build_failure(before: str, report: str) -> Untestable:
+    """`uv build` prints the build's own output before its report, and other commands inside."""
+    printed = re.sub(r"(?m)^\s*(Building|Using|Resolved|warning:) .*", "", before)
+    # The build's two streams arrive in either order, so its last line may not be the cause.
+    errors = re.findall(r"(?im)^.*(?:error|exception):.*\n", printed)[-3:]
+    cause = _one_line(re.split(r"(?m)^\s*hint:", report)[0] + ("".join(errors) or printed))
+    if "Failed to resolve requirements" in report:
+        return Untestable(cause)
+    error = BuildFailed(cause)
+    error.output = before + report
+    if named := re.match(r".*? `([\w.-]+)==([^`]+)`", report):
+        error.release = named[1], named[2]
+    return error
 
 
 def build_hint(package: str) -> str:
