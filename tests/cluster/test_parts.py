@@ -7,7 +7,7 @@ import pytest
 
 from lossbisect.errors import SetupError, UsageError
 from lossbisect.runs import inputs
-from lossbisect.runs.cluster import frames, parcels, session, signatures
+from lossbisect.runs.cluster import frames, session, signatures, uploads
 from lossbisect.runs.cluster.nodes import Node, Offer, Pool, choose
 from lossbisect.runs.machine import Gpu, Machine
 from lossbisect.runs.probe import Probe
@@ -78,7 +78,7 @@ def test_no_file_is_unpacked_outside_its_folder(tmp_path, name):
 
 
 def shipped(probe, hidden=()):
-    paths = parcels.pack_probe(parcels.wanted(probe), hidden).signatures
+    paths = uploads.pack_probe(uploads.wanted(probe), hidden).signatures
     return {path.rpartition("/")[2] for path in paths}
 
 
@@ -101,7 +101,7 @@ def test_a_script_elsewhere_brings_its_modules(project, tmp_path):
 
 def test_too_large_a_folder_is_refused_by_name(project):
     with (project / "weights.bin").open("wb") as file:
-        file.truncate(parcels.MAX_BYTES + 1)
+        file.truncate(uploads.MAX_BYTES + 1)
     with pytest.raises(UsageError, match=r"weights\.bin"):
         shipped(Probe.named("train.py"))
 

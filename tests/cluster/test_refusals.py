@@ -3,7 +3,7 @@
 import pytest
 
 from lossbisect.errors import SetupError, UsageError
-from lossbisect.runs.cluster import parcels, session
+from lossbisect.runs.cluster import session, uploads
 
 ray = pytest.importorskip("ray")
 
@@ -45,4 +45,4 @@ def test_a_full_object_store_is_trouble_and_not_our_bug(monkeypatch):
 
     monkeypatch.setattr(ray, "put", full)
     with pytest.raises(SetupError, match="OutOfDiskError"):
-        executor._ship(parcels.Parcel((), {}))
+        executor._ship(uploads.Upload((), {}))

@@ -21,7 +21,7 @@ def test_a_wrong_backward_pass_behind_a_right_forward_pass_is_placed(cli):
     assert "layers.1.mlp.dense_h_to_4h" in done.answer["location"]["name"]
     evidence = " ".join(done.answer["evidence"])
     assert "The forward pass is within tolerance" in evidence
-    # The nudge moved the weights, so the tolerance is a measured one.
+    # The weights were perturbed, so the tolerance is a measured one.
     assert "No rounding error was measured" not in evidence
 
 

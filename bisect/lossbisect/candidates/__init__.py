@@ -1,1 +1,1 @@
-"""What can be installed and tried: releases, commits and mixes of two releases."""
+"""What can be installed and tried: releases, commits and patched releases."""

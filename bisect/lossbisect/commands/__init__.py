@@ -1,1 +1,1 @@
-"""The pipeline put together: the commands, and the options, bench and searches that they share."""
+"""The commands: each sets up a session, and composes the stages of `investigation`."""

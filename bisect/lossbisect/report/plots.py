@@ -103,7 +103,7 @@ def _numbers(values: Sequence[float | None]) -> Numbers:
 
 def _line(axes: Axes, steps: Numbers, values: Numbers, colour: str, style: str, label: str) -> None:
     if len(steps) > _MOST_POINTS:
-        # The lowest and the highest of each stretch, so that a lone spike still shows.
+        # The lowest and the highest of each interval, so that a lone spike still shows.
         starts = np.linspace(0, len(steps), _MOST_POINTS // 2, endpoint=False).astype(int)
         extremes = [np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)]
         steps, values = steps[starts].repeat(2), np.stack(extremes, axis=1).ravel()

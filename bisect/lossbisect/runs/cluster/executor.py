@@ -22,7 +22,7 @@ from lossbisect.environments.build import Builder
 from lossbisect.errors import SetupError
 from lossbisect.progress import log
 from lossbisect.runs import inputs
-from lossbisect.runs.cluster import frames, parcels, session, signatures, worker
+from lossbisect.runs.cluster import frames, session, signatures, uploads, worker
 from lossbisect.runs.cluster.nodes import Node, Offer, Pool
 from lossbisect.runs.machine import Machine
 from lossbisect.runs.model import Run, Task
@@ -84,8 +84,8 @@ class RayExecutor:
         # Ray's own retries would stay on the lost node. max_calls=0 keeps a worker after a task
         # with GPUs, which is safe because only the probe's process touches them.
         self._perform = ray.remote(max_retries=0, max_calls=0)(worker.perform)
-        self._files = functools.cache(lambda paths: _ship(parcels.pack_probe(paths, hidden)))
-        self._layer = functools.lru_cache(8)(lambda folder: _ship(parcels.pack_layer(folder)))
+        self._files = functools.cache(lambda paths: _ship(uploads.pack_probe(paths, hidden)))
+        self._layer = functools.lru_cache(8)(lambda folder: _ship(uploads.pack_layer(folder)))
         self._warn_once = functools.cache(log.warning)
         self._packing = threading.Lock()
         self._cancelled = threading.Event()
@@ -114,7 +114,7 @@ class RayExecutor:
         environment, given = task.environment, task.probe.variables
         base = self._builder.base_packages(environment.python)
         with self._packing:
-            files, shipped = self._files(parcels.wanted(task.probe))
+            files, shipped = self._files(uploads.wanted(task.probe))
             layer = self._layer(environment.layer.folder)[0] if environment.layer else None
         while True:
             sent = self._variables
@@ -199,9 +199,9 @@ class RayExecutor:
         raise Interrupted
 
 
-def _ship(parcel: parcels.Parcel) -> tuple[worker.Shipment, dict[str, str]]:
+def _ship(upload: uploads.Upload) -> tuple[worker.Shipment, dict[str, str]]:
     try:
-        return worker.Shipment(parcel.digest, ray.put(parcel.frames)), parcel.signatures
+        return worker.Shipment(upload.digest, ray.put(upload.frames)), upload.signatures
     except RayError as error:
         raise SetupError(
             f"Ray can't take the files to send to the nodes: {type(error).__name__}.",

@@ -48,7 +48,7 @@ ERRORS = (Inconclusive, Breach, Untestable, UsageError, SetupError, LossbisectEr
 
 @dataclass(frozen=True)
 class Shipment:
-    """A parcel in Ray's object store, which a node fetches only if its cache lacks it."""
+    """An upload in Ray's object store, which a node fetches only if its cache lacks it."""
 
     digest: str
     reference: Any
@@ -144,7 +144,7 @@ def _receive(shipment: Shipment, cache: Cache) -> Path:
     def fetch(entry: Path) -> None:
         frames.unpack(ray.get(shipment.reference), entry)
 
-    return cache.ensure("probes", f"parcel-{shipment.digest}", fetch)
+    return cache.ensure("probes", f"upload-{shipment.digest}", fetch)
 
 
 def _python(order: Order, builder: Builder) -> Python:

@@ -19,7 +19,7 @@ _TOOLING = (".git", "node_modules", "__pycache__", ".cache", ".mypy_cache", ".ru
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Upload:
     frames: tuple[bytes, ...]
     # Each path in it, with its signature on this machine when it was packed.
     signatures: dict[str, str]
@@ -50,7 +50,7 @@ def wanted(probe: Probe) -> tuple[Path, ...]:
     return tuple(found)
 
 
-def pack_probe(paths: Iterable[Path], hidden: Collection[Path]) -> Parcel:
+def pack_probe(paths: Iterable[Path], hidden: Collection[Path]) -> Upload:
     """The paths under their absolute names, so that relative ones between them still hold."""
     listed: dict[Path, int] = {}
     total = 0
@@ -68,11 +68,11 @@ def pack_probe(paths: Iterable[Path], hidden: Collection[Path]) -> Parcel:
     # Signed first: a file edited in between then makes its runs stale, and never wrongly valid.
     signatures = {str(path): inputs.signature(str(path)) for path in listed}
     packed = (one for path in listed for one in frames.of_path(path, str(path).lstrip("/")))
-    return Parcel(tuple(packed), signatures)
+    return Upload(tuple(packed), signatures)
 
 
-def pack_layer(folder: Path) -> Parcel:
-    return Parcel(tuple(frames.of_folder(folder)), {})
+def pack_layer(folder: Path) -> Upload:
+    return Upload(tuple(frames.of_folder(folder)), {})
 
 
 def _walk(path: Path, hidden: Collection[Path], above: tuple[str, ...] = ()) -> Iterator[Path]:
