@@ -58,7 +58,7 @@ def test_records_the_summed_loss_and_the_norm_before_clipping(planted, shared):
     done = planted({}, more=["--jobs=1", "--max-steps=3"])
     with (done.out / "divergence.csv").open() as file:
         rows = {(row["metric"], row["step"]): float(row["good"]) for row in csv.DictReader(file)}
-    assert (done.code, len(rows)) == (3, 6)
+    assert (done.code, len(rows)) == (3, 7)
     for line in (shared / "seen").read_text().splitlines():
         step, loss, norm = line.split()
         assert rows["loss", step] == float(loss)
@@ -96,3 +96,30 @@ def test_a_variable_set_before_importing_torch_still_takes_effect(planted, proje
     script += "import torch, planted\nprint('loss:', torch.get_num_threads() + 0.5)"
     (project / "train.py").write_text(script)
     assert ",2.5,2.5," in (planted({}).out / "divergence.csv").read_text()
+
+
+def test_only_the_last_update_shows_in_the_final_weights(planted, project):
+    last = (
+        "optimizer.param_groups[0]['lr'] = planted.rate if step == 4 else 0.1\n    optimizer.step()"
+    )
+    script = (project / "train.py").read_text().replace("optimizer.step()", last)
+    (project / "train.py").write_text(
+        script.replace("planted.rate", "getattr(planted, 'rate', 0.1)")
+    )
+    done = planted({"before": "global rate; rate = 0.2"}, more=["--no-explain"])
+    assert (done.answer["metric"], done.result["main"]) == ("weight_norm_change", 0)
+
+
+def test_a_crash_that_only_the_recorder_causes_is_not_the_releases(planted):
+    done = planted({"before": "assert torch.nn.Module.__call__.__module__.startswith('torch')"})
+    assert (done.code, "The release is not at fault" in done.stderr) == (5, True)
+
+
+def test_code_that_runs_only_in_a_worker_is_proved(planted, project):
+    (project / "train.py").write_text(
+        "import torch, planted\nrows = [torch.ones(2)] * 2\n"
+        "collate = lambda batch: planted.Mixer().forward(batch[0])\n"
+        "for x in torch.utils.data.DataLoader(rows, num_workers=1, collate_fn=collate):\n"
+        "    x.requires_grad_().square().sum().backward()"
+    )
+    assert planted({"mix": "2 * x"}).answer["functions"] == ["planted/__init__.py::Mixer.forward"]

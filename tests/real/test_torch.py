@@ -177,3 +177,67 @@ def test_fused_attention_alone_is_made_strictly_deterministic(record):
     loss.backward()
     """
     assert record(code)["lenient"] == [True, False, True]
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_wider_dtype_holds_under_autocast_and_in_a_recomputed_part(record, dtype):
+    code = """
+    from torch.utils.checkpoint import checkpoint
+
+    def part(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            y = torch.mm(x.to(torch.bfloat16)[None], x[:, None])
+        log("bytes", y.element_size())
+        return y.square().sum()
+
+    for reentrant in (False, True):
+        checkpoint(part, weight, use_reentrant=reentrant).backward()
+    """
+    assert record(code, precision=dtype)["bytes"] == [int(dtype[-2:]) // 8] * 4
+
+
+def test_aligned_dropout_is_the_same_when_recomputed_or_padded(record):
+    code = """
+    from torch.utils.checkpoint import checkpoint
+
+    def part(x):
+        kept = torch.nn.functional.dropout(x, 0.5)
+        log("kept", (kept[0].detach() * torch.arange(64)).sum())
+        return kept.square().sum()
+
+    for _ in range(2):
+        checkpoint(part, torch.ones(ROWS, 64, requires_grad=True), use_reentrant=False).backward()
+    """
+    kept, padded = (record(code.replace("ROWS", rows), align=True)["kept"] for rows in "34")
+    assert kept == padded
+    assert kept[0] == kept[1] != kept[2] == kept[3]
+
+
+def test_aligned_streams_repeat_when_a_generator_is_reseeded_and_only_then(record):
+    code = """
+    import numpy, random
+
+    for seed in (None, None, 7, 7):
+        if seed:
+            torch.manual_seed(seed), numpy.random.seed(seed), random.seed(seed)
+        log("drawn", [torch.rand(1).item(), numpy.random.rand(), random.random()])
+    """
+    for first, second, third, fourth in record(code, align=True).values():
+        assert first != second != third == fourth
+
+
+def test_a_module_whose_hash_follows_its_state_is_recorded(record):
+    code = """
+    class Counter(torch.nn.Module):
+        calls = 0
+
+        def __hash__(self):
+            return self.calls
+
+        def forward(self, x):
+            self.calls += 1
+            return x
+
+    Counter()(weight).sum().backward()
+    """
+    assert record(code, inspect=1)["loss"] == [7.0]
