@@ -1,6 +1,7 @@
 """The failures that a user can act on. Any other exception is our own bug."""
 
 OUR_BUG = 70
+INTERRUPTED = 130
 
 
 class LossbisectError(Exception):
@@ -31,6 +32,12 @@ class SetupError(LossbisectError):
 
 class Untestable(SetupError):
     """One candidate can't be installed, built or run. A search steps around it."""
+
+
+class Lacking(SetupError):
+    """An end needs a well-known package that wasn't asked for."""
+
+    package = ""
 
 
 class Breach(SetupError):

@@ -198,6 +198,8 @@ class ProbeRecord:
     inputs: tuple[str, ...] = ()
     variables: dict[str, str] = field(default_factory=dict)
     max_steps: int | None = None
+    # The folders of the user's own packages that were installed, by their last name.
+    project: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -71,3 +71,38 @@ def test_a_refusal_or_an_argument_named_timeout_does_not_pass(line):
 def test_a_full_disk_is_no_fact_about_the_candidate():
     with pytest.raises(SetupError, match="disk filled up"):
         diagnose(1, "OSError: [Errno 28] No space left on device", built_in=False)
+
+
+@pytest.mark.parametrize(
+    ("code", "log", "advice", "missing"),
+    [
+        (1, "ModuleNotFoundError: No module named 'PIL'", "--with pillow", "pillow"),
+        (1, "ModuleNotFoundError: No module named 'cv2'", "--with opencv-python-headless", None),
+        (1, "ModuleNotFoundError: No module named 'transformers.gone'", "", None),
+        (1, "ImportError: It requires more.\nRun `pip install timm`.", "", "timm"),
+        (127, "/bin/sh: 1: pytest: not found", "--with pytest", "pytest"),
+        (1, "FileNotFoundError: [Errno 2] No such file: 'a.csv'", "relative paths", None),
+        (1, "OSError: You are trying to access a gated repo.", "HF_TOKEN", None),
+        (2, "usage: t.py --lr LR\nt.py: error: --lr is required", "after `--`", None),
+        (
+            1,
+            "ValueError: We now require users to upgrade torch to at least v2.6",
+            "torch>=2.6",
+            None,
+        ),
+        (
+            1,
+            "Disabling PyTorch because PyTorch >= 2.4 is required\nNameError: nn",
+            "torch>=2.4",
+            None,
+        ),
+        (1, "AttributeError: module 'torch' has no attribute 'uint64'", "too old", None),
+    ],
+)
+def test_each_way_of_failing_gets_its_own_advice(code, log, advice, missing):
+    failure = diagnose(code, log, built_in=False)
+    assert (advice in failure.hint, bool(failure.hint), failure.missing) == (
+        True,
+        bool(advice),
+        missing,
+    )

@@ -62,10 +62,15 @@ def test_a_search_that_is_ended_leaves_no_probe_and_resumes(index, project, shar
     _, stderr = process.communicate()
     assert process.returncode == (-9 if ending == signal.SIGKILL else 130)
     assert "Traceback" not in stderr
+    if ending != signal.SIGKILL:
+        known = json.loads((project / "out" / "result.json").read_text())
+        assert (known["exit_code"], known["status"]) == (130, "inconclusive")
+        assert "1.3" in known["changes"][0]["untested"]
     wait_until(lambda: ended(int(os.readlink(f"{pid}.link"))))
     assert first_bad(start()) == "1.4"
     finished = ran.read_text().splitlines()
-    assert len(finished) == len(set(finished))
+    # Only the boundary's two sides may be run again.
+    assert len(finished) <= len(set(finished)) + 2
 
 
 def test_invocations_share_a_cache_while_it_is_pruned(index, project):

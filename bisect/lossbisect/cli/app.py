@@ -18,7 +18,7 @@ app.add_typer(checks.app)
 app.add_typer(nightly.app, name="nightly")
 app.add_typer(cache.app, name="cache")
 
-_END = "A release, a git revision or an environment file."
+_END = "A release, a git revision, an environment file, REV:PATH or a date."
 
 
 def _print_version(asked: bool) -> None:

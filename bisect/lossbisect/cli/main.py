@@ -10,10 +10,8 @@ import typer
 
 from lossbisect.cli.app import app
 from lossbisect.cli.shared import Invocation
-from lossbisect.errors import OUR_BUG, LossbisectError
+from lossbisect.errors import INTERRUPTED, OUR_BUG, LossbisectError
 from lossbisect.progress import log
-
-INTERRUPTED = 130
 
 
 def main() -> NoReturn:

@@ -90,7 +90,7 @@ def init(
     """Write a starter configuration."""
     from lossbisect.commands.nightly.config import init
 
-    _print(f"Wrote {init(config)}. Set its baseline and probe, then run `lossbisect nightly`.")
+    _print(f"Wrote {init(config)}. Check its baseline and probe, then run `lossbisect nightly`.")
 
 
 def _print(text: str) -> None:

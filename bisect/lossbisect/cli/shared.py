@@ -1,5 +1,6 @@
 """The options that the probing commands share, declared once."""
 
+import contextlib
 import functools
 import inspect
 import re
@@ -117,9 +118,16 @@ def probing(command: Callable[..., "Outcome"]) -> Callable[..., None]:
             arguments=invocation.probe_arguments,
             invocation=invocation.words,
         )
-        if options.out is None:
-            options = replace(options, out=_default_out(command.__name__, options, given))
-        show(command(options=options, **given), options.out, as_json)
+        default = _default_out(command.__name__, options, given)
+        try:
+            outcome = command(options=replace(options, out=options.out or default), **given)
+        finally:
+            # A folder that the user didn't ask for stays out of their `git status`.
+            with contextlib.suppress(OSError):
+                if options.out is None:
+                    with (default / ".gitignore").open("x") as file:
+                        file.write("*\n")
+        show(outcome, options.out or default, as_json)
 
     kind = inspect.Parameter.KEYWORD_ONLY
     context = inspect.Parameter("context", kind, annotation=typer.Context)

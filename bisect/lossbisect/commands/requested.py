@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidName, canonicalize_name
 
 from lossbisect.candidates.index import Index
 from lossbisect.commands.options import Options
+from lossbisect.environments import project
+from lossbisect.environments.build import Builder
 from lossbisect.environments.files import applying
-from lossbisect.environments.pythons import base_python, find_python, own_python
+from lossbisect.environments.pythons import Python, base_python, find_python, own_python
 from lossbisect.environments.resolve import exact_version, name_of
 from lossbisect.environments.stack import Requested
 from lossbisect.errors import LossbisectError, UsageError
@@ -21,7 +24,7 @@ from lossbisect.runs.probe import Probe
 Note = Callable[[str], None]
 
 
-def read_requested(options: Options, probe: Probe, index: Index, note: Note) -> Requested:
+def read_requested(options: Options, probe: Probe, builder: Builder, note: Note) -> Requested:
     if options.python and options.base:
         raise UsageError("--python and --base both choose the interpreter.", "Give one of them.")
     python = base_python(options.base) if options.base else None
@@ -38,7 +41,9 @@ def read_requested(options: Options, probe: Probe, index: Index, note: Note) -> 
         layers.append(file.requirements)
     asked = [_requirement(text) for text in options.requirements]
     # A --base may hold a local build that no index has.
-    layers.append(asked if python and python.packages else [_served(r, index, note) for r in asked])
+    layers.append(
+        asked if python and python.packages else [_served(r, builder.index, note) for r in asked]
+    )
     # A later source replaces what an earlier one said of a package.
     by_name: dict[str, list[str]] = {}
     for layer in layers:
@@ -46,7 +51,38 @@ def read_requested(options: Options, probe: Probe, index: Index, note: Note) -> 
         names = dict.fromkeys(map(name_of, applied))
         by_name.update({name: [r for r in applied if name_of(r) == name] for name in names})
     requirements = tuple(text for texts in by_name.values() for text in texts)
-    return Requested(requirements, python, requires_python, tuple(map(package_name, options.build)))
+    declared = applying(
+        _declared(probe, builder, python or own_python(), note), python or own_python()
+    )
+    if probe.project and not requires_python:
+        requires_python = (
+            project.settings_of(probe.project[0]).get("project", {}).get("requires-python", "")
+        )
+    build = tuple(map(package_name, options.build))
+    return Requested(requirements, python, requires_python, build, tuple(declared))
+
+
+def with_project(probe: Probe, package: str) -> Probe:
+    """The probe with the project that it belongs to, unless it is a script that doesn't use it."""
+    root = project.root_above(probe.folder) if probe.kind != "built-in" else None
+    packages = project.local_packages(root) if root else {}
+    # A checkout of the package under test must not stand in for its candidates.
+    folders = tuple(folder for name, folder in packages.items() if name != package)
+    used = any(probe.mentions & project.names_offered(folder) for folder in folders)
+    return replace(probe, project=folders) if used or not probe.scripts else probe
+
+
+def _declared(probe: Probe, builder: Builder, python: Python, note: Note) -> list[str]:
+    declared = project.requirements_of(
+        [project.install(builder.cache, python, p) for p in probe.project]
+    )
+    if probe.project:
+        note(f"Your {', '.join(p.name for p in probe.project)} is installed in every environment.")
+    if notebook := probe.notebook:
+        for text in notebook.notes:
+            note(text)
+        declared += notebook.requirements
+    return declared
 
 
 def package_name(name: str) -> str:

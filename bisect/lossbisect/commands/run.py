@@ -10,41 +10,52 @@ from lossbisect.commands.session import Session, open_session
 from lossbisect.comparison.difference import differ
 from lossbisect.comparison.metrics import metrics_of
 from lossbisect.comparison.observations import Observations
+from lossbisect.errors import UsageError
 from lossbisect.investigation import conclude
 from lossbisect.investigation.behind_rng import behind_the_random_numbers
-from lossbisect.investigation.bisect import guess_first_bad
+from lossbisect.investigation.bisect import first_other_bit, guess_first_bad
 from lossbisect.investigation.check_ends import check_ends
 from lossbisect.investigation.confirm import with_undoing
 from lossbisect.investigation.finding import Finding, choose_answer, finding
 from lossbisect.investigation.judge import Judge
 from lossbisect.investigation.oracle import Blocked
 from lossbisect.investigation.records import table
-from lossbisect.investigation.resolve import space_between
 from lossbisect.investigation.spaces import Line, Space
 from lossbisect.investigation.to_commits import to_commits
 from lossbisect.progress import log
 from lossbisect.quoting import quoted
 from lossbisect.result import Outcome
 
+_RUNS_TO_EXPLAIN = 15
+
 
 def run(good: str, bad: str, options: Options | None = None) -> Outcome:
     """Find the first candidate after `good` whose numbers diverge, and say why.
 
-    Each end is a release, a git revision or an environment's path. Raises `LossbisectError`.
+    Each end is a release, a git revision, an environment or a date. Raises `LossbisectError`.
     """
     with open_session("run", options or Options()) as session:
-        space = space_between(session.ends, *session.ends.read_both(good, bad))
-        if session.options.dry_run:
-            return session.plan(space.listed().candidates, space.held(), space.likely_runs())
-        return session.oracle.until_sound(lambda: investigate(session, space))
+        ends = session.ends.read_both(good, bad)
+        return session.search(ends, _run)
 
 
-def investigate(session: Session, space: Space) -> Outcome:
+def _run(session: Session, space: Space) -> Outcome:
+    first, last = space.planned().ends
+    if not space.planned().package and not first.environment().differences(last.environment()):
+        raise UsageError(
+            f"{first.label} and {last.label} come to the same environment.",
+            "Check that each lists what was installed, and that --with doesn't hold what differs.",
+        )
+    if session.options.dry_run:
+        return session.plan(space.listed().candidates, space.held(), space.likely_runs())
     judge, line = session.look_at(space)
     good, bad = line.ends
     spent = f"--max-runs was spent before {good.label} and {bad.label} could be told apart."
     if blocked := session.oracle.obstacle(line.ends, judge.experiment):
         return session.give_up(blocked, spent)
+    if not isinstance(judge.ask(first_other_bit, line.ends), Blocked | None):
+        more = space.likely_runs() - 2 + _RUNS_TO_EXPLAIN * session.options.explain
+        session.oracle.expect(more, like=session.oracle.observe([bad], judge.experiment)[0])
     guess = guess_first_bad(judge, line.candidates)
     judge, ends = check_ends(judge, good, bad)
     if isinstance(ends, Blocked):

@@ -12,7 +12,6 @@ from lossbisect.investigation.confirm import with_undoing
 from lossbisect.investigation.finding import Finding, choose_answer, finding
 from lossbisect.investigation.oracle import Blocked
 from lossbisect.investigation.records import table
-from lossbisect.investigation.resolve import space_between
 from lossbisect.investigation.spaces import Line, Space
 from lossbisect.investigation.to_commits import to_commits
 from lossbisect.investigation.walk import walk
@@ -23,18 +22,15 @@ def scan(first: str, last: str, options: Options | None = None) -> Outcome:
     """List each change from `first` to `last`, rounding included. Raises `LossbisectError`."""
     # Saying that two releases agree takes the whole probe.
     with open_session("scan", replace(options or Options(), full=True)) as session:
-        space = space_between(session.ends, *session.ends.read_both(first, last))
-        if space.planned().package is None:
-            raise UsageError(
-                "scan takes releases or git revisions.", "For environments, use `run`."
-            )
-        if session.options.dry_run:
-            candidates = space.listed().candidates
-            return session.plan(candidates, space.held(), len(candidates) + 2)
-        return session.oracle.until_sound(lambda: _scan(session, space))
+        return session.search(session.ends.read_both(first, last), _scan)
 
 
 def _scan(session: Session, space: Space) -> Outcome:
+    if space.planned().package is None:
+        raise UsageError("scan takes releases or git revisions.", "For environments, use `run`.")
+    if session.options.dry_run:
+        candidates = space.listed().candidates
+        return session.plan(candidates, space.held(), len(candidates) + 2)
     judge, line = session.look_at(space)
     if blocked := session.oracle.obstacle(line.ends, judge.experiment):
         return session.give_up(blocked)

@@ -3,36 +3,37 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import platform
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from importlib.metadata import version
 
+from lossbisect import progress
 from lossbisect.cache import Cache, disk_errors
-from lossbisect.candidates.index import Index
 from lossbisect.candidates.repository import repository_of
 from lossbisect.candidates.sources import read_sources
 from lossbisect.commands.options import Options, check_numbers
-from lossbisect.commands.requested import package_name, read_requested
+from lossbisect.commands.requested import package_name, read_requested, with_project
 from lossbisect.comparison.numbers import Numbers
 from lossbisect.comparison.verdict import Overrides
 from lossbisect.environments import uv
 from lossbisect.environments.build import Builder
 from lossbisect.environments.installed import find_installed
 from lossbisect.environments.model import Candidate
-from lossbisect.environments.resolve import Resolver
+from lossbisect.environments.resolve import Resolver, name_of
 from lossbisect.environments.stack import StackChooser
-from lossbisect.errors import Inconclusive, LossbisectError, UsageError
+from lossbisect.errors import INTERRUPTED, Inconclusive, Lacking, LossbisectError, UsageError
 from lossbisect.investigation.catalog import Catalog
 from lossbisect.investigation.check_ends import first_look
-from lossbisect.investigation.ends import Ends
+from lossbisect.investigation.ends import End, Ends
 from lossbisect.investigation.explain import Explainer
 from lossbisect.investigation.finding import Finding
 from lossbisect.investigation.judge import Judge
 from lossbisect.investigation.oracle import Blocked, Oracle
 from lossbisect.investigation.records import probe_record, run_records
+from lossbisect.investigation.resolve import space_between
 from lossbisect.investigation.spaces import Line, Space
 from lossbisect.progress import log
 from lossbisect.quoting import quoted
@@ -54,10 +55,12 @@ class Session:
         check_numbers(options)
         self.command, self.options = command, options
         self._notes: list[str] = []
+        self._interrupted = False
         self.overrides = Overrides(
             tuple(options.metrics), options.rtol, options.atol, options.exact
         )
-        self.probe = Probe.named(
+        package, builder = package_name(options.package), Builder(cache, read_sources())
+        probe = Probe.named(
             options.probe or (None if options.cmd is not None else default_probe),
             options.cmd,
             options.arguments,
@@ -66,13 +69,12 @@ class Session:
             options.timeout,
             options.folder,
         )
-        package, builder = package_name(options.package), Builder(cache, read_sources())
-        index = Index(builder.sources, cache)
-        requested = read_requested(options, self.probe, index, self.note)
-        chooser = StackChooser(Resolver(builder), index, requested)
+        self.probe = with_project(probe, package)
+        requested = read_requested(options, self.probe, builder, self.note)
+        chooser = StackChooser(Resolver(builder), builder.index, requested)
         self.catalog = Catalog(package, chooser, builder, self.note)
-        self.ends = Ends(self.catalog, options.repo)
-        executor_on = partial(_executor, options, builder, self.probe)
+        self.ends = Ends(self.catalog, options.repo, self.probe.folder)
+        executor_on = functools.partial(_executor, options, builder, self.probe)
         self.runner = Runner(builder, executor_on, self.probe, options.max_runs)
         self.oracle = Oracle(self.runner, self.overrides, self.note)
         self.explain = Explainer(builder, self.overrides.metrics, options.explain, options.seeds)
@@ -82,6 +84,44 @@ class Session:
         if text and text not in self._notes:
             log.info("%s", text)
             self._notes.append(text)
+
+    def search(
+        self, ends: tuple[End, End], command: Callable[[Session, Space], Outcome]
+    ) -> Outcome:
+        """The space is made anew only when a package has been added to what is requested."""
+        between = functools.cache(lambda requested: space_between(self.ends, *ends))
+        return self.carry_out(lambda: command(self, between(self.catalog.chooser.requested)))
+
+    def carry_out(self, investigate: Callable[[], Outcome]) -> Outcome:
+        """Start over for a stale run or a lacking package. After Ctrl-C, write what is known."""
+        chooser = self.catalog.chooser
+        while True:
+            try:
+                return self.oracle.until_sound(investigate)
+            except Lacking as error:
+                requested = chooser.requested
+                if (
+                    error.package in map(name_of, requested.beside([self.catalog.package]))
+                    or error.package == self.catalog.package
+                ):
+                    raise
+                self.note(f"Added {error.package}, which the probe needs.")
+                chooser.requested = replace(
+                    requested, declared=(*requested.declared, error.package)
+                )
+                self.oracle.history.clear()
+            except KeyboardInterrupt:
+                uv.stop_all()
+                if not self.oracle.history:
+                    raise
+                self.runner.halt()
+                self._interrupted = True
+                # With no more runs to be had, the search goes over the finished ones and ends.
+                with contextlib.suppress(LossbisectError):
+                    with progress.silenced():
+                        known = investigate().result
+                    log.info("%s", known.message)
+                raise
 
     def judge(self, ends: Sequence[Candidate]) -> Judge:
         """One whose runs go as far as a first look at these ends suggests."""
@@ -136,9 +176,14 @@ class Session:
         """Add what the runs left behind, and write the output folder."""
         history, machine = self.oracle.history, self.runner.executor.machine
         notes = [*self._notes, *(note for run in history.values() for note in run.notes)]
-        notes += (
-            [headlines.SPENT] if self.oracle.spent and result.message != headlines.SPENT else []
-        )
+        if self._interrupted:
+            known = result.message if result.changes else "No change had been found yet."
+            result = replace(
+                result, message=f"Interrupted. {known}", exit_code=INTERRUPTED, notes=()
+            )
+            notes.append(headlines.CARRIES_ON)
+        elif self.oracle.spent and result.message != headlines.SPENT:
+            notes.append(headlines.SPENT)
         shields = sorted({run.isolation for run in history.values()} - {""})
         result = replace(
             result,

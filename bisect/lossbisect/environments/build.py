@@ -29,6 +29,8 @@ from lossbisect.progress import log
 _BASE_PTH = "lossbisect-base.pth"
 _RECORDER_PTH = "zz-lossbisect-recorder.pth"
 _START_RECORDER = (
+    "import os, site; "
+    "list(map(site.addsitedir, filter(None, os.getenv('LOSSBISECT_PROJECT', '').split(':'))))\n"
     "import os, sys; 'LOSSBISECT_RUN' in os.environ and ("
     "sys.path.append(os.environ['LOSSBISECT_PROBES']), "
     "__import__('lossbisect_probes.recorder').recorder.start(os.environ['LOSSBISECT_RUN']))\n"

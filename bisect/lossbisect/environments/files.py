@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from datetime import date, datetime, time, timedelta
 
 from packaging.requirements import Requirement
 
@@ -13,7 +14,7 @@ from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.pythons import Python, find_python, own_python
 from lossbisect.environments.resolve import exact_version, name_of
 from lossbisect.environments.stack import Stack, StackChooser
-from lossbisect.errors import LossbisectError, Untestable
+from lossbisect.errors import LossbisectError, Untestable, UsageError
 from lossbisect.readers.environments import EnvironmentFile
 
 
@@ -99,3 +100,20 @@ def install_as_described(
         shared = tuple(pin for pin in like.pins if same_torch or pin.name != "numpy")
         stack = stack.holding(replace(like, pins=shared))
     return Described(stack, stack.environment(), frozenset(pins), tuple(notes))
+
+
+def install_as_of(chooser: StackChooser, day: date, declared: Sequence[str]) -> Described:
+    """What is requested and `declared`, as it resolved at the end of that day."""
+    requested = chooser.requested
+    wanted = applying(declared, requested.python or own_python())
+    requested = replace(requested, declared=tuple(dict.fromkeys((*requested.declared, *wanted))))
+    if not requested.beside(()):
+        raise UsageError(
+            f"Nothing says which packages to take as of {day}.",
+            "List them in pyproject.toml or requirements.txt, or give them with --with.",
+        )
+    moment = datetime.combine(day + timedelta(days=1), time()).astimezone()
+    stack = StackChooser(chooser.resolver, chooser.index, requested).for_day(moment)
+    environment = stack.environment()
+    notes = [f"It is installed with {stack.describe()}."]
+    return Described(stack, environment, frozenset(environment.versions), tuple(notes))

@@ -30,6 +30,14 @@ class Requested:
     python: Python | None = None
     requires_python: str = ""
     build: tuple[str, ...] = ()
+    # What the project or the notebook declares. It gives way to any other word on a package.
+    declared: tuple[str, ...] = ()
+
+    def beside(self, others: Sequence[str]) -> tuple[str, ...]:
+        """All the requirements, for an environment that holds `others` too."""
+        own = (text for text in self.requirements if text != name_of(text))
+        settled = set(map(name_of, (*own, *others)))
+        return (*self.requirements, *(r for r in self.declared if name_of(r) not in settled))
 
 
 @dataclass(frozen=True)
@@ -107,6 +115,10 @@ class StackChooser:
         """Without a `day`, gaps are filled as of the newest pin, or with the newest there is."""
         return next(self._stacks(tuple(requirements), day, varying, overrides))
 
+    def for_day(self, day: datetime) -> Stack:
+        """What is requested, as it resolved at that moment."""
+        return next(self._stacks((), day, None, strictly=True))
+
     def _release(self, requirement: str) -> Release | None:
         version = exact_version(requirement)
         return self.index.release(name_of(requirement), version) if version else None
@@ -130,6 +142,7 @@ class StackChooser:
         day: datetime | None,
         varying: str | None,
         overrides: tuple[str, ...] = (),
+        strictly: bool = False,
     ) -> Iterator[Stack]:
         """A stack for each Python that has one, or else the reason why the first has none."""
         failures = []
@@ -137,7 +150,8 @@ class StackChooser:
         for python in self._pythons():
             tried += 1
             try:
-                yield self._stack(Recipe(python, centre, overrides=overrides), day, varying)
+                start = Recipe(python, centre, overrides=overrides, as_of=day if strictly else None)
+                yield self._stack(start, day, varying)
             except Untestable as error:
                 failures.append(error)
         if not tried:
@@ -152,7 +166,7 @@ class StackChooser:
     def _stack(self, start: Recipe, day: datetime | None, varying: str | None) -> Stack:
         python, centre = start.python, start.requirements
         held = tuple(
-            _unpinned(r) if name_of(r) == varying else r for r in self.requested.requirements
+            _unpinned(r) if name_of(r) == varying else r for r in self.requested.beside(centre)
         )
         if varying not in set(map(name_of, centre)):  # It comes from a commit.
             held = tuple(r for r in held if name_of(r) != varying)
@@ -185,10 +199,22 @@ class StackChooser:
         self, start: Recipe, more: tuple[str, ...], day: datetime | None
     ) -> tuple[Recipe, Resolution]:
         plain = replace(start, requirements=(*start.requirements, *more))
+        if plain.as_of:
+            recipe = self._with_later_pins(plain, plain.as_of)
+            return recipe, self.resolver.resolution(recipe)
         for recipe in () if plain.python.packages else self._dated(plain, day):
             with contextlib.suppress(Untestable):
                 return recipe, self.resolver.resolution(recipe)
         return plain, self.resolver.resolution(plain)
+
+    def _with_later_pins(self, recipe: Recipe, day: datetime) -> Recipe:
+        """A pin that is younger than the day is kept, and brings what it needs from its own day."""
+        later = {r: up for r in recipe.requirements if (up := self._uploaded(r)) and up > day}
+        if not later:
+            return recipe
+        then = max(later.values()) + SLACK
+        needed = self.resolver.resolve(Recipe(recipe.python, tuple(later), as_of=then)).pins
+        return replace(recipe, dates=tuple((pin.name, then) for pin in needed))
 
     def _dated(self, recipe: Recipe, day: datetime | None) -> Iterator[Recipe]:
         """Ways to fill the gaps by date, the closest to `day` first."""

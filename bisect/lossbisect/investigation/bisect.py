@@ -26,14 +26,14 @@ def guess_first_bad(judge: Judge, candidates: Sequence[Candidate]) -> int | None
     shows that the probe is repeatable.
     """
     ends = candidates[0], candidates[-1]
-    step = judge.ask(_first_other_bit, ends)
+    step = judge.ask(first_other_bit, ends)
     if len(candidates) == 2 or step is None or isinstance(step, Blocked) or judge.oracle.limited:
         return None
     brief = judge.shortened(ends[0], step)
 
     def relate(_: int, index: int, move: Move, seen: Known) -> Outcome:
         _announce(brief, candidates, move, seen)
-        good, bad = (brief.ask(_first_other_bit, (candidates[index], end)) for end in ends)
+        good, bad = (brief.ask(first_other_bit, (candidates[index], end)) for end in ends)
         if isinstance(good, Blocked):
             return "untestable"
         return "agree" if good is None else "differ" if bad is None else "stop"
@@ -45,7 +45,7 @@ def guess_first_bad(judge: Judge, candidates: Sequence[Candidate]) -> int | None
     return None
 
 
-def _first_other_bit(seen: Observations) -> int | None:
+def first_other_bit(seen: Observations) -> int | None:
     """The training step, 0 for another result, or None if there is no difference."""
     good, bad = seen.traces()
     metrics = metrics_of(good, bad)

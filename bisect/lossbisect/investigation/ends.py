@@ -1,10 +1,12 @@
-"""What the words given for the two ends mean: a release, a commit or an environment."""
+"""What the words given for the two ends mean: a release, a commit, an environment or a day."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
+from datetime import date, datetime
 from pathlib import Path
 
 from lossbisect.candidates.index import Release
@@ -14,6 +16,7 @@ from lossbisect.environments.pythons import own_python
 from lossbisect.environments.uv import uv
 from lossbisect.errors import UsageError
 from lossbisect.investigation.catalog import Catalog
+from lossbisect.investigation.revisions import file_at
 from lossbisect.readers.versions import (
     GitWord,
     PathWord,
@@ -31,12 +34,22 @@ class Revision:
     hash: str
 
 
-End = Release | Revision | Path
+@dataclass(frozen=True)
+class WholeEnvironment:
+    """The one that a file lists, or that the project in a folder resolved to on a day."""
+
+    label: str = field(compare=False)
+    path: Path
+    day: date | None = None
+
+
+End = Release | Revision | WholeEnvironment
 
 
 class Ends:
-    def __init__(self, catalog: Catalog, source: str | None) -> None:
-        """`source` is what --repo names."""
+    def __init__(self, catalog: Catalog, source: str | None, folder: Path) -> None:
+        """`source` is what --repo names, and `folder` is where the probe runs."""
+        self.folder = folder
         self.catalog = catalog
         self.source = source
         self._repository: Repository | None = None
@@ -53,13 +66,15 @@ class Ends:
         return ends
 
     def read(self, word: str) -> End:
+        if day := _day(word.strip()):
+            return WholeEnvironment(str(day), self.folder, day)
         spelling = read_spelling(word, self.catalog.package)
         if isinstance(spelling, ReleaseWord):
             return self._release(spelling.text)
         if isinstance(spelling, PathWord):
             if not os.path.exists(spelling.path):
                 raise UsageError(f"There is no file or folder {spelling.path}.")
-            return spelling.path.resolve()
+            return _listed_in(spelling.path)
         if isinstance(spelling, GitWord):
             self.source = self.source or spelling.url
             return self._revision(spelling.revision) or _no_revision(spelling.revision, self.source)
@@ -81,7 +96,7 @@ class Ends:
         """A revision's hash, or that of a release's tag."""
         if isinstance(end, Revision):
             return end.hash
-        if isinstance(end, Path):
+        if isinstance(end, WholeEnvironment):
             raise UsageError(
                 "An environment can't be one end while a git revision is the other.",
                 f"Give its {self.catalog.package} release as that end, and it to --with-file.",
@@ -101,7 +116,9 @@ class Ends:
             except UsageError as error:
                 unknown = error
         if os.path.exists(path := os.path.expanduser(text)):
-            meanings["env"] = Path(path).resolve()
+            meanings["env"] = _listed_in(Path(path))
+        elif re.fullmatch(r"[^:]+:[^:/][^:]*", text):
+            return WholeEnvironment(text, file_at(text, self.folder, self.catalog.builder.cache))
         release = meanings.get("release")
         # Finding the repository of "auto" is left until the guilty package is known.
         if (self.source != "auto" or not meanings) and (revision := self._revision(text)):
@@ -120,7 +137,7 @@ class Ends:
         git = "no revision of --repo" if self.source else "(without --repo) no git revision"
         raise UsageError(
             f"{text} is no release of {self.catalog.package}, no existing path and {git}.",
-            "Give a version, `latest`, an environment file, or a revision with --repo URL.",
+            "Give a version, `latest`, a date, an environment file, or a revision with --repo URL.",
         )
 
     def _release(self, text: str) -> Release:
@@ -149,6 +166,24 @@ class Ends:
         raise UsageError(
             f"{package}'s metadata names no repository.", "Give its URL or path to --repo."
         )
+
+
+def _listed_in(path: Path) -> WholeEnvironment:
+    return WholeEnvironment(path.resolve().name, path.resolve())
+
+
+def _day(word: str) -> date | None:
+    text = word.removeprefix("date:").strip()
+    if text == word and not re.fullmatch(r"\d{4}-\d\d?-\d\d?", word):
+        return None
+    if text == word and os.path.exists(word):
+        raise UsageError(
+            f"{word} could mean more than one thing.", f"Write date:{word} or env:{word}."
+        )
+    try:
+        return datetime.strptime(text, "%Y-%m-%d").date()
+    except ValueError as error:
+        raise UsageError(f"{text} is not a date.", "Write it as in 2025-12-21.") from error
 
 
 def _no_revision(text: str, source: str | None) -> Revision:

@@ -11,9 +11,10 @@ from lossbisect.comparison.observations import Needs, Observations, Request, Una
 from lossbisect.comparison.reproduction import reproduces
 from lossbisect.comparison.verdict import Overrides
 from lossbisect.environments.model import Candidate
-from lossbisect.errors import LossbisectError, SetupError, UsageError
+from lossbisect.errors import Lacking, LossbisectError, SetupError, UsageError
+from lossbisect.progress import log
 from lossbisect.runs.model import Experiment, Failure, Mode, Run
-from lossbisect.runs.runner import SPENT, Job, Runner
+from lossbisect.runs.runner import Job, Runner
 from lossbisect.runs.store import length
 
 T = TypeVar("T")
@@ -38,11 +39,18 @@ class Blocked:
     ) -> LossbisectError:
         failure = self.failure
         verb = "install" if failure.kind == "install" else "run"
-        kind = UsageError if failure.kind == "usage" else SetupError
-        return kind(
+        kind = UsageError if failure.kind == "usage" else Lacking if failure.missing else SetupError
+        error = kind(
             f"{self.candidate.label} won't {verb}: {failure.cause}",
             failure.hint or f"{hint}Each run's log is under runs/ in the output folder.",
         )
+        if isinstance(error, Lacking):
+            error.package = failure.missing or ""
+        return error
+
+
+def _is_spent(run: Run) -> bool:
+    return run.failure is not None and run.failure.kind == "spent"
 
 
 class _Stale(Exception):
@@ -60,6 +68,10 @@ class Oracle:
     @property
     def limited(self) -> bool:
         return self._runner.max_runs is not None
+
+    @property
+    def halted(self) -> bool:
+        return self._runner.halted
 
     @property
     def slots(self) -> int:
@@ -98,6 +110,16 @@ class Oracle:
     def has_begun(self, candidate: Candidate, experiment: Experiment) -> bool:
         return self._runner.has_started(Job(candidate, experiment))
 
+    def expect(self, more: int, like: Run) -> None:
+        """Say what the rest is likely to cost, and count the runs against that."""
+        runner = self._runner
+        runner.expected = runner.started + more
+        minutes = more * like.seconds / self.slots / 60
+        duration = f"{minutes:.0f} minutes" if minutes >= 1.5 else "a minute"
+        log.info(
+            "The ends differ. About %d more runs are likely, which take about %s.", more, duration
+        )
+
     def anticipate(self, likely: Sequence[Candidate], experiment: Experiment) -> None:
         """Put a spare slot to use. No answer depends on the guess."""
         self._runner.prepare(likely[:1])
@@ -116,7 +138,7 @@ class Oracle:
             for one, run in stored.items()
         ]
         for (one, run), fresh in zip(stored.items(), self._runner.rerun(jobs), strict=True):
-            if fresh is SPENT and fresh.failure:
+            if fresh.failure and _is_spent(fresh):
                 self.spent = True
                 return Blocked(one, fresh.failure)
             repeats = [
@@ -149,8 +171,8 @@ class Oracle:
         for job in jobs:
             runs.append(run := self._runner.run(job))
             key = job.candidate, job.experiment.mode
-            self.spent |= run is SPENT
-            if run is not SPENT and (
+            self.spent |= _is_spent(run)
+            if not _is_spent(run) and (
                 key not in self.history or length(run) > length(self.history[key])
             ):
                 self.history[key] = run

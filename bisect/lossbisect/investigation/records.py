@@ -73,12 +73,17 @@ def probe_record(history: History, probe: Probe) -> ProbeRecord:
     for file in list(dict.fromkeys(code))[:_MAX_SOURCES]:
         with contextlib.suppress(OSError, ValueError):
             sources[str(file.relative_to(home))] = file.read_text("utf-8", "replace")
+    name = os.path.basename(probe.target) if probe.kind == "script" else probe.target
+    if notebook := probe.notebook:
+        del sources[name]
+        sources[name := f"{Path(name).stem}.py"] = notebook.source
     others = (p for p in read if p not in code and p.is_relative_to(probe.folder) and p.is_file())
     return ProbeRecord(
-        name=os.path.basename(probe.target) if probe.kind == "script" else probe.target,
+        name=name,
         kind=probe.kind,
         sources=sources,
         inputs=tuple(str(path.relative_to(probe.folder)) for path in others),
         variables=probe.variables,
         max_steps=probe.max_steps,
+        project=tuple(folder.name for folder in probe.project),
     )

@@ -21,7 +21,7 @@ def to_commits(
     explain: Callable[[Judge, Finding], Finding],
 ) -> list[Finding]:
     """With --repo, the answer and its package's other real changes go on to their commits."""
-    if answer is None or not ends.source:
+    if answer is None or not ends.source or judge.oracle.halted:
         return list(findings)
     refined = []
     for position, found in enumerate(findings):

@@ -25,7 +25,7 @@ def walk(judge: Judge, space: Space, line: Line) -> tuple[list[Finding], list[st
             if verdict.spent:
                 return findings, [
                     *doubts,
-                    f"--max-runs was spent after {previous.label}. {CARRIES_ON}",
+                    f"Not run beyond {previous.label}. {CARRIES_ON}",
                 ]
             skipped.append(candidate.label)
             continue

@@ -120,6 +120,10 @@ def _readme(probe: ProbeRecord, good: RunRecord, bad: RunRecord) -> str:
     local = [line for line in (*good.packages, *bad.packages) if re.search(r"file:|==.*\+", line)]
     for heading, items in (
         ("These inputs weren't copied. Put those with relative paths in `probe/`:", probe.inputs),
+        (
+            "These projects must be installed too, as in `uv run --with-editable PATH good.py`:",
+            probe.project,
+        ),
         ("Hub models, and the revisions that were read:", models),
         ("Secrets to set yourself:", [k for k, v in probe.variables.items() if v == REDACTED]),
         ("These builds may not be on your index. If so, edit their lines:", dict.fromkeys(local)),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,6 +72,10 @@ def collect(
     steps = trace.training_steps if trace else 0
     early = journal.stopped and task.experiment.steps is not None and steps != task.probe.max_steps
     draws = sorted(journal.draws.items())
+    executed = sorted(
+        (relative_to(setting.roots, f), line, name) for f, line, name in journal.executed
+    )
+    tops = Counter(file.partition("/")[0].removesuffix(".py") for file, _, _ in executed)
     return Run(
         trace=None if failure or not trace else trace.until(task.probe.max_steps),
         failure=failure,
@@ -82,7 +87,8 @@ def collect(
         variables=inputs.sign_variables(journal.variables, os.environ),
         models=inputs.hub_models(journal.files),
         imported=imported,
-        executed=tuple(sorted((relative_to(setting.roots, f), *c) for f, *c in journal.executed)),  # type: ignore[misc]
+        executed=tuple(executed),
+        calls={name: sum(tops[m] for m in one.modules) for name, one in setting.packages.items()},
         operations=journal.operations,
         used_torch=journal.used_torch,
         draws=Draws(

@@ -6,6 +6,7 @@ import re
 import signal
 
 from lossbisect.errors import SetupError
+from lossbisect.runs.advice import advise, missing_distribution
 from lossbisect.runs.model import Failure
 
 _EXCEPTION = re.compile(
@@ -56,7 +57,9 @@ def diagnose(code: int, log: str, built_in: bool) -> Failure:
     if code < 0 or not raised:
         how = f"it died of signal {-code}" if code < 0 else f"it exited {code}"
         cause = f"{how}: {last_line[:300]}" if last_line else how
-        return Failure("passing" if _PASSING.search(last_line) else "crash", cause)
+        if _PASSING.search(last_line):
+            return Failure("passing", cause)
+        return Failure("crash", cause, advise(code, cause, ending), missing_distribution(cause))
     # A wrapper such as "Failed to import ... (look up to see its traceback)" hides the cause.
     while len(raised) > 1 and "direct cause" in ending[raised[-2].end() : raised[-1].start()]:
         if not re.search(r"Failed to import|Could not import", raised[-1][0]):
@@ -67,9 +70,8 @@ def diagnose(code: int, log: str, built_in: bool) -> Failure:
     cause = f"{error[1]}: {error[2] or next(filter(None, following), '')}"[:400].rstrip(": ")
     if any(_PASSING.search(match[0]) for match in raised):
         return Failure("passing", cause)
-    hint = ""
-    if missing := re.search(r"No module named '(\w+)'", cause):
-        hint = f"If the probe needs {missing[1]}, name its package with --with."
+    needed = missing_distribution(f"{error[1]}: {ending[error.end(1) + 1 :].strip()}")
+    missing = "No module named" in cause
     # These may be about the user's own files, which can appear without anything else changing.
     lasting = error[1] in _LASTING and not missing and "cannot open shared" not in cause
-    return Failure("lasting" if lasting else "crash", cause, hint)
+    return Failure("lasting" if lasting else "crash", cause, advise(code, cause, ending), needed)

@@ -15,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lossbisect import storage
+from lossbisect.environments import project
 from lossbisect.environments.build import Builder, Virtualenv, copy_with_patch
 from lossbisect.environments.installed import find_installed, is_damaged
 from lossbisect.progress import log
@@ -162,22 +163,24 @@ class LocalExecutor:
         probe, scratch = task.probe, setting.scratch
         layers = setting.roots[: -len(setting.virtualenv.sites)]
         command = _command(task, setting)
-        bins = [*(layer / "bin" for layer in layers), setting.virtualenv.folder / "bin"]
+        python = task.environment.python
+        own = [project.install(self.builder.cache, python, home) for home in probe.project]
+        bins = [*(layer / "bin" for layer in (*layers, *own)), setting.virtualenv.folder / "bin"]
         env = {
             **self._variables(task, scratch, slot),
             "LOSSBISECT_KEEP_TENSORS": str(int(task.experiment.mode.tensors)),
             "LOSSBISECT_ARTIFACTS": str(folder / "artifacts"),
             "LOSSBISECT_RUN": str(scratch / "settings.json"),
             "LOSSBISECT_PROBES": str(setting.probes),
+            "LOSSBISECT_PROJECT": os.pathsep.join(map(str, own)),
             "VIRTUAL_ENV": str(setting.virtualenv.folder),
             "PWD": str(setting.shield.workdir),
         }
         if task.experiment.mode.bare:
             del env["LOSSBISECT_RUN"]
         env["PATH"] = os.pathsep.join([*map(str, bins), env.get("PATH", os.defpath)])
-        server = (
-            self._server(task, setting, slot, [*layers, Path(command[1]).parent]) if warm else None
-        )
+        local = [Path(command[1]).parent, *probe.project, *[probe.folder] * bool(probe.notebook)]
+        server = self._server(task, setting, slot, [*layers, *local]) if warm else None
         installed = dict.fromkeys((*setting.roots, *(server.sites if server else ())))
         settings = {
             **storage.to_plain(task.experiment.mode),
@@ -236,7 +239,10 @@ def _command(task: Task, setting: Setting) -> list[str]:
     probe = task.probe
     if probe.kind == "command":
         return ["/bin/sh", "-c", f"{probe.target} {shlex.join(probe.arguments)}"]
-    if probe.kind == "script":
+    if notebook := probe.notebook:
+        script = str(setting.scratch / f"{Path(probe.target).stem}.notebook.py")
+        Path(script).write_text(notebook.source, "utf-8")
+    elif probe.kind == "script":
         mirrored = setting.mirror + probe.target
         script = mirrored if os.path.exists(mirrored) else probe.target
     else:

@@ -96,6 +96,8 @@ class Failure:
     ]
     cause: str
     hint: str = ""
+    # The distribution that it lacked, where there is no doubt which.
+    missing: str | None = None
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,8 @@ class Run:
     # Of the packages under test: the files imported, and (file, line, name) of the code called.
     imported: tuple[str, ...] = ()
     executed: tuple[tuple[str, int, str], ...] = ()
+    # How many functions of each of those packages were called.
+    calls: dict[str, int] = field(default_factory=dict)
     # Module class to operation to dtype to how often.
     operations: dict[str, dict[str, dict[str, int]]] = field(default_factory=dict)
     draws: Draws = Draws()

@@ -8,7 +8,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal
@@ -18,25 +18,11 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from lossbisect.errors import UsageError
+from lossbisect.readers.notebooks import Notebook, read_notebook
+from lossbisect.runs.advice import WELL_KNOWN
 
 BUILT_IN = ("reward-model", "gradients", "logits")
 MAX_SCRIPT_BYTES = 10_000_000
-# Imports that are installed unasked. Any other name could be a stranger's package on the index.
-_WELL_KNOWN = {
-    **{
-        name: name
-        for name in """accelerate bitsandbytes datasets deepspeed diffusers einops evaluate
-        lightning matplotlib numpy optimum pandas peft safetensors scipy sentencepiece tiktoken
-        timm tokenizers torch torchaudio torchvision tqdm transformers trl
-        wandb""".split()  # noqa: SIM905
-    },
-    "huggingface_hub": "huggingface-hub",
-    "pytorch_lightning": "pytorch-lightning",
-    "sentence_transformers": "sentence-transformers",
-    "sklearn": "scikit-learn",
-    "PIL": "pillow",
-    "yaml": "pyyaml",
-}
 _HEADER = re.compile(r"^# /// script\s*\n((?:#(?: .*)?\r?\n)+?)# ///\s*$", re.MULTILINE)
 
 
@@ -51,6 +37,8 @@ class Probe:
     variables: dict[str, str] = field(default_factory=dict)
     max_steps: int | None = None
     timeout: float | None = None
+    # The folders of the user's own packages, which are installed in every environment.
+    project: tuple[Path, ...] = ()
 
     @classmethod
     def named(
@@ -83,7 +71,20 @@ class Probe:
                 f"The probe {name!r} is neither a file nor a built-in probe.",
                 f"Give a script's path or one of {', '.join(BUILT_IN)}. For a command, use --cmd.",
             )
-        return cls("script", str(script), *rest)
+        found = cls("script", str(script), *rest)
+        # As in Jupyter, a notebook's paths start from its own folder.
+        return replace(found, folder=script.parent.resolve()) if found.notebook else found
+
+    @property
+    def notebook(self) -> Notebook | None:
+        is_notebook = self.kind == "script" and self.target.lower().endswith(".ipynb")
+        return read_notebook(Path(self.target)) if is_notebook else None
+
+    @property
+    def mentions(self) -> set[str]:
+        """The modules that its scripts import, and the programs and modules in its command."""
+        words = {os.path.basename(word).partition(".")[0] for word in self.words}
+        return {*words, *(name for tree in self._trees() for name in _imports(tree))}
 
     @property
     def words(self) -> list[str]:
@@ -125,7 +126,7 @@ class Probe:
         launcher = os.path.basename(self.words[0]) if self.kind == "command" else ""
         imported.add({"torchrun": "torch"}.get(launcher, launcher))
         local = {name for name in imported for s in self.scripts if _local(s.parent, name)}
-        found = {_WELL_KNOWN[name] for name in imported - local if name in _WELL_KNOWN}
+        found = {WELL_KNOWN[name] for name in imported - local if name in WELL_KNOWN}
         if found & {"transformers", "accelerate", "peft", "optimum", "torch"}:
             found |= {"torch", "numpy"}
         return tuple(sorted(found)), ""
@@ -146,6 +147,8 @@ class Probe:
 
 
 def _source(script: Path) -> str:
+    if script.suffix.lower() == ".ipynb":
+        return read_notebook(script).source
     if script.stat().st_size > MAX_SCRIPT_BYTES:
         raise UsageError(f"{script} is over 10 MB, too large to be a script.")
     return script.read_text(encoding="utf-8-sig", errors="replace")

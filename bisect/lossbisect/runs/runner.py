@@ -19,6 +19,7 @@ from lossbisect.runs.probe import Probe
 from lossbisect.runs.store import Store
 
 SPENT = Run(failure=Failure("spent", "--max-runs was spent"))
+INTERRUPTED = Run(failure=Failure("spent", "the search was interrupted"))
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,15 @@ class Runner:
         # Probe processes started, and how long the latest of them took.
         self.started = 0
         self.typical_seconds = 0.0
+        # How many are likely to be started in all, once that can be said.
+        self.expected = 0
         self._probe, self._executor_on = probe, executor_on
         self._executors: dict[str | None, Executor] = {None: self.executor}
         self._jobs: dict[Job, Future[Run]] = {}
         # Failures that aren't stored still hold for this invocation, at their length and beyond.
         self._failed: dict[str, tuple[float, Run]] = {}
         self._shown: set[tuple[str, Path | None]] = set()
+        self.halted = False
         self._breach: Breach | None = None
         self._lock = threading.Lock()
         # One more than the executor's slots, so that an environment is built while probes run.
@@ -59,14 +63,23 @@ class Runner:
             executor.close()
         self._pool.shutdown()
 
+    def halt(self) -> None:
+        """End what is running. From now on, only finished runs are given."""
+        self.halted = True
+        self.close()
+        done = ((job, run) for job, run in self._jobs.items() if not run.cancelled())
+        self._jobs = {job: run for job, run in done if run.exception() is None}
+
     def start(self, jobs: Iterable[Job]) -> None:
         """Begin runs that will be wanted. Those on another device wait until they are."""
         for job in jobs:
-            if job.candidate.device is None and job not in self._jobs:
+            if job.candidate.device is None and job not in self._jobs and not self.halted:
                 self._jobs[job] = self._pool.submit(self._obtain, job)
 
     def run(self, job: Job) -> Run:
         if job not in self._jobs:
+            if self.halted:
+                return INTERRUPTED
             self._jobs[job] = self._pool.submit(self._obtain, job)
         return self._jobs[job].result()
 
@@ -84,11 +97,13 @@ class Runner:
             with contextlib.suppress(LossbisectError):  # It is raised again if it is wanted.
                 candidate.environment()
 
-        for candidate in candidates if self.started else ():
+        for candidate in candidates if self.started and not self.halted else ():
             self._pool.submit(resolve, candidate)
 
     def rerun(self, jobs: Iterable[Job]) -> list[Run]:
         """Make the runs anew, whatever is stored."""
+        if self.halted:
+            return [INTERRUPTED for _ in jobs]
         futures = [self._pool.submit(self._obtain, job, anew=True) for job in jobs]
         return [future.result() for future in futures]
 
@@ -129,7 +144,10 @@ class Runner:
             unshown = (label, run.folder) not in self._shown and run is not SPENT
             self._shown.add((label, run.folder))
         if unshown:
-            log.info("  %s: %s%s", label, _summary(run), "" if self.is_fresh(run) else " (stored)")
+            made = len(self.store.fresh)
+            count = f"[{made} of about {max(self.expected, self.started)}] " * bool(self.expected)
+            origin = "" if self.is_fresh(run) else " (stored)"
+            log.info("  %s%s: %s%s", count, label, _summary(run), origin)
         return run
 
     def _executor_for(self, device: str | None) -> Executor:

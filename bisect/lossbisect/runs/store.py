@@ -13,6 +13,7 @@ from pathlib import Path
 
 from lossbisect import storage
 from lossbisect.environments.build import Builder
+from lossbisect.environments.project import BUILD_FILES
 from lossbisect.errors import LossbisectError, SetupError
 from lossbisect.runs import inputs, variables
 from lossbisect.runs.machine import Machine
@@ -44,6 +45,7 @@ class Store:
             [probe.arguments, probe.variables, probe.max_steps],
             probe.folder if probe.arguments else None,
             [inputs.signature(str(script)) for script in probe.scripts],
+            [inputs.signature(str(home / name)) for home in probe.project for name in BUILD_FILES],
             variables.numeric(os.environ),
             storage.to_plain(task.experiment.mode),
             machine.identity,
@@ -105,7 +107,11 @@ class Store:
 
     def check_inputs_held_still(self, run: Run) -> None:
         """A script edited in the middle of a search would be taken for a guilty release."""
-        own = (self._probe.folder, *(script.parent for script in self._probe.scripts))
+        own = (
+            self._probe.folder,
+            *self._probe.project,
+            *(script.parent for script in self._probe.scripts),
+        )
         watched = {
             path: signature
             for path, signature in run.inputs.items()

@@ -96,7 +96,7 @@ def compare(
             cells = [_judged(session, variants, pair, one) for one in conditions for pair in pairs]
             return _finish(session, cells)
 
-        outcome = session.oracle.until_sound(compared)
+        outcome = session.carry_out(compared)
         if not keep_tensors:
             drop_large_tensors(session.oracle.history, session.catalog.builder.cache)
         return outcome

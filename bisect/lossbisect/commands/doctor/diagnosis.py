@@ -120,7 +120,7 @@ def _torch(found: Diagnosis, options: Options, gpus: list[Gpu]) -> None:
         versions = dict(catalog.builder.base_packages(requested.python)) if requested.python else {}
         # A package that needs --build mustn't keep the answer back, and torch decides it alone.
         own = tuple(r for r in requested.requirements if name_of(r) == "torch")
-        catalog.chooser.requested = replace(requested, requirements=own, build=())
+        catalog.chooser.requested = replace(requested, requirements=own, build=(), declared=())
         pins = catalog.chooser.for_requirements((), None).environment().versions
     if versions.get("torch") != pins["torch"]:
         versions = pins

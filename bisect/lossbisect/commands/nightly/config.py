@@ -13,6 +13,7 @@ from typing import Any
 import tomli
 
 from lossbisect.commands.nightly import keys
+from lossbisect.commands.nightly.starter import check_for
 from lossbisect.commands.options import Options
 from lossbisect.errors import UsageError
 from lossbisect.readers.text import read_text
@@ -97,6 +98,8 @@ def init(path: str | Path | None = None) -> Path:
         raise UsageError(f"{PYPROJECT} already has [tool.lossbisect].", "Add checks there.")
     path = Path(path or OWN_FILE)
     starter = files(__package__).joinpath("templates/starter.toml").read_text("utf-8")
+    if own := check_for(path.absolute().parent):
+        starter = f"{starter.partition('[[checks]]')[0]}[[checks]]\n{own}"
     if path.name == PYPROJECT.name:
         starter = starter.replace("[[checks]]", "[[tool.lossbisect.checks]]")
     try:

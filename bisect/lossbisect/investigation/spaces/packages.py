@@ -4,43 +4,52 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections.abc import Sequence
 from dataclasses import astuple, replace
-from pathlib import Path
 
 from lossbisect.candidates.index import Release, between
 from lossbisect.comparison.verdict import Verdict
 from lossbisect.environments.blends import Blends
-from lossbisect.environments.files import Described, install_as_described
+from lossbisect.environments.files import Described, install_as_described, install_as_of
 from lossbisect.environments.model import Candidate, Environment
+from lossbisect.environments.project import declared_in
 from lossbisect.environments.resolve import name_of
 from lossbisect.errors import SetupError, Untestable
 from lossbisect.evidence import shown
 from lossbisect.investigation.bisect import changes_along
 from lossbisect.investigation.catalog import Catalog
 from lossbisect.investigation.confirm import attributed
+from lossbisect.investigation.ends import WholeEnvironment
 from lossbisect.investigation.finding import Finding, finding
 from lossbisect.investigation.judge import Judge
 from lossbisect.investigation.oracle import Blocked
 from lossbisect.investigation.spaces import Line, Space
 from lossbisect.progress import log
 from lossbisect.readers.environments import EnvironmentFile, read_environment
-from lossbisect.search.subsets import Effect, smallest_cause
+from lossbisect.report.wording import listed
+from lossbisect.search.subsets import Culprits, Effect, smallest_cause
+
+_TRIED_ALONE = 2
 
 
-def describe(catalog: Catalog, end: Path | Release, like: Described | None) -> Described:
-    """An environment file's stack. A release stands for the other end's stack with that release."""
-    essential = {"torch", catalog.package, *map(name_of, catalog.chooser.requested.requirements)}
+def describe(
+    catalog: Catalog, end: WholeEnvironment | Release, like: Described | None
+) -> Described:
+    """A release stands for the other end's stack with that release."""
+    chooser = catalog.chooser
+    essential = {"torch", catalog.package, *map(name_of, chooser.requested.requirements)}
+    label = end.label if isinstance(end, WholeEnvironment) else f"{catalog.package}=={end.version}"
+    other = like.environment if like else None
     try:
-        if isinstance(end, Path):
-            file, label = read_environment(end), end.name
+        if isinstance(end, Release):
+            assert like and other
+            names = (pin.name for pin in other.pins if pin.name in like.stated)
+            file = EnvironmentFile((*names, label), other.python.short, ())
+            described = install_as_described(chooser, file, essential, other)
+        elif end.day:
+            described = install_as_of(chooser, end.day, declared_in(end.path))
         else:
-            assert like is not None
-            others = (p.name for p in like.environment.pins if p.name in like.stated)
-            pin = f"{catalog.package}=={end.version}"
-            file, label = EnvironmentFile((*others, pin), like.environment.python.short, ()), pin
-        described = install_as_described(
-            catalog.chooser, file, essential, like.environment if like else None
-        )
+            described = install_as_described(chooser, read_environment(end.path), essential, other)
     except Untestable as error:
         raise SetupError(f"{label} won't install: {error.message}", error.hint) from error
     for note in described.notes:
@@ -49,9 +58,11 @@ def describe(catalog: Catalog, end: Path | Release, like: Described | None) -> D
 
 
 class Packages(Space):
-    def __init__(self, catalog: Catalog, good: Path | Release, bad: Path | Release) -> None:
+    def __init__(
+        self, catalog: Catalog, good: WholeEnvironment | Release, bad: WholeEnvironment | Release
+    ) -> None:
         self.catalog = catalog
-        if isinstance(good, Path):
+        if isinstance(good, WholeEnvironment):
             before = describe(catalog, good, None)
             after = describe(catalog, bad, before)
         else:
@@ -61,7 +72,7 @@ class Packages(Space):
         self.factors = self.blends.factors
         self._guessed = set(self.factors) - (before.stated & after.stated) - {"python"}
         self._by_moved = functools.cache(self._make)
-        labels = [end.name if isinstance(end, Path) else end.version for end in (good, bad)]
+        labels = [end.version if isinstance(end, Release) else end.label for end in (good, bad)]
         if labels[0] == labels[1]:
             labels = [f"good {labels[0]}", f"bad {labels[1]}"]
         self._labels = {frozenset(): labels[0], frozenset(self.factors): labels[1]}
@@ -84,7 +95,7 @@ class Packages(Space):
         return Line([self.good, self.bad], None)
 
     def held(self) -> str:
-        return f"all but {', '.join(self.factors) or 'nothing'}"
+        return f"all but {listed(self.factors) or 'nothing'}"
 
     def likely_runs(self) -> int:
         return 6 + 2 * len(self.factors).bit_length()
@@ -112,6 +123,8 @@ class Packages(Space):
         brief = judge.shortened(start, left.step)
 
         def diverges(taken: frozenset[str]) -> bool | None:
+            if judge.oracle.spent:
+                return None
             try:
                 verdict = brief.screen(start, self._candidate(base | taken))
             except Untestable:
@@ -120,7 +133,11 @@ class Packages(Space):
                 return None
             return not verdict.agrees_for(judge.sought)
 
-        culprits = smallest_cause([name for name in self.factors if name not in base], diverges)
+        others = [name for name in self.factors if name not in base]
+        alone = (name for name in self._likeliest(brief, others) if diverges(frozenset([name])))
+        culprits = (
+            Culprits((name,)) if (name := next(alone, None)) else smallest_cause(others, diverges)
+        )
         chosen = self._without_bystanders(base, frozenset(sum(astuple(culprits), ())), diverges)
         taken = self.blends.moved(base | chosen)
         enabling = frozenset(culprits.enabling if culprits.needed else ())
@@ -141,6 +158,8 @@ class Packages(Space):
             or verdict.relation in ("same", "unsure")
         ):
             rest = finding(start, self.bad, left, judge.experiment, None)
+            if judge.oracle.spent:  # The packages that are left to tell apart.
+                rest = rest.changed(packages=tuple(sorted(moved)), untested=tuple(sorted(moved)))
             return [replace(rest, settled=False)], frozenset(self.factors)
         whole = finding(good, bad, verdict, judge.experiment, None).changed(
             packages=tuple(guilty), moved_with=tuple(sorted((moved | enabling) - set(guilty)))
@@ -153,6 +172,15 @@ class Packages(Space):
             whole = whole.changed(untested=tuple(guilty))
             return [whole.adding(shown("inseparable packages"))], taken
         return self._to_releases(judge, whole, base), taken
+
+    def _likeliest(self, judge: Judge, names: Sequence[str]) -> list[str]:
+        """The few whose code the bad environment runs the most of, when there are many."""
+        if len(names) <= 2 * _TRIED_ALONE:
+            return []
+        run = judge.oracle.observe([self.bad], judge.experiment.but(inspect=1))[0]
+        ran = [name for name in names if run.calls.get(name)]
+        ran.sort(key=lambda name: (name != self.catalog.package, -run.calls[name]))
+        return ran[:_TRIED_ALONE]
 
     def _without_bystanders(
         self, base: frozenset[str], chosen: frozenset[str], diverges: Effect[str]

@@ -40,7 +40,7 @@ def wanted(probe: Probe) -> tuple[Path, ...]:
         return tuple(
             sorted(p for p in named if p.is_relative_to(probe.folder) and os.path.exists(p))
         )
-    found = [probe.folder]
+    found = [probe.folder, *probe.project]
     for script in (Path(os.path.abspath(script)) for script in probe.scripts):
         if not script.is_relative_to(probe.folder):
             packages = (file.parent for file in script.parent.glob("*/__init__.py"))

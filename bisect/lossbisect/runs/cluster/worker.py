@@ -176,6 +176,7 @@ def _moved(probe: Probe, root: Path) -> Probe:
         target=move(probe.target),
         arguments=tuple(map(move, probe.arguments)),
         folder=Path(f"{root}{probe.folder}"),
+        project=tuple(Path(f"{root}{folder}") for folder in probe.project),
         variables={name: move(value) for name, value in probe.variables.items()},
     )
 

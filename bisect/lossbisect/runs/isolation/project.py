@@ -39,7 +39,9 @@ class Project:
 
 def survey(probe: Probe, ours: Sequence[Path]) -> Project:
     """A built-in probe writes nothing of its own accord, so its folder isn't looked through."""
-    roots = list(dict.fromkeys([probe.folder, *(s.resolve().parent for s in probe.scripts)]))
+    roots = list(
+        dict.fromkeys([probe.folder, *probe.project, *(s.resolve().parent for s in probe.scripts)])
+    )
     foreign = []
     for entry in walk(roots, ours) if probe.kind != "built-in" else ():
         if entry.is_symlink():

@@ -1,0 +1,171 @@
+"""The user's own project, installed as `pip install -e` would, with nothing written in its tree."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any
+
+import tomli
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from lossbisect import storage
+from lossbisect.cache import Cache
+from lossbisect.environments.pythons import Python
+from lossbisect.environments.scripts import copy_scripts
+from lossbisect.environments.stack import without_extras
+from lossbisect.environments.uv import uv
+from lossbisect.errors import SetupError, Untestable, UsageError
+from lossbisect.readers.environments import read_environment
+from lossbisect.readers.text import read_text
+
+BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+_MAX_COPIED_FILE = 4_000_000
+# The copy has no git history for a build to take its version from.
+_NO_HISTORY = {"SETUPTOOLS_SCM_PRETEND_VERSION": "0.0.0", "PDM_BUILD_SCM_VERSION": "0.0.0"}
+
+
+def settings_of(folder: Path) -> dict[str, Any]:
+    file = folder / "pyproject.toml"
+    try:
+        return tomli.loads(read_text(file, 1 << 20)) if file.is_file() else {}
+    except tomli.TOMLDecodeError as error:
+        raise UsageError(f"{file} is not valid TOML: {error}.", "Correct it.") from error
+
+
+def root_above(folder: Path) -> Path | None:
+    """The nearest folder with a project's files, within the same repository."""
+    for place in (folder, *folder.parents):
+        if any((place / name).is_file() for name in BUILD_FILES[:2]):
+            return place
+        if (place / ".git").exists():
+            break
+    return None
+
+
+def local_packages(root: Path) -> dict[str, Path]:
+    """The project, and the workspace members and local folders that it needs. All by name."""
+    found: dict[str, Path] = {}
+    pending, members = [root], dict(_workspace(root))
+    for folder in pending:
+        settings = settings_of(folder)
+        own = settings.get("tool", {}).get("uv", {})
+        built = "build-system" in settings or (folder / "setup.py").is_file()
+        if own.get("package", built or folder != root):
+            found[_name(folder)] = folder
+        sources = {canonicalize_name(n): s for n, s in own.get("sources", {}).items()}
+        for name in (canonicalize_name(Requirement(text).name) for text in stated_in(folder)):
+            source = sources.get(name)
+            path = source.get("path") if isinstance(source, dict) else None
+            place = (folder / path).resolve() if path else members.get(name)
+            if place and place.is_dir() and place not in pending:
+                pending.append(place)
+    return found
+
+
+def stated_in(folder: Path) -> list[str]:
+    try:
+        return [str(Requirement(r)) for r in settings_of(folder)["project"]["dependencies"]]
+    except KeyError:
+        return []
+    except (TypeError, ValueError) as error:
+        raise UsageError(
+            f"The dependencies in {folder / 'pyproject.toml'} can't be read: {error}",
+            "Give them as a list of requirements, under [project].",
+        ) from error
+
+
+def _name(folder: Path) -> str:
+    settings = settings_of(folder)
+    table = settings.get("project") or settings.get("tool", {}).get("poetry", {})
+    return canonicalize_name(table.get("name", folder.name))
+
+
+def _workspace(root: Path) -> Iterator[tuple[str, Path]]:
+    for top in (root, *root.parents):
+        if workspace := settings_of(top).get("tool", {}).get("uv", {}).get("workspace"):
+            folders = (place for glob in workspace.get("members", ()) for place in top.glob(glob))
+            yield from ((_name(place), place) for place in (top, *folders) if settings_of(place))
+        if workspace or (top / ".git").exists():
+            return
+
+
+def names_offered(folder: Path) -> set[str]:
+    """The modules and commands that a probe may know the project by, as far as its files show."""
+    settings = settings_of(folder)
+    tables = settings.get("project", {}), settings.get("tool", {}).get("poetry", {})
+    modules = (*folder.glob("*/__init__.py"), *folder.glob("src/*/"), *folder.glob("src/*.py"))
+    names = {path.parent.name if path.name == "__init__.py" else path.stem for path in modules}
+    scripts = {name for table in tables for name in table.get("scripts", ())}
+    return {*names, *scripts, _name(folder).replace("-", "_")}
+
+
+def install(cache: Cache, python: Python, folder: Path) -> Path:
+    """A site folder with the metadata and the commands. The code is imported where it lies."""
+
+    def fill(site: Path) -> None:
+        copy = site.with_name("source") / folder.name
+        _copy(folder, copy, depth=0)
+        command = ("pip", "install", "--no-deps", "--no-sources", "--python", python.path)
+        try:
+            uv(*command, "--target", site, "--editable", copy, variables=_NO_HISTORY)
+        except Untestable as error:
+            raise SetupError(
+                f"The project in {folder} won't install: {error.message}",
+                "Check that `uv pip install --no-deps -e .` works there.",
+            ) from error
+        for file in (*site.glob("*.pth"), *site.glob("*.py")):
+            file.write_bytes(file.read_bytes().replace(bytes(copy), bytes(folder)))
+        copy_scripts(site / "bin", site / "bin")
+
+    files = [(folder / name).read_bytes() for name in BUILD_FILES if (folder / name).is_file()]
+    key = storage.digest(folder, python.short, files, sorted(names_offered(folder)))
+    return cache.ensure("environments", f"project-{key}", fill)
+
+
+def _copy(source: Path, target: Path, depth: int, in_package: bool = False) -> None:
+    """What a build may need. Links are left out, since it could write through them."""
+    target.mkdir(parents=True)
+    in_package = in_package or (depth > 0 and (source / "__init__.py").exists())
+    for entry in os.scandir(source):
+        path = Path(entry.path)
+        with contextlib.suppress(PermissionError):
+            if entry.is_file() and entry.stat().st_size <= _MAX_COPIED_FILE:
+                shutil.copyfile(path, target / entry.name)
+            elif entry.is_dir(follow_symlinks=False) and (in_package or _has_sources(path, depth)):
+                _copy(path, target / entry.name, depth + 1, in_package)
+
+
+def _has_sources(folder: Path, depth: int) -> bool:
+    if folder.name.startswith(".") or (folder / "pyvenv.cfg").exists():
+        return False
+    patterns = ["*.py", "*.c", "*.cpp", "*.cu", "*/*.py", "*/*/*.py"] if depth < 2 else ["*.py"]
+    named = depth == 0 and folder.name in ("src", "docs", "requirements", "LICENSES")
+    code = (path for glob in patterns for path in folder.glob(glob))
+    return named or any(code)
+
+
+def requirements_of(sites: Sequence[Path]) -> list[str]:
+    """What a plain install of these projects brings, other than the projects themselves."""
+    found = list(distributions(path=list(map(str, sites))))
+    own = {canonicalize_name(one.name) for one in found}
+    needed = (text for one in found for text in without_extras(one.requires or ()))
+    return [text for text in needed if canonicalize_name(Requirement(text).name) not in own]
+
+
+def declared_in(folder: Path) -> list[str]:
+    """What the project asks for, in pyproject.toml or requirements.txt."""
+    root = root_above(folder) or folder
+    if stated := stated_in(root):
+        return [
+            text
+            for text in stated
+            if canonicalize_name(Requirement(text).name) not in local_packages(root)
+        ]
+    file = root / "requirements.txt"
+    return list(read_environment(file).requirements) if file.is_file() else []
