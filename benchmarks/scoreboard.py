@@ -1,6 +1,10 @@
 """Run the real regressions under cases/, and score the answers.
 
-python benchmarks/scoreboard.py [NAME ...] [--no-explain] [--clones DIR]
+python benchmarks/scoreboard.py [NAME ...] [--no-explain] [--clones DIR] [--dry-run]
+
+A case's `functions` are model-labelled from the two releases' diff. A proved set is a smallest
+one and not the only one, so it is right if it holds any of them. Where none is proved although
+the case has some, the score is "unproved".
 
 With --clones, a folder that holds clones named accelerate, optimum and peft, the cases with a
 known commit go on to it. Set LOSSBISECT_CACHE_DIR to an empty folder to count every run.
@@ -31,7 +35,7 @@ def bisect(case: dict[str, Any], out: Path, extra: list[str]) -> dict[str, Any]:
     return result
 
 
-def score(case: dict[str, Any], result: dict[str, Any], commits: bool) -> str:
+def score(case: dict[str, Any], result: dict[str, Any], commits: bool, explained: bool) -> str:
     if result["status"] == "no-change":
         return "wrong"
     if result["status"] != "found":
@@ -41,16 +45,20 @@ def score(case: dict[str, Any], result: dict[str, Any], commits: bool) -> str:
         return "wrong"
     if answer["kind"] != "unknown" and case["kind"] not in (None, answer["kind"]):
         return "wrong"
+    proved, true = set(answer["functions"]), set(case["functions"])
+    if proved and true and not proved & true:
+        return "wrong"
     named = [change["commit"][:8] for change in result["changes"] if change["commit"]]
     if commits and named != case["commits"]:
         return "wrong" if named else "no answer"
-    return "right"
+    return "unproved" if explained and true and not proved else "right"
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--no-explain", action="store_true")
+    parser.add_argument("--dry-run", action="store_true", help="Only resolve each case's range.")
     parser.add_argument("--clones", type=Path)
     parser.add_argument("--out", type=Path, default=Path("results/scoreboard"))
     arguments = parser.parse_args()
@@ -64,13 +72,13 @@ def main() -> int:
         if arguments.names and case["name"] not in arguments.names:
             continue
         commits = bool(arguments.clones and case["commits"])
-        extra = ["--no-explain"] * arguments.no_explain
+        extra = ["--no-explain"] * arguments.no_explain + ["--dry-run"] * arguments.dry_run
         if commits:
             extra += ["--repo", str((arguments.clones / case["package"]).resolve())]
         started = time.monotonic()
         result = bisect(case, arguments.out.resolve() / case["name"], extra)
         seconds = round(time.monotonic() - started)
-        mark = score(case, result, commits)
+        mark = score(case, result, commits, explained=not arguments.no_explain)
         answer = {} if result["answer"] is None else result["changes"][result["answer"]]
         functions = [f"`{name.partition('::')[2]}`" for name in answer.get("functions", ())]
         few = int(0 < len(functions) <= 5)
@@ -87,7 +95,8 @@ def main() -> int:
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
         totals.update({mark: 1, "few": few, "runs": result.get("runs", 0), "seconds": seconds})
     print(
-        f"\n{totals['right']} right, {totals['wrong']} wrong, {totals['no answer']} no answer; "
+        f"\n{totals['right']} right, {totals['unproved']} right but unproved, "
+        f"{totals['wrong']} wrong, {totals['no answer']} no answer; "
         f"{totals['few']} proved to five functions or fewer; "
         f"{totals['runs']} runs in {totals['seconds']} seconds."
     )
