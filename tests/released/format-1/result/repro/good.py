@@ -1,0 +1,16 @@
+# /// script
+# requires-python = "==3.11.*"
+# dependencies = [
+#     "toy==1.2",
+# ]
+# ///
+
+from launch import launch
+
+print('== 1.2 ==', flush=True)
+launch(
+    script='probe/train.py',
+    arguments=[],
+    variables={},
+    defaults={'PYTHONHASHSEED': '0', 'WANDB_MODE': 'disabled', 'OMP_NUM_THREADS': '2', 'CUDA_VISIBLE_DEVICES': ''},
+)

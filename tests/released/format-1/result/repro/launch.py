@@ -1,0 +1,77 @@
+"""Starts the probe for good.py and bad.py, in the environment that uv made for them."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+
+
+def launch(
+    *,
+    arguments: list[str],
+    variables: dict[str, str],
+    defaults: dict[str, str],
+    script: str = "",
+    command: str = "",
+    max_steps: int | None = None,
+    stop_after: tuple[int, str] | None = None,
+) -> None:
+    """Exits as the probe does. `stop_after` is a count of printed lines, and their pattern."""
+    environment = {**defaults, **os.environ, "PYTHONUNBUFFERED": "1"}
+    for name, value in variables.items():
+        environment[name] = os.path.expanduser(value)
+    environment["REPRO_MAX_STEPS"] = str(max_steps or 0)
+    for name, paths in (
+        ("PYTHONPATH", [str(HERE / "hook"), str(HERE)]),
+        ("PATH", [os.path.dirname(sys.executable)]),
+    ):
+        environment[name] = os.pathsep.join(filter(None, [*paths, environment.get(name)]))
+    arguments = [os.path.expanduser(argument) for argument in (*arguments, *sys.argv[1:])]
+    if script:
+        program = [sys.executable, str(HERE / script), *arguments]
+    else:
+        program = ["sh", "-c", f"{command} {shlex.join(arguments)}"]
+    # In a scratch folder, neither side can resume from the other's checkpoints.
+    with tempfile.TemporaryDirectory() as scratch:
+        for source in (HERE / "probe").glob("*"):
+            Path(scratch, source.name).symlink_to(source)
+        stopped = Path(scratch, ".repro-stopped")
+        environment["REPRO_STOPPED"] = str(stopped)
+        status = _run(program, scratch, environment, stop_after)
+        sys.exit(0 if stopped.exists() else status)
+
+
+def _run(
+    program: list[str], folder: str, environment: dict[str, str], stop_after: tuple[int, str] | None
+) -> int:
+    if stop_after is None:
+        return subprocess.call(program, cwd=folder, env=environment)
+    left, pattern = stop_after
+    with subprocess.Popen(
+        program,
+        cwd=folder,
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+        start_new_session=True,
+    ) as process:
+        try:
+            for line in process.stdout or ():
+                print(line, end="", flush=True)
+                left -= bool(re.search(pattern, line))
+                if not left:
+                    return 0
+            return process.wait()
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
