@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def templates_of(package: str) -> Environment:
     """A package's pages, in which all that is filled in stays text."""
-    return Environment(
+    environment = Environment(
         loader=PackageLoader(package, "templates"),
         autoescape=True,
         undefined=StrictUndefined,
@@ -28,6 +28,8 @@ def templates_of(package: str) -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    environment.globals["split_code"] = split_code
+    return environment
 
 
 def report_page(outcome: Outcome, plots: Sequence[Plot]) -> str:
@@ -38,7 +40,6 @@ def report_page(outcome: Outcome, plots: Sequence[Plot]) -> str:
     return environment.get_template("report.html").render(
         result=outcome.result,
         wording=wording,
-        split_code=split_code,
         plots=plots,
         numbers=[grid for table in tables for grid in columns.number_grids(outcome, table, 20)],
         gradients=wording.gradient_grids(outcome.gradients, 10),
