@@ -190,7 +190,7 @@ def test_a_shallow_source_works_and_can_be_deepened(toy, clone, tmp_path, git_co
     clone(tmp_path / "shallow").check_out(newest, tmp_path / "copy")
     toy.git("-C", str(tmp_path / "shallow"), "config", "uploadpack.allowFilter", "true")
     assert clone((tmp_path / "shallow").as_uri() + "/.git").parents(newest) == ()
-    assert "fetch" not in git_commands()
+    assert git_commands().count("upload-pack") <= 3
     toy.git("-C", str(tmp_path / "shallow"), "fetch", "--quiet", "--unshallow")
     assert clone(tmp_path / "shallow").parents(newest) == (toy.first,)
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import signal
 import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
 from filelock import FileLock
 
-from lossbisect.candidates.repository.git import GitFailed, run_git
+from lossbisect.candidates.repository.git import GitFailed, GitKilled, run_git
 from lossbisect.candidates.repository.source import Source
 from lossbisect.errors import SetupError
 from lossbisect.storage import digest
@@ -30,6 +31,11 @@ _SETTINGS = {
     "clone.rejectShallow": "false",
     # Under the older protocol, few servers let us ask for a blob or a commit by its hash.
     "protocol.version": "2",
+    # An older git gets a missing object by `git fetch origin --stdin`, and from a shallow source
+    # each such fetch starts another, without end. git refuses that command for a group of two or
+    # more remotes. Our own fetches name no remote.
+    "remotes.origin": "no lazy-fetch",
+    "fetch.all": "false",
 }
 _REMOTE_HINT = (
     "Check the address and the network. lossbisect never asks for a password: for a private"
@@ -135,16 +141,27 @@ class Clone:
             shutil.rmtree(leftover, ignore_errors=True)
         # A new name each time: the git of a killed invocation may still be writing to its own.
         draft = self.folder.with_suffix(f".draft-{uuid.uuid4().hex[:8]}")
-        # Some gits can't make a partial clone of a shallow repository.
-        blobs = "--no-filter" if _shallow_ends(self.source) else _NO_BLOBS
-        options = ("--bare", "--template=", blobs, "--", self.source.public_url, str(draft))
+        options = ("--bare", "--template=", "--", self.source.public_url, str(draft))
         try:
-            self._talk(self.folder.parent, "clone", *options)
+            # Some gits can't make a partial clone of a shallow repository.
+            if _shallow_ends(self.source) or not self._clone_partly(options):
+                shutil.rmtree(draft, ignore_errors=True)
+                self._talk(self.folder.parent, "clone", *options)
             shutil.rmtree(self.folder, ignore_errors=True)
             draft.rename(self.folder)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
         self._refreshed = True
+
+    def _clone_partly(self, options: Iterable[str]) -> bool:
+        """False if git died writing to a lazy fetch, which had been refused by then."""
+        try:
+            self._talk(self.folder.parent, "clone", _NO_BLOBS, *options)
+        except GitKilled as error:
+            if error.signal != signal.SIGPIPE:
+                raise
+            return False
+        return True
 
     def _follow_head(self) -> None:
         """A fetch leaves HEAD on the branch that was the default when the clone was made."""

@@ -21,11 +21,6 @@ _SETTINGS = {
     "core.fsmonitor": "false",
     "gc.auto": "0",
     "maintenance.auto": "false",
-    # A partial clone gets a missing object by `git fetch origin --stdin`, and from a shallow source
-    # each such fetch starts another, without end. Older gits ignore GIT_NO_LAZY_FETCH, but all
-    # refuse that command for a group of remotes. Our own fetches name no remote.
-    "remotes.origin": "no lazy-fetch",
-    "fetch.all": "false",
 }
 _NO_PROMPTS = {
     "GIT_TERMINAL_PROMPT": "0",
@@ -33,7 +28,9 @@ _NO_PROMPTS = {
     "SSH_ASKPASS_REQUIRE": "never",
     "GCM_INTERACTIVE": "never",
 }
+# Left alone, a partial clone fetches missing objects one by one.
 _NO_LAZY_FETCH = {"GIT_NO_LAZY_FETCH": "1"}
+# Older gits ignore that variable, but not this one.
 _NO_NETWORK = {"GIT_ALLOW_PROTOCOL": "none"}
 # We write packed-refs and clear stale locks ourselves, which a reftable would ignore.
 _PLAIN_REFS = {"GIT_DEFAULT_REF_FORMAT": "files"}
@@ -53,6 +50,12 @@ class GitFailed(SetupError):
     def __init__(self, message: str, hint: str = "", status: int = 128) -> None:
         super().__init__(message, hint)
         self.status = status
+
+
+class GitKilled(SetupError):
+    """Not a GitFailed, which callers may take for the answer "there is none"."""
+
+    signal = 0
 
 
 def run_git(
@@ -130,11 +133,12 @@ def _output(command: list[str], variables: Mapping[str, str], stdin: str) -> byt
             os.killpg(process.pid, signal.SIGTERM)
         raise
     if process.returncode < 0:
-        # Not GitFailed, which callers may take for the answer "there is none".
-        raise SetupError(
+        killed = GitKilled(
             f"git was ended by signal {-process.returncode}.",
             "Check the free memory, then run the same command again. It resumes.",
         )
+        killed.signal = -process.returncode
+        raise killed
     if process.returncode:
         lines = complaint.decode(errors="replace").strip().splitlines()
         message = " ".join(lines[:6]) or f"git exited with {process.returncode}."
