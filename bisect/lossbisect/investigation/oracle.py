@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from lossbisect.comparison.difference import differ
+from lossbisect.comparison.dtypes import module_change
 from lossbisect.comparison.observations import Needs, Observations, Request, Unavailable
 from lossbisect.comparison.reproduction import reproduces
 from lossbisect.comparison.verdict import Overrides
@@ -191,7 +192,7 @@ class Oracle:
             and run.trace is not None
             and run.folder != own.folder
             and length(run) >= min(length(own), base.steps or length(own))
-            and run.trace.dtypes == ours.dtypes
+            and module_change(run.trace.dtypes, ours.dtypes) is None
             and set(metrics) & set(ours.metrics) <= set(run.trace.metrics)
             and not differ(ours, base.trace_of(run), metrics).exceeded
         ]
