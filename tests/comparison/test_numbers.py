@@ -4,6 +4,7 @@ import importlib.util
 import random
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -121,6 +122,15 @@ def test_a_printed_number_that_repeats_is_a_result_whatever_its_name(name, round
 def test_a_printed_number_that_varies_between_repeats_raises_no_alarm(name):
     verdict, _ = judged(MadeUp(printed={name: lambda bad, repeat: 1.5 + bad + repeat / 7}))
     assert (verdict.relation, verdict.evidence[0].facts) == ("same", {"names": [f"printed:{name}"]})
+
+
+def test_a_tolerance_for_the_loss_is_not_applied_to_the_weights():
+    runs = [
+        Run(Trace((Series("loss", (1,), (1.0,)), Series("weight_norm_change", (1,), (change,)))))
+        for change in (1e-6, 2e-6)
+    ]
+    pair = SimpleNamespace(run=lambda bad, experiment: runs[bad])
+    assert (relation(pair), relation(pair, rtol=1e-3)) == ("diverged", "same")
 
 
 def test_a_change_well_above_the_noise_is_found_with_a_confidence():

@@ -13,7 +13,6 @@ from lossbisect.commands.options import Options
 from lossbisect.commands.session import Session, open_session
 from lossbisect.commands.variants import held_candidate
 from lossbisect.comparison.difference import Difference, differ, exactly
-from lossbisect.comparison.metrics import metrics_of
 from lossbisect.comparison.observations import Observations, need
 from lossbisect.comparison.verdict import Overrides
 from lossbisect.environments.model import Candidate
@@ -158,7 +157,7 @@ def _first_to_differ(processes: list[Observations], overrides: Overrides) -> tup
     compared = [
         (position, differ(ours, theirs, metrics, overrides.tolerance or exactly))
         for position, theirs in enumerate(others, 1)
-        for metrics in metrics_of(ours, theirs, overrides.metrics).without_repeats
+        for metrics in overrides.metrics_of(ours, theirs).without_repeats
     ]
     return next((pair for pair in compared if pair[1].exceeded), compared[0])
 

@@ -102,7 +102,7 @@ def _explained(
 def _mention_other_metrics(session: Session, judge: Judge, line: Line) -> None:
     def left_out(seen: Observations) -> str | None:
         good, bad = seen.traces()
-        chosen = metrics_of(good, bad, session.overrides.metrics).results
+        chosen = session.overrides.metrics_of(good, bad).results
         return differ(good, bad, set(metrics_of(good, bad).results) - set(chosen)).metric
 
     if isinstance(metric := judge.ask(left_out, line.ends), str):

@@ -125,7 +125,8 @@ class Session:
 
     def judge(self, ends: Sequence[Candidate]) -> Judge:
         """One whose runs go as far as a first look at these ends suggests."""
-        experiment = WHOLE if self.options.full else first_look(self.oracle, ends)
+        options = self.options
+        experiment = WHOLE if options.full else first_look(self.oracle, ends, options.timeout)
         return Judge(self.oracle, Numbers(self.overrides), experiment)
 
     def look_at(self, space: Space) -> tuple[Judge, Line]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from lossbisect.comparison import repeats, rounding
 from lossbisect.comparison.difference import Difference, differ, exactly
-from lossbisect.comparison.metrics import Metrics, Names, metrics_of
+from lossbisect.comparison.metrics import Metrics, Names
 from lossbisect.comparison.observations import Observations, need
 from lossbisect.comparison.verdict import Overrides, Verdict
 from lossbisect.evidence import shown
@@ -23,7 +23,7 @@ class Numbers:
 
     def __call__(self, seen: Observations) -> Verdict:
         good, bad = seen.traces()
-        metrics = metrics_of(good, bad, self.overrides.metrics)
+        metrics = self.overrides.metrics_of(good, bad)
         verdicts: list[Verdict] = []
         for group in self._groups(seen, metrics):
             verdict = self._on(seen, group, metrics)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from lossbisect.comparison.difference import differ, exactly
 from lossbisect.comparison.floor import measured_tolerance
-from lossbisect.comparison.metrics import metrics_of
 from lossbisect.comparison.verdict import Overrides
 from lossbisect.runs.model import Run
 
@@ -16,7 +15,7 @@ def reproduces(fresh: Run, stored: Run, repeats: Sequence[Run], overrides: Overr
     if fresh.trace is None or stored.trace is None:
         return fresh.trace is stored.trace
     before = stored.trace
-    metrics = metrics_of(before, fresh.trace, overrides.metrics)
+    metrics = overrides.metrics_of(before, fresh.trace)
     others = [run.trace for run in repeats if run.trace]
     # A doubtful number has counted only if it proved steady.
     steady = [

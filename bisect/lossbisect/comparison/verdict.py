@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from lossbisect.comparison.difference import Difference, Tolerance, within
 from lossbisect.comparison.dtypes import DtypeChange
+from lossbisect.comparison.metrics import Metrics, metrics_of
 from lossbisect.comparison.noise import Contrast
 from lossbisect.errors import UsageError
 from lossbisect.evidence import Evidence
+from lossbisect.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,12 @@ class Overrides:
             raise UsageError("--exact allows no difference, so it can't go with --rtol or --atol.")
         if not all(0 <= value < float("inf") for value in given):
             raise UsageError("--rtol and --atol take a finite number from 0 up.")
+
+    def metrics_of(self, good: Trace, bad: Trace) -> Metrics:
+        found = metrics_of(good, bad, self.metrics)
+        # A tolerance meant for a loss doesn't suit a difference of two norms, which may be near 0.
+        loose = (self.rtol or self.atol) and not self.metrics
+        return replace(found, weights=()) if loose else found
 
     @property
     def tolerance(self) -> Tolerance | None:

@@ -16,16 +16,17 @@ FIRST_STEPS = 10
 PATIENCE_SECONDS = 60.0
 
 
-def first_look(oracle: Oracle, ends: Sequence[Candidate]) -> Experiment:
+def first_look(oracle: Oracle, ends: Sequence[Candidate], timeout: float | None) -> Experiment:
     """The whole run, unless that is long. Then its first steps, in case they show the change."""
     steps = FIRST_STEPS
+    patience = min(PATIENCE_SECONDS, timeout / 20) if timeout else PATIENCE_SECONDS
     while True:
-        runs = oracle.observe(ends, Experiment(steps=steps, patience=PATIENCE_SECONDS))
+        runs = oracle.observe(ends, Experiment(steps=steps, patience=patience))
         if not (stopped := [run for run in runs if run.trace and run.stopped_at]):
             return Experiment()
         steps = min(run.stopped_at or steps for run in stopped)
         # The ranks of a distributed run can't each go by their own clock, so they stop at once.
-        if any(run.seconds >= PATIENCE_SECONDS for run in stopped):
+        if any(run.seconds >= patience for run in stopped):
             return Experiment(steps=steps)
         steps *= 10
 

@@ -35,11 +35,11 @@ def confirmed(
     if isinstance(verdict, Blocked):
         why = shown("failed", what="The boundary", cause=verdict.failure.cause)
         return replace(found, settled=False).changed(last_good=good.label).adding(why)
-    if verdict.relation == "same" and not (verdict.noisy or screened.noisy):
+    if verdict.relation == "same" and screened.against == "tolerance" and not screened.noisy:
         drift = shown("drift", since=candidates[anchor].label)
         return found.changed(last_good=good.label).adding(drift)
     between = tuple(candidate.label for candidate in candidates[anchor + 1 : boundary.first_bad])
-    return replace(found, settled=not between).changed(untested=between)
+    return replace(found, settled=False).changed(untested=between)
 
 
 def attributed(found: Finding, judge: Judge, stack: Stack) -> Finding:

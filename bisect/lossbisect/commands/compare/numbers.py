@@ -8,7 +8,6 @@ from dataclasses import replace
 from lossbisect.comparison.difference import Difference, Tolerance, differ, exactly, within
 from lossbisect.comparison.dtypes import is_low_precision, module_change
 from lossbisect.comparison.floor import measured_tolerance
-from lossbisect.comparison.metrics import metrics_of
 from lossbisect.comparison.rounding import FLOAT64_RTOL
 from lossbisect.comparison.verdict import Overrides
 from lossbisect.errors import UsageError
@@ -25,9 +24,9 @@ def judge_numbers(
     (a, b), (good, bad) = traces, labels
     shared = tuple(metric for metric in a.metrics if metric in b.metrics)
     tolerance = overrides.tolerance or exactly
-    choices = metrics_of(a, b).without_repeats if runs else [shared]
+    choices = overrides.metrics_of(a, b).without_repeats if runs else [shared]
     if overrides.metrics:
-        choices = [metrics_of(a, b, overrides.metrics).results]
+        choices = [overrides.metrics_of(a, b).results]
     differing = (m for m in choices if differ(a, b, m, tolerance, gaps_count=runs).exceeded)
     metrics = next(differing, choices[0]) if len(choices) > 1 else choices[0]
     for label, trace in zip(labels, traces, strict=True):

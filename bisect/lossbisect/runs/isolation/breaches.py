@@ -41,7 +41,8 @@ def check_refusal(shield: Shield, log: str, written: Iterable[str], scratch: Pat
     if not (lines := [line for line in ending if pattern and re.search(pattern, line)]):
         return
     targets = (Path(os.path.realpath(path)) for path in written)
-    refused = [t for t in targets if not any(map(t.is_relative_to, (scratch, *shield.real)))]
+    allowed = (scratch, Path(os.devnull), *shield.real)
+    refused = [path for path in targets if not any(map(path.is_relative_to, allowed))]
     named = [path for path in refused if path.name in lines[-1]] or refused
     raise Breach(
         f"The probe tried to change {named[-1] if named else 'a real file'}, and the shield over "
@@ -110,8 +111,8 @@ def check_leftovers(
         mark(path).write_text(stamp(path))
     if leftovers:
         raise Inconclusive(
-            f"No definite answer. The probe reads {leftovers[0]}, which an earlier run wrote, so "
-            "one release's numbers may come from another's.",
+            f"No definite answer. The probe reads {leftovers[0]}, which was written during a "
+            "search, so one release's numbers may come from another's.",
             "Delete that file, and have the script keep it in the project or under $TMPDIR, "
             "where each run gets its own.",
         )
