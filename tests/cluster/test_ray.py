@@ -207,7 +207,7 @@ def test_stored_runs_hold_until_a_file_or_variable_that_they_read_changes(call, 
         done = call(*ENDS, "--no-explain", "--", file, bytes(file).hex(), SHIFT=shift)
         assert done.code == 0, done.stderr
         row = (done.out / "divergence.csv").read_text().splitlines()[1].split(",")
-        return float(row[8]), done.result["runs"] > 0
+        return float(row[8]), done.result["runs"] > 2
 
     assert good_loss("10") == (12, True)
     assert good_loss("10") == (12, False)

@@ -128,7 +128,7 @@ def test_stored_runs_that_differ_only_in_a_printed_loss_diverge(index, cli, proj
     assert (done.code, result.exit_code) == (1, 1)
     assert result.changes[0].metric == "printed:loss"
     again = str(next(done.out.glob("runs/1.0-repeat*")))
-    assert compare(good, again).result.message.endswith("agree on 1 shared step.")
+    assert compare(good, again).result.status == "same"
 
 
 def test_commits_are_compared(index, project, tmp_path):

@@ -28,7 +28,7 @@ def test_four_nights_clean_new_known_and_accepted(index, project, configure, nig
     assert "First bad release: toy 1.3" in (new.out / "checks/toy/report.md").read_text()
 
     known = night("--json")
-    assert (known.code, known.states, known.result["runs"]) == (1, ["known"], 0)
+    assert (known.code, known.states, known.result["runs"]) == (1, ["known"], 2)
     assert json.loads(known.stdout) == known.result
     allowed = night("--allow-known")
     assert (allowed.code, allowed.result["status"]) == (0, "diverged")
@@ -85,7 +85,7 @@ def test_a_branch_is_bisected_and_accepted_as_its_hash(index, project, tmp_path,
 def test_with_nothing_newer_a_broken_probe_or_index_is_noticed(index, project, configure, night):
     configure()
     index.history([1.0])
-    assert [night().result["runs"] for _ in range(2)] == [1, 0]
+    assert [night().result["runs"] for _ in range(2)] == [1, 1]
     index.failing_with = 503
     assert night().code == 5
     index.failing_with = None

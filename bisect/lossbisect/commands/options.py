@@ -55,7 +55,9 @@ class Options:
         for name in ("out", "folder"):
             if (path := getattr(self, name)) is not None:
                 object.__setattr__(self, name, Path(path))
-        object.__setattr__(self, "requirement_files", tuple(map(Path, self.requirement_files)))
+        object.__setattr__(
+            self, "requirement_files", [Path(p) for p in self.requirement_files] or ()
+        )
 
 
 def check_numbers(options: Options) -> None:

@@ -13,7 +13,7 @@ from lossbisect.comparison.observations import Observations
 from lossbisect.errors import UsageError
 from lossbisect.investigation import conclude
 from lossbisect.investigation.behind_rng import behind_the_random_numbers
-from lossbisect.investigation.bisect import first_other_bit, guess_first_bad
+from lossbisect.investigation.bisect import as_far_as_guessed, first_other_bit, guess_first_bad
 from lossbisect.investigation.check_ends import check_ends
 from lossbisect.investigation.confirm import with_undoing
 from lossbisect.investigation.finding import Finding, choose_answer, finding
@@ -59,6 +59,12 @@ def _run(session: Session, space: Space) -> Outcome:
     guess = guess_first_bad(judge, line.candidates)
     judge, ends = check_ends(judge, good, bad)
     if isinstance(ends, Blocked):
+        if session.oracle.halted and (
+            known := as_far_as_guessed(judge, line.candidates, line.package)
+        ):
+            return session.finish(
+                conclude.result_of_search(known, known[0].verdict), [table(known[0], 0)]
+            )
         return session.give_up(ends, spent)
     judge = judge.seeking(ends)
     findings = [] if ends.relation in ("same", "unsure") else space.search(judge, line, guess)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from lossbisect.quoting import quoted
 
 EPSILON = {"bfloat16": 2**-7, "float16": 2**-10, "float32": 2**-23, "float64": 2**-52}
-# Module class to operation to dtype to how often. "held" lists all that any was given.
+# Module class or function to operation to dtype to how often. "held" lists all that any was given.
 Operations = Mapping[str, Mapping[str, Mapping[str, int]]]
 _HELD = "held"
 
@@ -53,7 +53,7 @@ def module_change(good: Mapping[str, str], bad: Mapping[str, str]) -> DtypeChang
 
 
 def operation_change(good: Operations, bad: Operations) -> DtypeChange | None:
-    """A change inside a module, which a cast at its end would hide.
+    """A change inside a module or a function, which a cast at its end would hide.
 
     Work must have moved from one dtype to another. To add or drop an operation is no such change.
     """
@@ -72,7 +72,9 @@ def operation_change(good: Operations, bad: Operations) -> DtypeChange | None:
             least = [_narrowest(t) if t else w for t, w in zip(totals, widest, strict=True)]
         if moved := _moved(*totals) or (least if least[0] != least[1] else None):
             return DtypeChange(f"the arithmetic in {quoted(module)}", *moved)
-    return None
+    least = [_narrowest(d for one in side.values() for d in one[_HELD]) for side in (good, bad)]
+    changed = good and bad and least[0] != least[1]
+    return DtypeChange("the narrowest dtype in use", *least) if changed else None
 
 
 def _moved(before: Mapping[str, int], after: Mapping[str, int]) -> list[str] | None:

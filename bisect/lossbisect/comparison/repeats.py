@@ -113,7 +113,9 @@ def _in_wider_dtype(
             marked = replace(apart, first_step=wider.first_step, metric=wider.metric)
             why = shown("remains", dtype=rerun.dtype)
             return Verdict("diverged", marked, (why,), step=step, noisy=True)
-    if (first := reruns[0]) and all(r and r.difference.is_finer_than(_CLEAR) for r in reruns):
+    clear = all(rerun and rerun.difference.is_finer_than(_CLEAR) for rerun in reruns)
+    # A change of dtype vanishes there too.
+    if (first := reruns[0]) and clear and not rounding.operations_changed(seen):
         why = shown("noise vanishes", first.covered, dtype=first.dtype)
         return Verdict("same", replace(apart, first_step=None, metric=None), (why,), noisy=True)
     return None

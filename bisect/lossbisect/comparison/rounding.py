@@ -94,22 +94,21 @@ def _classify(seen: Observations, twins: Observations, question: Question) -> Ve
     experiments = twins if seen.screening else seen
     strict = differ(good, bad, metrics, within(WIDER_RTOL["float64"]))
     strict = strict if strict.exceeded else exact
-    if changed is None and (sized.exceeded or is_low_precision(good.dtypes)):
-        changed = operations_changed(experiments, question.step)
-    if changed is not None:
-        return Verdict(
-            "diverged", strict, (shown("retyped", change=changed),), dtype_change=changed
-        )
-
-    if (rerun := in_wider_dtype(experiments, twins, metrics, good, tolerance)) is None:
-        return _by_the_floor(seen, twins, question)
-    wider = rerun.difference
-    if wider.exceeded:
+    rerun = None if changed else in_wider_dtype(experiments, twins, metrics, good, tolerance)
+    if rerun and (wider := rerun.difference).exceeded:
         # Rounding may come first, and the change proper later.
         late = replace(strict, first_step=wider.first_step, metric=wider.metric)
         fits = sized.exceeded and (sized.first_step or 0) >= (wider.first_step or 0)
         return Verdict("diverged", sized if fits else late, (shown("remains", dtype=rerun.dtype),))
-    sizes = {"before": differ(good, bad, metrics).largest_relative, "after": wider.largest_relative}
+    if changed := changed or operations_changed(experiments):
+        why = shown("retyped", change=changed)
+        return Verdict("diverged", strict, (why,), dtype_change=changed)
+    if rerun is None:
+        return _by_the_floor(seen, twins, question)
+    sizes = {
+        "before": differ(good, bad, metrics).largest_relative,
+        "after": rerun.difference.largest_relative,
+    }
     why = shown("vanishes", rerun.covered, dtype=rerun.dtype, **sizes)
     return Verdict("rounding", _at_first_difference(sized, exact), (why,))
 
@@ -198,9 +197,17 @@ def _amplified(dtype: str, measured: Tolerance, native: Tolerance) -> Tolerance:
     return tolerance
 
 
-def operations_changed(seen: Observations, step: int | None) -> DtypeChange | None:
-    watched = seen.but(operations=True).until(step)
-    return None if watched.failure() else operation_change(*(r.operations for r in watched.runs()))
+def operations_changed(seen: Observations) -> DtypeChange | None:
+    """A plain run shows the dtypes of its first step's modules. This one shows all, throughout."""
+    watched = seen.but(operations=True)
+    if watched.failure():
+        return None
+    good, bad = watched.runs()
+    # A stored run may have gone further than was asked, and counted more.
+    if good.stopped_at != bad.stopped_at:
+        good, bad = replace(watched, experiment=replace(watched.experiment, steps=None)).runs()
+    outputs = module_change(*(trace.dtypes for trace in watched.traces()))
+    return outputs or operation_change(good.operations, bad.operations)
 
 
 def _at_first_difference(tolerated: Difference, exact: Difference) -> Difference:

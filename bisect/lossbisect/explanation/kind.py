@@ -87,13 +87,14 @@ def _by_precision(seen: Observations, verdict: Verdict, chosen: Names) -> Classi
             return Classification("unknown", (shown("no wider dtype"),))
         wider, gap = rerun.difference, differ(good, bad, group).largest_relative
         # A constant kept in a checkpoint's own dtype can leave a trace of itself in float64.
-        if wider.exceeded and not (changed and wider.largest_relative < 1e-3 * min(gap, 1e-2)):
+        faint = wider.largest_relative < 1e-3 * min(gap, 1e-2)
+        if wider.exceeded and not (faint and (changed or rounding.operations_changed(seen))):
             why = shown("other computation", dtype=rerun.dtype, gap=wider.largest_relative)
             return Classification("behaviour", (why,))
         reruns.append(rerun)
     first = reruns[0]
     figures = {"dtype": first.dtype, "gap": max(r.difference.largest_relative for r in reruns)}
-    changed = changed or rounding.operations_changed(seen, verdict.step)
+    changed = changed or rounding.operations_changed(seen)
     if changed is None:
         return Classification(
             "unknown", (shown("too large for rounding", first.covered, **figures),)

@@ -12,11 +12,11 @@ from lossbisect.comparison.verdict import Verdict
 from lossbisect.environments.model import Candidate
 from lossbisect.evidence import shown
 from lossbisect.investigation.confirm import confirmed
-from lossbisect.investigation.finding import Finding
+from lossbisect.investigation.finding import Finding, finding
 from lossbisect.investigation.judge import Judge
 from lossbisect.investigation.oracle import Blocked
 from lossbisect.progress import log
-from lossbisect.search.bisection import Known, Move, Outcome, bisect, next_move
+from lossbisect.search.bisection import Boundary, Known, Move, Outcome, bisect, next_move
 
 
 def guess_first_bad(judge: Judge, candidates: Sequence[Candidate]) -> int | None:
@@ -25,24 +25,48 @@ def guess_first_bad(judge: Judge, candidates: Sequence[Candidate]) -> int | None
     The search proper then needs only the guess and the one before it, and their equalling the ends
     shows that the probe is repeatable.
     """
-    ends = candidates[0], candidates[-1]
-    step = judge.ask(first_other_bit, ends)
+    step = judge.ask(first_other_bit, (candidates[0], candidates[-1]))
     if len(candidates) == 2 or step is None or isinstance(step, Blocked) or judge.oracle.limited:
         return None
-    brief = judge.shortened(ends[0], step)
-
-    def relate(_: int, index: int, move: Move, seen: Known) -> Outcome:
-        _announce(brief, candidates, move, seen)
-        good, bad = (brief.ask(first_other_bit, (candidates[index], end)) for end in ends)
-        if isinstance(good, Blocked):
-            return "untestable"
-        return "agree" if good is None else "differ" if bad is None else "stop"
-
-    move, _ = bisect(len(candidates), relate, first_only=True)
-    for boundary in move.found[:1]:
+    for boundary in _by_equality(judge.shortened(candidates[0], step), candidates).found[:1]:
         judge.oracle.observe([candidates[index] for index in astuple(boundary)], judge.experiment)
         return boundary.first_bad
     return None
+
+
+def as_far_as_guessed(
+    judge: Judge, candidates: Sequence[Candidate], package: str | None
+) -> list[Finding]:
+    """For a search that was cut short before its ends were judged: where the first bit differs."""
+
+    def exact(seen: Observations) -> Verdict:
+        good, bad = seen.traces()
+        return Verdict("unsure", differ(good, bad, metrics_of(good, bad).results))
+
+    ends = candidates[0], candidates[-1]
+    step, verdict = judge.ask(first_other_bit, ends), judge.ask(exact, ends)
+    if step is None or isinstance(step, Blocked) or isinstance(verdict, Blocked):
+        return []
+    move = _by_equality(judge.shortened(ends[0], step), candidates)
+    boundary = move.found[0] if move.found else move.narrowing or Boundary(0, len(candidates) - 1)
+    good, bad = (candidates[index] for index in astuple(boundary))
+    untested = [candidates[index].label for index in boundary.untested]
+    return [
+        replace(finding(good, bad, verdict, judge.experiment, package, untested), settled=False)
+    ]
+
+
+def _by_equality(judge: Judge, candidates: Sequence[Candidate]) -> Move:
+    def relate(_: int, index: int, move: Move, seen: Known) -> Outcome:
+        _announce(judge, candidates, move, seen)
+        good, bad = (
+            judge.ask(first_other_bit, (candidates[index], candidates[n])) for n in (0, -1)
+        )
+        if isinstance(good, Blocked):
+            return "stop" if good.spent else "untestable"
+        return "agree" if good is None else "differ" if bad is None else "stop"
+
+    return bisect(len(candidates), relate, first_only=True)[0]
 
 
 def first_other_bit(seen: Observations) -> int | None:

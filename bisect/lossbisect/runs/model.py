@@ -131,7 +131,7 @@ class Run:
     executed: tuple[tuple[str, int, str], ...] = ()
     # How many functions of each of those packages were called.
     calls: dict[str, int] = field(default_factory=dict)
-    # Module class to operation to dtype to how often.
+    # Module class or function to operation to dtype to how often.
     operations: dict[str, dict[str, dict[str, int]]] = field(default_factory=dict)
     draws: Draws = Draws()
     # Whether the recorder's hooks in torch were at work.

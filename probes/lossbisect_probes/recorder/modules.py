@@ -69,7 +69,8 @@ class ModuleWatcher(Observer):
             if id(module) not in self.names:
                 self.meet(module)
             self.calls += 1
-            if self.calls > MAX_CALLS or type(module).__name__ == "OptimizedModule":
+            tired = self.calls > MAX_CALLS and not self.journal.settings.operations
+            if tired or type(module).__name__ == "OptimizedModule":
                 self.uninstall()
             for listener in self.listeners:
                 listener.before_call(module, (args, kwargs), not self.running)
@@ -142,7 +143,8 @@ class ModuleWatcher(Observer):
                 self.journal.note("A GPU was on offer, but the probe computed its loss on the CPU.")
 
     def after_step(self, parameters: list[Any]) -> None:
-        if self.journal.steps + 1 >= self.journal.settings.inspect:
+        settings = self.journal.settings
+        if self.journal.steps + 1 >= settings.inspect and not settings.operations:
             self.uninstall()
 
     def report(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections import Counter
 from typing import Any
@@ -98,8 +99,19 @@ def widen(torch: Any, journal: Journal) -> None:
 
 
 def record_operations(torch: Any, journal: Journal, watcher: ModuleWatcher) -> None:
-    """Record the dtypes that each module computes in, which its output may not show."""
+    """Record the dtypes that each module or function computes in, which its output may not show."""
     seen: dict[str, dict[str, Counter[str]]] = {}
+
+    libraries = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
+
+    def place() -> str:
+        """The module that is running, or else the function that called torch."""
+        if watcher.running:
+            return type(watcher.running[-1]).__name__
+        frame = sys._getframe()
+        while frame.f_back and frame.f_code.co_filename.startswith(libraries):
+            frame = frame.f_back
+        return f"{frame.f_code.co_name}()"
 
     class Operations(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         def __torch_function__(
@@ -108,10 +120,10 @@ def record_operations(torch: Any, journal: Journal, watcher: ModuleWatcher) -> N
             result = function(*args, **(kwargs or {}))
             name = getattr(function, "__name__", "").strip("_")
             floating = isinstance(result, torch.Tensor) and result.is_floating_point()
-            if floating and watcher.running and not journal.busy:
+            if floating and not journal.busy:
                 cast = name in (*_CASTS, "to", "type", "type_as") and args[0].is_floating_point()
                 if name in _ARITHMETIC or (cast and args[0].dtype != result.dtype):
-                    module = seen.setdefault(type(watcher.running[-1]).__name__, {})
+                    module = seen.setdefault(place(), {})
                     touched = (
                         t for t in tensors_in(torch, (args, result)) if t.is_floating_point()
                     )
