@@ -59,7 +59,9 @@ def read_requested(options: Options, probe: Probe, builder: Builder, note: Note)
             project.settings_of(probe.project[0]).get("project", {}).get("requires-python", "")
         )
     build = tuple(map(package_name, options.build))
-    return Requested(requirements, python, requires_python, build, tuple(declared))
+    if own := tuple(map(project.name_in, probe.project)):
+        note(f"Installed from your project in every environment: {', '.join(own)}.")
+    return Requested(requirements, python, requires_python, build, tuple(declared), own)
 
 
 def with_project(probe: Probe, package: str) -> Probe:
@@ -76,8 +78,6 @@ def _declared(probe: Probe, builder: Builder, python: Python, note: Note) -> lis
     declared = project.requirements_of(
         [project.install(builder.cache, python, p) for p in probe.project]
     )
-    if probe.project:
-        note(f"Your {', '.join(p.name for p in probe.project)} is installed in every environment.")
     if notebook := probe.notebook:
         for text in notebook.notes:
             note(text)

@@ -16,6 +16,7 @@ from lossbisect.environments.resolve import exact_version, name_of
 from lossbisect.environments.stack import Stack, StackChooser
 from lossbisect.errors import LossbisectError, Untestable, UsageError
 from lossbisect.readers.environments import EnvironmentFile
+from lossbisect.readers.pins import LOCAL
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,12 @@ def install_as_described(
     like: Environment | None = None,
 ) -> Described:
     """Gaps are filled from `like`, else by date. What can't be had is left out, if it may be."""
-    notes = list(file.notes)
+    own = {*chooser.requested.own, *["."] * bool(chooser.requested.own)}
+    notes = [
+        note
+        for note in file.notes
+        if not own >= set(note.removeprefix(f"{LOCAL}: ")[:-1].split(", "))
+    ]
     python = chooser.requested.python
     if python is None and file.python:
         try:

@@ -57,7 +57,7 @@ def local_packages(root: Path) -> dict[str, Path]:
         own = settings.get("tool", {}).get("uv", {})
         built = "build-system" in settings or (folder / "setup.py").is_file()
         if own.get("package", built or folder != root):
-            found[_name(folder)] = folder
+            found[name_in(folder)] = folder
         sources = {canonicalize_name(n): s for n, s in own.get("sources", {}).items()}
         for name in (canonicalize_name(Requirement(text).name) for text in stated_in(folder)):
             source = sources.get(name)
@@ -80,7 +80,7 @@ def stated_in(folder: Path) -> list[str]:
         ) from error
 
 
-def _name(folder: Path) -> str:
+def name_in(folder: Path) -> str:
     settings = settings_of(folder)
     table = settings.get("project") or settings.get("tool", {}).get("poetry", {})
     return canonicalize_name(table.get("name", folder.name))
@@ -90,7 +90,7 @@ def _workspace(root: Path) -> Iterator[tuple[str, Path]]:
     for top in (root, *root.parents):
         if workspace := settings_of(top).get("tool", {}).get("uv", {}).get("workspace"):
             folders = (place for glob in workspace.get("members", ()) for place in top.glob(glob))
-            yield from ((_name(place), place) for place in (top, *folders) if settings_of(place))
+            yield from ((name_in(place), place) for place in (top, *folders) if settings_of(place))
         if workspace or (top / ".git").exists():
             return
 
@@ -102,7 +102,7 @@ def names_offered(folder: Path) -> set[str]:
     modules = (*folder.glob("*/__init__.py"), *folder.glob("src/*/"), *folder.glob("src/*.py"))
     names = {path.parent.name if path.name == "__init__.py" else path.stem for path in modules}
     scripts = {name for table in tables for name in table.get("scripts", ())}
-    return {*names, *scripts, _name(folder).replace("-", "_")}
+    return {*names, *scripts, name_in(folder).replace("-", "_")}
 
 
 def install(cache: Cache, python: Python, folder: Path) -> Path:

@@ -32,11 +32,13 @@ class Requested:
     build: tuple[str, ...] = ()
     # What the project or the notebook declares. It gives way to any other word on a package.
     declared: tuple[str, ...] = ()
+    # The names of the user's own packages, which are installed from their source.
+    own: tuple[str, ...] = ()
 
     def beside(self, others: Sequence[str]) -> tuple[str, ...]:
         """All the requirements, for an environment that holds `others` too."""
-        own = (text for text in self.requirements if text != name_of(text))
-        settled = set(map(name_of, (*own, *others)))
+        narrowed = (text for text in self.requirements if text != name_of(text))
+        settled = set(map(name_of, (*narrowed, *others)))
         return (*self.requirements, *(r for r in self.declared if name_of(r) not in settled))
 
 
