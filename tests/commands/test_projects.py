@@ -152,3 +152,11 @@ def test_nightly_init_follows_the_locked_version(project, cli):
     (check,) = read_config().checks
     assert (check.baseline, check.options.probe) == ("release:4.57.3", "train.py")
     assert list(check.options.requirements) == ["torch==2.13.0"]
+
+
+def test_the_output_folder_does_not_outdate_the_runs_of_a_script_that_lists_the_project(
+    index, project, bisect_toy
+):
+    index.history([1.0, 1.0, 1.0, 2.0])
+    (project / "train.py").write_text(f"import os\nos.listdir(){TRAIN}")
+    assert [bisect_toy("1.0", "1.3", "--no-explain").result["runs"] for _ in "12"] == [4, 2]

@@ -234,6 +234,9 @@ def open_session(
     cache = Cache()
     with disk_errors(cache.root), cache.in_use():
         session = Session(command, options, cache, default_probe)
+        if options.out is not None and not options.dry_run:
+            # Made later, it would alter a listing of the project, and so outdate these very runs.
+            options.out.mkdir(parents=True, exist_ok=True)
         try:
             with contextlib.closing(session.runner), disk_errors(cache.root):
                 try:

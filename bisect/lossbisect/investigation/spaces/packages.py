@@ -186,11 +186,15 @@ class Packages(Space):
         self, base: frozenset[str], chosen: frozenset[str], diverges: Effect[str]
     ) -> frozenset[str]:
         """What a chosen package forced along may be guilty without it."""
-        forced = self.blends.moved(base | chosen) - base - chosen
-        with contextlib.suppress(Untestable):
-            apart = forced and chosen.isdisjoint(self.blends.moved(base | forced))
-            if apart and diverges(forced) is False:
-                return chosen
+
+        def moves_alone(name: str) -> bool:
+            with contextlib.suppress(Untestable):
+                return chosen.isdisjoint(self.blends.moved(base | {name}))
+            return False
+
+        free = frozenset(filter(moves_alone, self.blends.moved(base | chosen) - base - chosen))
+        if len(free) > 1 and diverges(free) is False:
+            return chosen
         for name in self.factors:
             moved = self.blends.moved(base | chosen) - base
             for dropped in sorted(chosen) if name in moved - chosen else ():
