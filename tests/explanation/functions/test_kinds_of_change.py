@@ -148,3 +148,13 @@ def test_a_removed_override_of_another_librarys_method_is_blamed(releases):
     good = f"class A(list):\n{method}def loss(): return A().count(0)"
     bad = "class A(list):\n    pass\ndef loss(): return 5"
     assert releases(good, bad).culprits() == {"A.count", "loss"}
+
+
+def test_a_name_that_was_imported_and_is_now_defined_here(releases):
+    good = "from fractions import Fraction\ndef loss(): return float(Fraction(1, 2))"
+    bad = """
+        class Fraction:
+            def __init__(self, value): self.value = value
+        def loss(): return Fraction(0.7).value
+    """
+    assert releases(good, bad).culprits() == {"Fraction", "loss"}

@@ -135,7 +135,8 @@ class Difference:
         after = self.bad.resolve(new.file, new.name) or new
         if before.kind == after.kind == "import":
             return before.origin == after.origin
-        return after.kind != "import" and self.counterpart(before) is after
+        # What came from another package and is now defined here, or the reverse, is other code.
+        return "import" not in (before.kind, after.kind) and self.counterpart(before) is after
 
     def _members(self, old_class: Unit, new_class: Unit) -> Iterator[Swap]:
         before = {unit.short: unit for unit in old_class.module.members(old_class.name)}
