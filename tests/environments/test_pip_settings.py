@@ -11,7 +11,7 @@ from lossbisect.candidates.sources import read_sources
 from lossbisect.environments.uv import uv
 from lossbisect.errors import LossbisectError
 
-MIRROR = "https://mirror.example/simple"
+MIRROR = "https://mirror.example/index"
 
 
 @pytest.fixture

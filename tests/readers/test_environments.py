@@ -9,7 +9,7 @@ from lossbisect.readers.environments import is_environment, read_environment
 COMMIT = "ab" * 20
 
 
-def locked(name, version="1", more="", source='registry = "https://a.test/simple"'):
+def locked(name, version="1", more="", source='registry = "https://a.test/index"'):
     return f'[[package]]\nname = "{name}"\nversion = "{version}"\nsource = {{ {source} }}\n{more}\n'
 
 

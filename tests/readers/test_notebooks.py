@@ -65,7 +65,7 @@ def test_cells_run_in_order_without_ipython(run, cells, printed):
         "!pip install -q Toy_A==1.0 'b[x]>=2'",
         "%pip install -U toy-a==1.0 b[x]>=2 > /dev/null 2>&1  # quietly",
         "pip install toy-a==1.0 b[x]>=2",
-        "!uv pip install --system --index-url https://a.test/simple toy-a==1.0 \\\n  b[x]>=2",
+        "!uv pip install --system --index-url https://a.test/index toy-a==1.0 \\\n  b[x]>=2",
         "!{sys.executable} -m pip -q install toy-a==0.9\n!pip3 install toy-a==1.0 b[x]>=2",
         "if True:\n    !A=1 pip install toy-a==1.0 && pip install b[x]>=2 | tail -1",
         "%%capture\n%time !pip install -qr wanted.txt",

@@ -148,7 +148,7 @@ class Session:
         """The outcome of --dry-run."""
         labels = [candidate.label + " (yanked)" * candidate.yanked for candidate in candidates]
         shown = labels if len(labels) <= 300 else [*labels[:150], "...", *labels[-150:]]
-        explaining = ", and some 10 to 60 short ones to explain each change" * self.options.explain
+        explaining = ", and some 10 to 60 more to explain each change" * self.options.explain
         message = f"Nothing was run. {len(labels)} candidates would take about {runs} runs"
         device = self.runner.executor.machine.device
         notes = (f"Candidates: {', '.join(shown)}", f"Held: {held}", f"Device: {device}")

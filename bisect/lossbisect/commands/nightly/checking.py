@@ -99,7 +99,7 @@ def _compared(
         return "new", replace(result, answer=position, message=f"{lead} {result.message}")
     last = reported[0].tested
     if last and last != newest:
-        # A search stops its runs once they diverge, so a known change can hide one at a later step.
+        # A long run is stopped once it diverges, so a known change can hide one at a later step.
         try:
             further = _run(check, last, newest, out / SINCE_REPORTED)
         except LossbisectError as error:
