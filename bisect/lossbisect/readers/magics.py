@@ -11,6 +11,7 @@ from pathlib import Path
 
 from lossbisect.readers.installs import without_installs
 from lossbisect.readers.pins import Pins
+from lossbisect.readers.python import parse
 
 _CELL_MAGIC = re.compile(r"%%(?P<name>\S+) *(?P<rest>.*)\n?(?P<body>(?s:.*))")
 _LINE_MAGIC = re.compile(
@@ -109,7 +110,7 @@ def _ends_a_statement(lines: list[str]) -> bool:
 def _showing_its_result(code: str) -> str:
     """Jupyter shows a cell's last expression, and that may be the only place of a metric."""
     try:
-        last = ast.parse(code).body[-1]
+        last = parse(code).body[-1]
     except (SyntaxError, ValueError, IndexError, RecursionError):
         return code
     if not isinstance(last, ast.Expr) or last.col_offset or code.rstrip().endswith(";"):

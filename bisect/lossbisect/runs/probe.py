@@ -19,6 +19,7 @@ from packaging.specifiers import SpecifierSet
 
 from lossbisect.errors import UsageError
 from lossbisect.readers.notebooks import Notebook, read_notebook
+from lossbisect.readers.python import parse
 from lossbisect.runs.advice import WELL_KNOWN
 
 BUILT_IN = ("reward-model", "gradients", "logits")
@@ -39,6 +40,8 @@ class Probe:
     timeout: float | None = None
     # The folders of the user's own packages, which are installed in every environment.
     project: tuple[Path, ...] = ()
+    # Whether every run asks for repeatable kernels.
+    deterministic: bool = False
 
     @classmethod
     def named(
@@ -138,7 +141,7 @@ class Probe:
         while pending:
             file = pending.pop()
             with contextlib.suppress(SyntaxError, ValueError, RecursionError):
-                tree = ast.parse(_source(file))
+                tree = parse(_source(file))
                 yield tree
                 for name in _imports(tree):
                     fresh = set(_local(self.scripts[0].parent, name)) - seen

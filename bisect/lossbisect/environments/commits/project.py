@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 
 from lossbisect.candidates.repository import Repository, Tree
 from lossbisect.errors import Untestable
+from lossbisect.readers.python import parse
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 # Tools that copy files into a wheel unchanged. Any other may generate code or a version.
@@ -143,7 +144,7 @@ def _setup_cfg(text: str) -> dict[str, dict[str, str]]:
 
 def _parse(script: str) -> ast.Module | None:
     try:
-        return ast.parse(script)
+        return parse(script)
     except (SyntaxError, ValueError):
         return None
 

@@ -1,6 +1,5 @@
 """Try sets of swaps within a budget, never the same patch twice, and mend those that crash."""
 
-import ast
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -9,6 +8,7 @@ from lossbisect.explanation.functions.crashes import Crash, read_crash
 from lossbisect.explanation.functions.links import find_links
 from lossbisect.explanation.functions.patching import build_patch
 from lossbisect.explanation.functions.swaps import Difference, Swap
+from lossbisect.readers.python import parse
 
 Swaps = frozenset[Swap]
 
@@ -117,7 +117,7 @@ def _parses(patch: Mapping[str, str]) -> bool:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             for text in patch.values():
-                ast.parse(text)
+                parse(text)
     except SyntaxError:
         return False
     return True

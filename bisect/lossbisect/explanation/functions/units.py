@@ -10,6 +10,7 @@ from itertools import accumulate
 from typing import Literal
 
 from lossbisect.explanation.functions import syntax
+from lossbisect.readers.python import parse
 
 Kind = Literal["function", "class", "value", "import", "statement"]
 _IMPORTS = (ast.Import, ast.ImportFrom)
@@ -109,7 +110,7 @@ class Module:
         self._offsets = [0, *accumulate(len(line) + 1 for line in self.lines)]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Old releases are full of invalid escapes.
-            self._body = ast.parse(self.text, file).body
+            self._body = parse(self.text, file).body
         self.units: dict[str, Unit] = {}
         self.stars: list[str] = []
         for node in self._body:

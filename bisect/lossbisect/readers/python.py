@@ -1,0 +1,23 @@
+"""Python source as a syntax tree."""
+
+import ast
+import gc
+import threading
+
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def parse(source: str | bytes, file: str = "<unknown>") -> ast.Module:
+    """As `ast.parse`, and safe beside other threads.
+
+    CPython 3.11 and 3.12 keep one depth counter for all threads while they build a tree. A garbage
+    collection can hand over to another thread in the middle, which ends in a `SystemError`.
+    """
+    with _ONE_AT_A_TIME:
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return ast.parse(source, file)
+        finally:
+            if collecting:
+                gc.enable()
