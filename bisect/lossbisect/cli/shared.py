@@ -32,6 +32,9 @@ def _declared(
     cmd: Annotated[
         str | None, Option(metavar="COMMAND", help="A whole command as the probe.")
     ] = None,
+    symptom: Annotated[
+        str, Option(metavar="numbers|failure|time|memory", help="What got worse.")
+    ] = "numbers",
     requirements: Annotated[
         list[str] | None, _many("--with", metavar="REQ", help="Hold a package. Repeatable.")
     ] = None,
@@ -80,6 +83,15 @@ def _declared(
     no_explain: Annotated[
         bool, Option("--no-explain", help="Stop at the release or commit.")
     ] = False,
+    no_advice: Annotated[
+        bool, Option("--no-advice", help="Explain, but look for no fix, setting or patch.")
+    ] = False,
+    deterministic: Annotated[
+        bool, Option("--deterministic", help="Ask torch for repeatable kernels.")
+    ] = False,
+    prepare: Annotated[
+        bool, Option("--prepare", help="Download all that the command needs, to run it offline.")
+    ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and run nothing.")] = False,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The output folder. [default: under results/]")
@@ -111,6 +123,7 @@ def probing(command: Callable[..., "Outcome"]) -> Callable[..., None]:
         invocation: Invocation = context.obj
         values = {name: given.pop(name) for name in shared}
         as_json, explain = values.pop("as_json"), not values.pop("no_explain")
+        values["advice"] = not values.pop("no_advice")
         values["variables"] = dict(map(_assignment, values["variables"] or ()))
         options = Options(
             **{name: value for name, value in values.items() if value is not None},

@@ -49,6 +49,13 @@ class Options:
     folder: Path | None = None
     # The command line, for the report.
     invocation: Sequence[str] = ()
+    # What got worse: "numbers", "failure", "time" or "memory".
+    symptom: str = "numbers"
+    # Look for a fix, a setting and a patch. It takes `explain`.
+    advice: bool = True
+    deterministic: bool = False
+    # Fetch what the command will need, and search nothing.
+    prepare: bool = False
 
     def __post_init__(self) -> None:
         """Wherever a path is taken, a string is too."""

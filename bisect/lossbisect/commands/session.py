@@ -69,7 +69,7 @@ class Session:
             options.timeout,
             options.folder,
         )
-        self.probe = with_project(probe, package)
+        self.probe = with_project(replace(probe, deterministic=options.deterministic), package)
         requested = read_requested(options, self.probe, builder, self.note)
         chooser = StackChooser(Resolver(builder), builder.index, requested)
         self.catalog = Catalog(package, chooser, builder, self.note)

@@ -91,6 +91,7 @@ def collect(
         calls={name: sum(tops[m] for m in one.modules) for name, one in setting.packages.items()},
         operations=journal.operations,
         used_torch=journal.used_torch,
+        devices=tuple(sorted(journal.devices)),
         draws=Draws(
             tuple(history for _, (history, _) in draws),
             {line: count for _, (_, drawn) in draws for line, count in drawn.items()},

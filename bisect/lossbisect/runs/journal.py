@@ -30,6 +30,7 @@ class Journal:
     variables: set[str] = field(default_factory=set)
     draws: dict[str, tuple[int, dict[str, int]]] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
+    devices: set[str] = field(default_factory=set)
     stopped: bool = False
     used_torch: bool = False
     # When each training step of the last process to train ended.
@@ -130,6 +131,8 @@ def _take(journal: Journal, event: dict[str, Any]) -> None:
             journal.draws[event["library"]] = (event["history"], event["drawn"])
         case "note":
             journal.notes[event["text"]] = None
+        case "device":
+            journal.devices.add(event["kind"])
         case "torch":
             journal.used_torch = True
         case "stopped":

@@ -36,6 +36,8 @@ class Mode:
     repeat: int = 0
     # Leave the recorder out, to see whether it is what makes a run fail.
     bare: bool = False
+    # Ask torch and its libraries for repeatable kernels.
+    deterministic: bool = False
 
     def describe(self) -> str:
         words = {
@@ -43,6 +45,7 @@ class Mode:
             self.precision: self.precision,
             "operations": self.operations,
             "aligned": self.align,
+            "deterministic": self.deterministic,
             f"seed {self.seed}": self.seed,
             "inspected": self.inspect,
             f"repeat {self.repeat}": self.repeat,
@@ -136,6 +139,8 @@ class Run:
     draws: Draws = Draws()
     # Whether the recorder's hooks in torch were at work.
     used_torch: bool = False
+    # The kinds of device that its tensors were on, such as "cuda".
+    devices: tuple[str, ...] = ()
     # Holds log.txt, artifacts/ and fingerprints.jsonl. Set on loading.
     folder: Path | None = None
 

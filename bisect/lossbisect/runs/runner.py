@@ -165,7 +165,8 @@ class Runner:
         variables = probe.variables | dict(candidate.variables)
         probe = replace(probe, arguments=arguments, variables=variables)
         checks = candidate.packages, candidate.must_import
-        return Task(candidate.environment(), probe, *checks, job.experiment)
+        asked = job.experiment.but(deterministic=True) if probe.deterministic else job.experiment
+        return Task(candidate.environment(), probe, *checks, asked)
 
     def _execute(self, executor: Executor, task: Task, key: str) -> Run:
         with self.store.draft() as folder:
@@ -188,7 +189,8 @@ class Runner:
     def _broken_by_the_recorder(self, executor: Executor, task: Task, run: Run) -> bool:
         """The recorder reaches deep into torch, so a crash there is tried without it."""
         crashed = run.failure and run.failure.kind in ("crash", "lasting") and run.used_torch
-        if not crashed or task.experiment.mode != Mode() or task.environment.patch:
+        plain = Mode(deterministic=task.probe.deterministic)
+        if not crashed or task.experiment.mode != plain or task.environment.patch:
             return False
         # Nothing else stops a bare run, which only has to get past the crash.
         probe = replace(task.probe, timeout=2 * run.seconds + 30)

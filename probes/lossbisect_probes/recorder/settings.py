@@ -32,4 +32,5 @@ class Settings:
         self.operations: bool = given["operations"]
         self.align: bool = given["align"]
         self.seed: int = given["seed"]
+        self.deterministic: bool = given["deterministic"]
         self.inspect: int = given["inspect"]
