@@ -18,6 +18,9 @@ Agreement = Literal[
     "too large for rounding",
     "like the plain model",
     "restored",
+    "same outcome",
+    "costs",
+    "text vanishes",
 ]
 Observation = Literal[
     # Behind a verdict.
@@ -36,6 +39,12 @@ Observation = Literal[
     "unsteady",
     "gradients",
     "relative to",
+    "other devices",
+    "fails",
+    "fails at times",
+    "text differs",
+    "text cut",
+    "text may be rounding",
     # Behind the choice of whom to blame.
     "drift",
     "no shared stack",

@@ -84,6 +84,12 @@ class Change:
     condition: str | None = None
     # How much of the gap between the ends it makes, on one metric over the whole run.
     share: float | None = None
+    symptom: str = "numbers"
+    # For time and memory: the bad side's over the good side's, and its 95% interval.
+    ratio: float | None = None
+    ratio_interval: tuple[float, float] | None = None
+    # The exception, or the like, with which one side ends.
+    failure: str | None = None
 
 
 @dataclass(frozen=True)
@@ -118,6 +124,7 @@ class Result:
     system: dict[str, str] = field(default_factory=dict)
     # The change with the largest `share`.
     main: int | None = None
+    symptom: str = "numbers"
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,8 @@ def repeat(options: Options | None = None, *, times: int = 3) -> Outcome:
     """Run the probe in `times` fresh processes. Raises `LossbisectError`."""
     if not 2 <= times <= 1000:
         raise UsageError("--times takes a number from 2 to 1000.")
+    if options and options.symptom != "numbers":
+        raise UsageError("repeat compares numbers, and takes no --symptom.", "Use `compare`.")
     with open_session("repeat", options or Options(), "logits") as session:
         probe = session.probe
         plain = replace(held_candidate(session.catalog), label=Path(probe.words[0]).name)

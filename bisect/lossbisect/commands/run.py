@@ -10,11 +10,12 @@ from lossbisect.commands.session import Session, open_session
 from lossbisect.comparison.difference import differ
 from lossbisect.comparison.metrics import metrics_of
 from lossbisect.comparison.observations import Observations
+from lossbisect.environments.model import Candidate
 from lossbisect.errors import UsageError
 from lossbisect.investigation import conclude
 from lossbisect.investigation.behind_rng import behind_the_random_numbers
 from lossbisect.investigation.bisect import as_far_as_guessed, first_other_bit, guess_first_bad
-from lossbisect.investigation.check_ends import check_ends
+from lossbisect.investigation.check_ends import check_ends, without_noise
 from lossbisect.investigation.confirm import with_undoing
 from lossbisect.investigation.finding import Finding, choose_answer, finding
 from lossbisect.investigation.judge import Judge
@@ -24,9 +25,12 @@ from lossbisect.investigation.spaces import Line, Space
 from lossbisect.investigation.to_commits import to_commits
 from lossbisect.progress import log
 from lossbisect.quoting import quoted
+from lossbisect.report import headlines
 from lossbisect.result import Outcome
 
 _RUNS_TO_EXPLAIN = 15
+# About how many runs stand in the place of one.
+_REPEATS = {"time": 4, "memory": 2}
 
 
 def run(good: str, bad: str, options: Options | None = None) -> Outcome:
@@ -52,11 +56,13 @@ def _run(session: Session, space: Space) -> Outcome:
     good, bad = line.ends
     spent = f"--max-runs was spent before {good.label} and {bad.label} could be told apart."
     if blocked := session.oracle.obstacle(line.ends, judge.experiment):
-        return session.give_up(blocked, spent)
+        return session.give_up(_offering_the_search(session, blocked, bad), spent)
     if not isinstance(judge.ask(first_other_bit, line.ends), Blocked | None):
-        more = space.likely_runs() - 2 + _RUNS_TO_EXPLAIN * session.options.explain
-        session.oracle.expect(more, like=session.oracle.observe([bad], judge.experiment)[0])
+        _say_the_cost(session, judge, space, good)
     guess = guess_first_bad(judge, line.candidates)
+    if guess is None and not session.probe.deterministic:
+        steady = without_noise(judge, good, bad, session.note)
+        judge, guess = steady, None if steady is judge else guess_first_bad(steady, line.candidates)
     judge, ends = check_ends(judge, good, bad)
     if isinstance(ends, Blocked):
         if session.oracle.halted and (
@@ -67,7 +73,10 @@ def _run(session: Session, space: Space) -> Outcome:
             )
         return session.give_up(ends, spent)
     judge = judge.seeking(ends)
-    findings = [] if ends.relation in ("same", "unsure") else space.search(judge, line, guess)
+    findings: list[Finding] | Blocked = []
+    if ends.relation in ("diverged", "rounding") and not ends.better:
+        _say_the_cost(session, judge, space, good)
+        findings = space.search(judge, line, guess)
     if isinstance(findings, Blocked):
         return session.give_up(findings, spent)
     if findings:
@@ -75,13 +84,34 @@ def _run(session: Session, space: Space) -> Outcome:
         result = conclude.result_of_search(findings, ends)
         tables = [table(found, position) for position, found in enumerate(findings)]
     else:
-        _mention_other_metrics(session, judge, line)
-        result = conclude.result_of_agreement(good, bad, ends, len(line.candidates))
+        if judge.on_numbers:
+            _mention_other_metrics(session, judge, line)
+        count, symptom = len(line.candidates), session.options.symptom
+        result = conclude.result_of_agreement(good, bad, ends, count, symptom)
         tables = [table(finding(good, bad, ends, judge.experiment, None))]
+    if judge.on_numbers and ends.agrees:
+        _mention_costs(session, judge, line)
     if len(line.candidates) > 2:
-        entries = conclude.timeline(session.oracle.history, line.candidates, findings)
+        entries = conclude.timeline(
+            session.oracle.history, line.candidates, findings, judge.experiment.mode
+        )
         result = replace(result, timeline=entries)
     return session.finish(result, tables)
+
+
+def _say_the_cost(session: Session, judge: Judge, space: Space, good: Candidate) -> None:
+    more = space.likely_runs() - 2 + _RUNS_TO_EXPLAIN * session.options.explain
+    more *= _REPEATS.get(session.options.symptom, 1)
+    session.oracle.expect(more, like=session.oracle.observe([good], judge.experiment)[0])
+
+
+def _offering_the_search(session: Session, blocked: Blocked, bad: Candidate) -> Blocked:
+    """Where only the bad end fails, that failure may be what the user is after."""
+    failure = blocked.failure
+    if blocked.candidate != bad or failure.origin is None:
+        return blocked
+    offer = f"To find what makes it fail{session.again_with('symptom', 'failure')}"
+    return replace(blocked, failure=replace(failure, hint=f"{failure.hint}\n{offer}".strip()))
 
 
 def _explained(
@@ -93,7 +123,9 @@ def _explained(
         if answer is not None:
             log.info("%s", conclude.headline(found[answer]))
         return [
-            session.explain(judge, one) if position == answer or not one.is_rounding else one
+            one
+            if one.verdict.better or (one.is_rounding and position != answer)
+            else session.explain(judge, one)
             for position, one in enumerate(found)
         ]
 
@@ -115,3 +147,14 @@ def _mention_other_metrics(session: Session, judge: Judge, line: Line) -> None:
         session.note(
             f"{quoted(metric)} wasn't compared, and does differ. --metric {metric} searches on it."
         )
+
+
+def _mention_costs(session: Session, judge: Judge, line: Line) -> None:
+    """Only a gap that a busy machine or a cold cache would hardly make."""
+    good, bad = session.oracle.observe(line.ends, judge.experiment)
+    for symptom, before, after, least in (
+        ("time", good.seconds, bad.seconds, 2),
+        ("memory", good.peak_memory / 1e6, bad.peak_memory / 1e6, 150),
+    ):
+        if after > max(1.5 * before, before + least):
+            session.note(headlines.costs_more(line.ends[1].label, symptom, before, after))

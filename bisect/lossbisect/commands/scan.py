@@ -15,6 +15,7 @@ from lossbisect.investigation.records import table
 from lossbisect.investigation.spaces import Line, Space
 from lossbisect.investigation.to_commits import to_commits
 from lossbisect.investigation.walk import walk
+from lossbisect.report.headlines import what_changes
 from lossbisect.result import Outcome, Result, Status
 
 
@@ -37,18 +38,25 @@ def _scan(session: Session, space: Space) -> Outcome:
     line = line if len(line.candidates) > 2 else space.listed()
     findings, doubts = walk(judge, space, line)
     findings = with_undoing(findings, judge)
-    findings = [one if one.is_rounding else session.explain(judge, one) for one in findings]
+    findings = [
+        one if one.is_rounding or one.verdict.better else session.explain(judge, one)
+        for one in findings
+    ]
     if (answer := choose_answer(findings, None)) is not None:
         session.suggest_repo(findings[answer])
     findings = to_commits(session.ends, judge, findings, answer, session.explain)
     tables = [table(found, position) for position, found in enumerate(findings)]
-    if answer is not None:
+    if answer is not None and judge.on_numbers:
         findings = conclude.with_shares(
             judge.seeking(findings[answer].verdict), line.ends, findings
         )
-    elif not doubts and not isinstance(ends := judge.screen(*line.ends), Blocked):
+    elif (
+        answer is None and not doubts and not isinstance(ends := judge.screen(*line.ends), Blocked)
+    ):
         tables = [table(finding(*line.ends, ends, judge.experiment, None))]
-    entries = conclude.timeline(session.oracle.history, line.candidates, findings)
+    entries = conclude.timeline(
+        session.oracle.history, line.candidates, findings, judge.experiment.mode
+    )
     return session.finish(replace(_result(line, findings, doubts), timeline=entries), tables)
 
 
@@ -61,10 +69,10 @@ def _result(line: Line, findings: list[Finding], doubts: list[str]) -> Result:
         + (f" (undoes {c.undoes})" if c.undoes else "")
         for c in real
     )
-    message = f"From {span}, the numbers change at {', '.join(named)}."
-    if not real:
-        message = f"No change{' beyond rounding' * bool(changes)} was found from {span}."
-    elif len(changes) > len(real):
+    message = f"No change{' beyond rounding' * bool(changes)} was found from {span}."
+    if real:
+        message = f"From {span}, {what_changes(real[0])} at {', '.join(named)}."
+    if real and len(changes) > len(real):
         message += f" Rounding alone changes at {len(changes) - len(real)} more."
     status: Status = "found" if changes else "no-change"
     if any(c.untested for c in real) or not all(found.settled for found in findings):

@@ -16,7 +16,7 @@ from lossbisect.candidates.repository import repository_of
 from lossbisect.candidates.sources import read_sources
 from lossbisect.commands.options import Options, check_numbers
 from lossbisect.commands.requested import package_name, read_requested, with_project
-from lossbisect.comparison.numbers import Numbers
+from lossbisect.comparison.symptoms import criterion_for
 from lossbisect.comparison.verdict import Overrides
 from lossbisect.environments import uv
 from lossbisect.environments.build import Builder
@@ -43,7 +43,7 @@ from lossbisect.report.manifest import own_files
 from lossbisect.result import GradientRow, Outcome, Result, Status, Table, TimelineEntry
 from lossbisect.runs.local import LocalExecutor
 from lossbisect.runs.machine import this_machine, usable_cores
-from lossbisect.runs.model import WHOLE, Executor
+from lossbisect.runs.model import Executor
 from lossbisect.runs.probe import Probe
 from lossbisect.runs.runner import Runner
 
@@ -59,6 +59,9 @@ class Session:
         self.overrides = Overrides(
             tuple(options.metrics), options.rtol, options.atol, options.exact
         )
+        self._criterion, self.experiment = criterion_for(options.symptom, self.overrides)
+        if options.seeds and options.symptom != "numbers":
+            raise UsageError(f"--seeds has no meaning with --symptom {options.symptom}.")
         package, builder = package_name(options.package), Builder(cache, read_sources())
         probe = Probe.named(
             options.probe or (None if options.cmd is not None else default_probe),
@@ -76,6 +79,8 @@ class Session:
         self.ends = Ends(self.catalog, options.repo, self.probe.folder)
         executor_on = functools.partial(_executor, options, builder, self.probe)
         self.runner = Runner(builder, executor_on, self.probe, options.max_runs)
+        if self.experiment.mode.is_costed:  # They depend on the state of the machine.
+            self.runner.store.ignore_earlier()
         self.oracle = Oracle(self.runner, self.overrides, self.note)
         self.explain = Explainer(builder, self.overrides.metrics, options.explain, options.seeds)
 
@@ -125,9 +130,10 @@ class Session:
 
     def judge(self, ends: Sequence[Candidate]) -> Judge:
         """One whose runs go as far as a first look at these ends suggests."""
-        options = self.options
-        experiment = WHOLE if options.full else first_look(self.oracle, ends, options.timeout)
-        return Judge(self.oracle, Numbers(self.overrides), experiment)
+        judge = Judge(self.oracle, self._criterion, self.experiment)
+        if self.options.full or not judge.on_numbers:
+            return judge
+        return replace(judge, experiment=first_look(self.oracle, ends, self.options.timeout))
 
     def look_at(self, space: Space) -> tuple[Judge, Line]:
         """Run the space's ends, and settle the line of candidates between them."""
@@ -164,12 +170,16 @@ class Session:
         sites = self.catalog.builder.build(found.bad.environment()).sites
         installed = find_installed(sites, found.change.packages[0])
         if installed and repository_of(installed.metadata.read_text("utf-8", "replace")):
-            words = list(self.options.invocation)
-            if words[:1] == [self.command]:
-                command = shlex.join(["lossbisect", self.command, "--repo", "auto", *words[1:]])
-                self.note(f"To go on to the commit: {quoted(command)}")
-            else:
-                self.note('To go on to the commit, set `repo` to "auto".')
+            self.note(f"To go on to the commit{self.again_with('repo', 'auto')}")
+
+    def again_with(self, option: str, value: str) -> str:
+        """The end of a sentence that gives this command with one more option."""
+        words = list(self.options.invocation)
+        if words[:1] != [self.command]:
+            return f', set `{option}` to "{value}".'
+        cut = words.index("--") if "--" in words else len(words)
+        command = ["lossbisect", *words[:cut], f"--{option}", value, *words[cut:]]
+        return f": {quoted(shlex.join(command))}"
 
     def finish(
         self, result: Result, tables: Sequence[Table] = (), gradients: Sequence[GradientRow] = ()
@@ -185,16 +195,25 @@ class Session:
             notes.append(headlines.CARRIES_ON)
         elif self.oracle.spent and result.message != headlines.SPENT:
             notes.append(headlines.SPENT)
+        if self.experiment.mode.is_costed:
+            afresh = headlines.CARRIES_ON, headlines.STARTS_AFRESH
+            notes = [note.replace(*afresh) for note in (*notes, *result.notes)]
+            result = replace(result, message=result.message.replace(*afresh), notes=())
+        device = machine.device
+        if {kind for run in history.values() for kind in run.devices} == {"cpu"} and machine.gpus:
+            notes.append(f"The probe computed on the CPU, although it was given {device}.")
+            device = "cpu"
         shields = sorted({run.isolation for run in history.values()} - {""})
         result = replace(
             result,
             runs=self.runner.started,
             notes=tuple(dict.fromkeys((*notes, *result.notes))),
+            symptom=self.options.symptom,
             invocation=tuple(self.options.invocation),
             system={
                 "platform": platform.platform(),
                 "processor": machine.processor,
-                "device": machine.device,
+                "device": device,
                 "threads": str(machine.threads),
                 **({"isolation": ", ".join(shields)} if shields else {}),
                 "lossbisect": version("lossbisect"),
@@ -208,11 +227,12 @@ class Session:
 
 
 def _executor(options: Options, builder: Builder, probe: Probe, device: str | None) -> Executor:
+    jobs = 1 if options.symptom == "time" else options.jobs
     hardware = device or options.device, options.threads, options.gpus_per_run
     if options.executor == "ray":
         from lossbisect.runs.cluster import connect
 
-        return connect(builder, options.address, *hardware, options.jobs, own_files(options.out))
+        return connect(builder, options.address, *hardware, jobs, own_files(options.out))
     if options.executor != "local":
         raise UsageError(f"--executor {options.executor} is not known.", "Give local or ray.")
     if options.address:
@@ -221,7 +241,7 @@ def _executor(options: Options, builder: Builder, probe: Probe, device: str | No
     # Starting up takes one core and much of a short run, so a second run fits beside it. A
     # command may hold a port, and a GPU may be someone else's, so those wait to be asked.
     paired = not machine.gpus and probe.kind != "command" and len(usable_cores()) > 1
-    return LocalExecutor(builder, machine, options.jobs or (2 if paired else 1))
+    return LocalExecutor(builder, machine, jobs or (2 if paired else 1))
 
 
 @contextlib.contextmanager

@@ -11,6 +11,8 @@ from lossbisect.runs.journal import PRINTED
 from lossbisect.trace import TRAINING, WEIGHTS, Trace
 
 Names = tuple[str, ...]
+# What stands in a metric's place for the printed text, and for the device that was used.
+TEXT, DEVICE = "text", "device"
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,8 @@ def metrics_of(good: Trace, bad: Trace, chosen: Sequence[str] = ()) -> Metrics:
     shared = [metric for metric in good.metrics if metric in bad.metrics]
     only_printed = good.source == bad.source == "printed"
     if chosen:
-        names = [metric for name in chosen for metric in _matching(name, either)]
+        numbers = (name for name in chosen if name != TEXT or name in either)
+        names = [metric for name in numbers for metric in _matching(name, either)]
     elif only_printed:
         names = shared or list(either)
     else:

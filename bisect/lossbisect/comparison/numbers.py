@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from lossbisect.comparison import repeats, rounding
 from lossbisect.comparison.difference import Difference, differ, exactly
-from lossbisect.comparison.metrics import Metrics, Names
+from lossbisect.comparison.metrics import DEVICE, TEXT, Metrics, Names
 from lossbisect.comparison.observations import Observations, need
+from lossbisect.comparison.text import same_text
 from lossbisect.comparison.verdict import Overrides, Verdict
 from lossbisect.evidence import shown
 
@@ -24,17 +25,33 @@ class Numbers:
     def __call__(self, seen: Observations) -> Verdict:
         good, bad = seen.traces()
         metrics = self.overrides.metrics_of(good, bad)
+        before, after = (run.devices for run in seen.runs())
+        if before and after and before != after:
+            drawn = replace(differ(good, bad, metrics.results), first_step=1, metric=DEVICE)
+            return Verdict("diverged", drawn, (shown("other devices", good=before, bad=after),))
         verdicts: list[Verdict] = []
         for group in self._groups(seen, metrics):
             verdict = self._on(seen, group, metrics)
             if not verdict.agrees or verdict.noisy:
                 return verdict
             verdicts.append(verdict)
+        if self._reads_text(seen):
+            verdict = same_text(seen, alone=not verdicts)
+            if not verdict.agrees:
+                return verdict
+            verdicts += [verdict] * bool(verdict.difference.curves)
         verdict = _together(verdicts)
         compared = {curve.metric for curve in verdict.difference.curves}
         left_out = [name for name in self._differing(seen, metrics) if name not in compared]
         notes = [shown("unsteady", names=left_out)] if left_out else []
         return replace(verdict, evidence=(*verdict.evidence, *notes))
+
+    def _reads_text(self, seen: Observations) -> bool:
+        """Not in a search that is after a change of numbers, which a message would lead astray."""
+        if seen.sought and seen.sought.difference.metric != TEXT:
+            return False
+        asked = not self.overrides.metrics or TEXT in self.overrides.metrics
+        return asked and any(run.text.lines for run in seen.runs())
 
     def _differing(self, seen: Observations, metrics: Metrics) -> list[str]:
         good, bad = seen.traces()
@@ -87,11 +104,15 @@ class Numbers:
 def _together(verdicts: Sequence[Verdict]) -> Verdict:
     """Agreements on several groups of metrics, as one."""
     curves = tuple(curve for verdict in verdicts for curve in verdict.difference.curves)
-    steps = max((verdict.difference.steps_compared for verdict in verdicts), default=0)
+    stepped = [v.difference for v in verdicts if all(c.metric != TEXT for c in v.difference.curves)]
+    counts = (one.steps_compared for one in stepped or [v.difference for v in verdicts])
+    steps = max(counts, default=0)
     if not steps:
         return Verdict("unsure", Difference(curves), (shown("nothing shared"),))
     values = (value for curve in verdicts[0].difference.curves for value in curve.good)
     if not any(value is not None and math.isfinite(value) for value in values):
         return Verdict("unsure", Difference(curves), (shown("no numbers"),))
     first = next((verdict for verdict in verdicts if verdict.relation == "rounding"), verdicts[0])
-    return replace(first, difference=replace(first.difference, curves=curves, steps_compared=steps))
+    cut = (one for v in verdicts if v is not first for one in v.evidence if one.claim == "text cut")
+    difference = replace(first.difference, curves=curves, steps_compared=steps)
+    return replace(first, difference=difference, evidence=(*first.evidence, *cut))

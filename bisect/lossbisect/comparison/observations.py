@@ -34,6 +34,8 @@ class Request:
     side: int
     experiment: Experiment
     twin: Twin | None = None
+    # The side that it takes turns with. Such a run is made for this pair of candidates alone.
+    beside: int | None = None
 
 
 class Needs(Exception):
@@ -62,6 +64,9 @@ class Observations:
     sought: Verdict | None = None
     # The answer only steers that search, so twins may stand in and repeats may be skipped.
     screening: bool = False
+    # An agreement will be reported as a cure, so it must leave little of what is sought.
+    proving: bool = False
+    turns: tuple[int, ...] = ()
 
     def but(self, **mode: Any) -> Observations:
         return replace(self, experiment=self.experiment.but(**mode))
@@ -79,13 +84,22 @@ class Observations:
     def or_twins(self, metrics: Sequence[str]) -> Observations:
         return replace(self, twin=Twin(self.experiment, tuple(metrics)))
 
+    def in_turns(self) -> Observations:
+        """With runs that are made now, for these two, so that both meet the same clock and load."""
+        return replace(self, turns=self.sides)
+
     @property
     def requests(self) -> list[Request]:
-        return [Request(side, self.experiment, self.twin) for side in self.sides]
+        partners = dict(zip(self.turns, reversed(self.turns), strict=True))
+        return [Request(n, self.experiment, self.twin, partners.get(n)) for n in self.sides]
+
+    def attempts(self) -> list[Run]:
+        """The runs, those that failed among them."""
+        need(self)
+        return [self.known[request] for request in self.requests]
 
     def runs(self) -> list[Run]:
-        need(self)
-        runs = [self.known[request] for request in self.requests]
+        runs = self.attempts()
         for side, run in zip(self.sides, runs, strict=True):
             if run.failure:
                 raise Unavailable(side, run.failure)

@@ -9,8 +9,10 @@ from lossbisect.comparison.difference import Difference, Tolerance, within
 from lossbisect.comparison.dtypes import DtypeChange
 from lossbisect.comparison.metrics import Metrics, metrics_of
 from lossbisect.comparison.noise import Contrast
+from lossbisect.comparison.ratio import Ratio
 from lossbisect.errors import UsageError
 from lossbisect.evidence import Evidence
+from lossbisect.runs.model import Failure
 from lossbisect.trace import Trace
 
 
@@ -28,6 +30,11 @@ class Verdict:
     noisy: bool = False
     confidence: float | None = None
     contrast: Contrast | None = None
+    # The failure of one side or of both, or the ratio of their time or memory.
+    failure: Failure | None = None
+    ratio: Ratio | None = None
+    # Whether it is the first side that fails, or that takes more.
+    better: bool = False
 
     @property
     def agrees(self) -> bool:

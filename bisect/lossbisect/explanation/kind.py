@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
-from lossbisect.comparison import rounding
+from lossbisect.comparison import rounding, text
 from lossbisect.comparison.difference import differ
 from lossbisect.comparison.dtypes import is_low_precision
-from lossbisect.comparison.metrics import Names, metrics_of
+from lossbisect.comparison.metrics import DEVICE, TEXT, Names, metrics_of
 from lossbisect.comparison.numbers import Numbers
 from lossbisect.comparison.observations import Observations
 from lossbisect.comparison.verdict import Overrides, Verdict
@@ -27,6 +28,8 @@ def classify(seen: Observations, chosen: Names = ()) -> Classification:
     """Of the difference that is `sought`. Any kind but `behaviour` must hold for the whole run."""
     assert seen.sought
     verdict = seen.sought
+    if verdict.difference.metric == DEVICE:
+        return Classification("unknown")
     if verdict.against == "tolerance":  # It may have let rounding through.
         measured = Numbers(Overrides(chosen))(replace(seen, sought=None))
         if measured.relation == "rounding":
@@ -73,6 +76,8 @@ def _by_precision(seen: Observations, verdict: Verdict, chosen: Names) -> Classi
     native = good, bad = seen.traces()
     if not (good.dtypes and bad.dtypes):
         return Classification("unknown", (shown("no torch"),))
+    if verdict.difference.metric == TEXT:
+        return _of_text(seen, verdict)
     coarser = bad if is_low_precision(bad.dtypes) else good
     metrics = metrics_of(good, bad, chosen)
     doubtful = tuple(name for name in metrics.doubtful if name == verdict.difference.metric)
@@ -105,3 +110,15 @@ def _by_precision(seen: Observations, verdict: Verdict, chosen: Names) -> Classi
     agreement = shown("other dtype", first.covered, change=changed, **figures)
     nearer = shown("nearer", dtype=first.dtype, good=errors[0], bad=errors[1])
     return Classification("precision", (agreement, nearer))
+
+
+def _of_text(seen: Observations, verdict: Verdict) -> Classification:
+    dtype, wider = text.in_wider_dtype(seen)
+    if wider is None:
+        return Classification("unknown", (shown("no wider dtype"),))
+    if wider.first:
+        return Classification("behaviour", (shown("other computation", dtype=dtype, gap=math.inf),))
+    if changed := verdict.dtype_change or rounding.operations_changed(seen):
+        why = shown("other dtype", wider.covered, change=changed, dtype=dtype, gap=0.0)
+        return Classification("precision", (why,))
+    return Classification("unknown")

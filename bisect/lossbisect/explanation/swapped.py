@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from lossbisect.comparison import noise
 from lossbisect.comparison.difference import differ
-from lossbisect.comparison.metrics import metrics_of
+from lossbisect.comparison.metrics import DEVICE, TEXT, metrics_of
 from lossbisect.comparison.observations import BAD, GOOD, Criterion, Observations
 from lossbisect.explanation.functions import Trial
 
@@ -14,10 +16,29 @@ PATCHED = 2
 def judge_patch(seen: Observations, criterion: Criterion) -> Trial:
     """The good numbers count as back only if the criterion finds so over the whole run."""
     assert seen.sought
+    if seen.experiment.mode.measure or seen.sought.difference.metric in (TEXT, DEVICE):
+        return _by_the_criterion(seen, criterion)
     for view in seen.growing(seen.sought.step):
         if (trial := _judge(view, criterion)).outcome != "good":
             break
     return trial
+
+
+def _by_the_criterion(seen: Observations, criterion: Criterion) -> Trial:
+    assert seen.sought
+    verdict = criterion(seen.of(GOOD, PATCHED))
+    if verdict.ratio and (verdict.agrees or verdict.better):
+        # That was enough to steer by. The figure that is reported comes from more runs.
+        verdict = criterion(replace(seen.of(GOOD, PATCHED), proving=True))
+    if verdict.agrees_for(seen.sought) or verdict.better:
+        texts = seen.sought.difference.metric == TEXT and verdict.relation == "same"
+        plain = "succeeds" if seen.sought.failure else "text" if texts else verdict.relation
+        return Trial("good", how=verdict.ratio or plain, covered=seen.coverage(verdict.difference))
+    if seen.experiment.mode.measure:
+        return Trial("bad" if verdict.relation == "diverged" else "other")
+    return Trial(
+        "bad" if len({run.text.lines for run in seen.of(BAD, PATCHED).runs()}) == 1 else "other"
+    )
 
 
 def _judge(seen: Observations, criterion: Criterion) -> Trial:

@@ -71,6 +71,8 @@ def _by_equality(judge: Judge, candidates: Sequence[Candidate]) -> Move:
 
 def first_other_bit(seen: Observations) -> int | None:
     """The training step, 0 for another result, or None if there is no difference."""
+    if seen.experiment.mode.measure:
+        return None
     good, bad = seen.traces()
     metrics = metrics_of(good, bad)
     other = 0 if differ(good, bad, metrics.results).exceeded else None

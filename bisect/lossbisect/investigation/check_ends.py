@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from lossbisect.comparison.difference import differ
+from lossbisect.comparison.metrics import metrics_of
+from lossbisect.comparison.observations import Observations
 from lossbisect.comparison.verdict import Verdict
 from lossbisect.environments.model import Candidate
 from lossbisect.investigation.judge import Judge
@@ -29,6 +32,46 @@ def first_look(oracle: Oracle, ends: Sequence[Candidate], timeout: float | None)
         if any(run.seconds >= patience for run in stopped):
             return Experiment(steps=steps)
         steps *= 10
+
+
+def without_noise(
+    judge: Judge, good: Candidate, bad: Candidate, note: Callable[[str], None]
+) -> Judge:
+    """With deterministic kernels, if an end is noisy and they make both repeat and still differ."""
+    if not judge.on_numbers or judge.ask(_is_noisy, (good, bad)) is not True:
+        return judge
+    steady = judge.but(deterministic=True)
+    if steady.ask(_differ_and_repeat, (good, bad)) is not True:
+        return judge
+    verdict = steady.compare(good, bad)
+    if isinstance(verdict, Blocked) or verdict.relation != "diverged":
+        return judge
+    note(
+        "Repeats of one end differed, so every run asks for deterministic kernels, as "
+        "--deterministic does. With them both ends repeat, and still differ."
+    )
+    return steady
+
+
+def _is_noisy(seen: Observations) -> bool:
+    return all(run.used_torch for run in seen.runs()) and _repeats(seen) is False
+
+
+def _differ_and_repeat(seen: Observations) -> bool:
+    return _repeats(seen) is True
+
+
+def _repeats(seen: Observations) -> bool | None:
+    """None if the two agree, so that there is nothing to repeat."""
+    good, bad = seen.traces()
+    metrics = metrics_of(good, bad)
+    if not differ(good, bad, metrics.results).exceeded:
+        return None
+    step = differ(good, bad, metrics.training).first_step
+    early = seen.shortened(step) if step else seen
+    again = early.or_twins(metrics.results).but(repeat=1)
+    pairs = zip(seen.until(early.experiment.steps).traces(), again.traces(), strict=True)
+    return not any(differ(*pair, metrics.results).exceeded for pair in pairs)
 
 
 def check_ends(judge: Judge, good: Candidate, bad: Candidate) -> tuple[Judge, Verdict | Blocked]:

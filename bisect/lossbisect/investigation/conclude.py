@@ -17,7 +17,7 @@ from lossbisect.investigation.records import History
 from lossbisect.report import headlines
 from lossbisect.report.sentences import sentence
 from lossbisect.result import Change, Result, Status, TimelineEntry
-from lossbisect.runs.model import PLAIN
+from lossbisect.runs.model import Mode
 
 EXIT_CODES: dict[Status, int] = {"found": 0, "no-change": 3, "ambiguous": 4, "inconclusive": 4}
 # The experiment on the kind says all that these did.
@@ -46,6 +46,11 @@ def with_shares(
     judge: Judge, ends: tuple[Candidate, Candidate], findings: Sequence[Finding]
 ) -> list[Finding]:
     def measured(found: Finding) -> Finding:
+        if not judge.on_numbers:
+            whole = judge.sought and judge.sought.ratio
+            part = found.verdict.ratio
+            portion = round(part.gap / whole.gap, 2) if part and whole and whole.gap else None
+            return found.changed(share=portion)
         share = judge.ask(share_of_the_gap, (*ends, found.good, found.bad))
         return found if isinstance(share, Blocked) else found.changed(share=share)
 
@@ -73,10 +78,12 @@ def result_of_search(findings: Sequence[Finding], ends: Verdict) -> Result:
     )
 
 
-def result_of_agreement(good: Candidate, bad: Candidate, verdict: Verdict, count: int) -> Result:
+def result_of_agreement(
+    good: Candidate, bad: Candidate, verdict: Verdict, count: int, symptom: str
+) -> Result:
     """For ends between which nothing was found. `count` is how many candidates there are."""
     evidence = tuple(map(sentence, verdict.evidence))
-    if verdict.relation != "same":
+    if verdict.relation != "same" and not verdict.better:
         message = " ".join([f"No definite answer for {good.label} and {bad.label}.", *evidence])
         return Result(
             "run", "inconclusive", message, 4, notes=(headlines.LESS_NOISE,) * verdict.noisy
@@ -84,12 +91,14 @@ def result_of_agreement(good: Candidate, bad: Candidate, verdict: Verdict, count
     difference = verdict.difference
     metrics = [curve.metric for curve in difference.curves]
     message = headlines.no_change(good.label, bad.label, difference.steps_compared, metrics)
-    advice = headlines.after_no_change(good.label, bad.label, count)
+    if symptom != "numbers":
+        message = headlines.no_worse(good.label, bad.label, symptom, verdict.better)
+    advice = headlines.after_no_change(good.label, bad.label, count, symptom)
     return Result("run", "no-change", message, 3, notes=(*evidence, advice))
 
 
 def timeline(
-    history: History, candidates: Sequence[Candidate], findings: Sequence[Finding]
+    history: History, candidates: Sequence[Candidate], findings: Sequence[Finding], mode: Mode
 ) -> tuple[TimelineEntry, ...]:
     names = _group_names()
     # A change that was carried on to its commits still stands under its release's name.
@@ -101,6 +110,7 @@ def timeline(
     hidden = {label for found in findings for label in found.change.untested}
     # A release that failed on the line's stack may have run on another.
     passed = {candidate.label: run for (candidate, _), run in history.items() if run.trace}
+    symptoms = [found.verdict.failure for found in findings if found.verdict.failure]
     group = next(names)
     group_before: dict[str | None, str] = {}
     entries: list[TimelineEntry] = []
@@ -109,11 +119,11 @@ def timeline(
         if change := starts.pop((candidate.label, second_time), None):
             group_before[change.first_bad] = group
             group = group_before.get(change.undoes) or next(names)
-        run = passed.get(candidate.label) or history.get((candidate, PLAIN))
+        run = passed.get(candidate.label) or history.get((candidate, mode))
         entry = TimelineEntry(candidate.label, "tested", group, candidate.yanked)
         if run is None:
             entry = replace(entry, state="not run", group=None if entry.label in hidden else group)
-        elif run.failure:
+        elif run.failure and not any(map(run.failure.is_like, symptoms)):
             entry = replace(entry, state="untestable", group=None, cause=run.failure.cause)
         if second_time:
             entry = replace(entry, label=f"{entry.label} (next stack)")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from lossbisect.comparison.failure import failures
 from lossbisect.comparison.observations import Observations
 from lossbisect.environments.build import Builder
 from lossbisect.environments.installed import find_installed
@@ -17,6 +18,7 @@ from lossbisect.explanation.functions import Hint, Side, Trial, find_functions
 from lossbisect.explanation.kind import classify
 from lossbisect.explanation.location import Place, locate
 from lossbisect.explanation.seeds import across_seeds
+from lossbisect.explanation.suspicion import hints_from
 from lossbisect.investigation.finding import Finding
 from lossbisect.investigation.judge import Judge
 from lossbisect.investigation.oracle import Blocked
@@ -54,34 +56,42 @@ class Explainer:
         traced = [
             replace(c, packages=change.packages) if found.blames_its_package else c for c in pair
         ]
-        runs, place = judge.ask(_inspected, traced), None
+        if not (judge.on_numbers or found.blames_its_package):
+            return found
+        runs, hints = judge.ask(_inspected, traced), list[Hint]()
         if isinstance(runs, Blocked):
             found = _failed(found, "The place", runs)
+        elif not judge.on_numbers:
+            hints = hints_from(*runs)
         elif place := place_between(runs, found.verdict.relation == "rounding"):
             found = found.changed(location=place.location)
-        kind = judge.ask(partial(classify, chosen=self.metrics), pair)
-        if isinstance(kind, Blocked):
-            found = _failed(found, "The kind", kind)
-        else:
-            found = found.changed(kind=kind.kind).adding(*kind.evidence)
+            names = dict.fromkeys((place.location.module_class, *place.callers))
+            hints = [Hint(class_name=name) for name in names if name]
+        if judge.on_numbers:
+            found = self._with_kind(judge, found)
         if isinstance(runs, Blocked) or not found.blames_its_package:
             return found
-        return self._with_functions(judge, found, traced[1], runs, place)
+        return self._with_functions(judge, found, traced[1], runs, hints)
+
+    def _with_kind(self, judge: Judge, found: Finding) -> Finding:
+        kind = judge.ask(partial(classify, chosen=self.metrics), (found.good, found.bad))
+        if isinstance(kind, Blocked):
+            return _failed(found, "The kind", kind)
+        return found.changed(kind=kind.kind).adding(*kind.evidence)
 
     def _with_functions(
-        self, judge: Judge, found: Finding, bad: Candidate, runs: list[Run], place: Place | None
+        self, judge: Judge, found: Finding, bad: Candidate, runs: list[Run], hints: list[Hint]
     ) -> Finding:
         pair = found.good, found.bad
         roots = [self._root(side, found.change.packages[0]) for side in pair]
         sides = [
-            Side(root, frozenset(run.imported), frozenset(run.executed))
+            # A run that was killed has left no record, so the other's has to do.
+            Side(root, frozenset(run.imported or runs[0].imported), frozenset(run.executed))
             for root, run in zip(roots, runs, strict=True)
             if root
         ]
         if len(sides) < 2:
             return found
-        names = (place.location.module_class, *place.callers) if place else ()
-        hints = [Hint(None, None, "bad", name) for name in dict.fromkeys(names) if name]
         brief = judge.shortened(found.good, found.verdict.step).experiment
         judged = partial(swapped.judge_patch, criterion=judge.criterion)
         made: dict[str, Candidate] = {}
@@ -106,7 +116,7 @@ class Explainer:
         proof = find_functions(sides[0], sides[1], hints, try_patches, width=judge.oracle.slots)
         found = found.changed(functions=proof.functions, suspects=proof.suspects, diff=proof.diff)
         # The earliest difference may be a harmless one, which the proved swap leaves in place.
-        if proof.functions and not found.verdict.noisy:
+        if proof.functions and judge.on_numbers and not found.verdict.noisy:
             again = judge.ask(_inspected, (patched(proof.patch), bad))
             if not isinstance(again, Blocked):
                 place = place_between(again, found.verdict.relation == "rounding")
@@ -123,6 +133,9 @@ class Explainer:
 
 def _inspected(seen: Observations) -> list[Run]:
     """With fingerprints around the step that differs, or else around the end of the training."""
+    if seen.experiment.mode.measure:
+        failures(watched := seen.but(inspect=1))
+        return watched.attempts()
     step = (seen.sought and seen.sought.step) or seen.of(seen.sides[-1]).traces()[
         0
     ].training_steps + 1

@@ -78,6 +78,10 @@ def finding(
         margin=difference.margin,
         kind="rounding" if verdict.relation == "rounding" else "unknown",
         confidence=verdict.confidence,
+        symptom=experiment.mode.measure or "numbers",
+        ratio=verdict.ratio.value if verdict.ratio else None,
+        ratio_interval=verdict.ratio.interval if verdict.ratio else None,
+        failure=verdict.failure.cause if verdict.failure else None,
     )
     return Finding(good, bad, verdict, experiment, change)
 
@@ -91,6 +95,7 @@ def choose_answer(findings: Sequence[Finding], ends: Verdict | None) -> int | No
             return 2
         # Where rounding can't be measured, a trifle doesn't stand before what makes the gap.
         trifle = found.verdict.difference.largest_relative < min(1e-5, gap / 1000)
-        return 1 if (trifle and found.verdict.against == "nothing") or found.one_release else 0
+        aside = found.one_release or found.verdict.better
+        return 1 if (trifle and found.verdict.against == "nothing") or aside else 0
 
     return min(range(len(findings)), key=lambda n: weight(findings[n]), default=None)

@@ -24,6 +24,11 @@ class Judge:
     sought: Verdict | None = None
     _verdicts: dict[object, Verdict | Blocked] = field(default_factory=dict, init=False, repr=False)
 
+    @property
+    def on_numbers(self) -> bool:
+        """Whether runs record numbers, which the experiments on steps, dtypes and seeds need."""
+        return not self.experiment.mode.measure
+
     def seeking(self, verdict: Verdict) -> Judge:
         return replace(self, sought=verdict)
 

@@ -89,7 +89,7 @@ class Oracle:
             try:
                 return question(Observations(known, experiment, tuple(range(len(candidates)))))
             except Needs as needs:
-                jobs = [self._job(candidates[r.side], r) for r in needs.requests]
+                jobs = [self._job(candidates, request) for request in needs.requests]
                 known |= zip(needs.requests, self._made(jobs), strict=True)
             except Unavailable as error:
                 return Blocked(candidates[error.side], error.failure)
@@ -98,9 +98,13 @@ class Oracle:
         return self._made([Job(candidate, experiment) for candidate in candidates])
 
     def obstacle(self, candidates: Sequence[Candidate], experiment: Experiment) -> Blocked | None:
-        """The first of the candidates that doesn't run. A stored failure is tried again."""
-        for candidate, run in zip(candidates, self.observe(candidates, experiment), strict=True):
-            if run.failure:
+        """The first of the candidates that doesn't run. A stored failure is tried again.
+
+        Any but the first may fail with the symptom that is measured.
+        """
+        for position, run in enumerate(self.observe(candidates, experiment)):
+            candidate = candidates[position]
+            if run.failure and not (position and experiment.mode.shows(run.failure)):
                 return self.reproduce([candidate], experiment) or Blocked(candidate, run.failure)
         return None
 
@@ -114,6 +118,8 @@ class Oracle:
     def expect(self, more: int, like: Run) -> None:
         """Say what the rest is likely to cost, and count the runs against that."""
         runner = self._runner
+        if runner.expected:
+            return
         runner.expected = runner.started + more
         minutes = more * like.seconds / self.slots / 60
         duration = f"{minutes:.0f} minutes" if minutes >= 1.5 else "a minute"
@@ -123,6 +129,8 @@ class Oracle:
 
     def anticipate(self, likely: Sequence[Candidate], experiment: Experiment) -> None:
         """Put a spare slot to use. No answer depends on the guess."""
+        if experiment.mode.measure == "time":  # Even an install would disturb it.
+            return
         self._runner.prepare(likely[:1])
         if not self.limited and self._runner.typical_seconds > _WORTH_GUESSING_SECONDS:
             self.begin(likely[: self._runner.idle_slots], experiment)
@@ -142,11 +150,12 @@ class Oracle:
             if fresh.failure and _is_spent(fresh):
                 self.spent = True
                 return Blocked(one, fresh.failure)
-            repeats = [
-                repeat
+            repeats = {
+                mode: repeat
                 for (other, mode), repeat in self.history.items()
-                if other == one and mode.repeat and replace(mode, repeat=0) == experiment.mode
-            ]
+                if other == one and mode.repeat
+                if replace(mode, repeat=0, beside="") == experiment.mode
+            }
             if not reproduces(fresh, run, repeats, self._overrides):
                 raise _Stale(one.label)
             self._runner.vouch_for(run, fresh)
@@ -179,7 +188,10 @@ class Oracle:
                 self.history[key] = run
         return runs
 
-    def _job(self, candidate: Candidate, request: Request) -> Job:
+    def _job(self, candidates: Sequence[Candidate], request: Request) -> Job:
+        candidate = candidates[request.side]
+        if request.beside is not None:
+            return Job(candidate, request.experiment.but(beside=candidates[request.beside].label))
         if request.twin is None:
             return Job(candidate, request.experiment)
         base, metrics = request.twin.experiment, request.twin.metrics

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from lossbisect.comparison.metrics import TEXT
 from lossbisect.report.wording import Grid, figure, setting
 from lossbisect.result import Curve, Outcome, Table
+from lossbisect.runs import costs
 
 
 def ranked_tables(outcome: Outcome) -> list[Table]:
@@ -37,7 +39,14 @@ def absolute_difference(good: float | None, bad: float | None) -> float | None:
 
 
 def curve_name(curve: Curve) -> str:
+    if curve.metric == TEXT:
+        return "words that differ"
     return curve.metric if curve.rank is None else f"{curve.metric} (rank {curve.rank})"
+
+
+def unit_of(curve: Curve) -> str:
+    """What the curve's steps count."""
+    return "line" if curve.metric == TEXT else "run" if curve.metric in costs.METRICS else "step"
 
 
 def pair_name(table: Table) -> str:
@@ -60,6 +69,7 @@ def side_by_side(table: Table, curve: Curve, limit: int) -> Grid:
         good, bad = curve.good[index], curve.bad[index]
         # Nine digits tell any two float32 values apart; float64 may need them all.
         digits = 17 if good != bad and figure(good, 9) == figure(bad, 9) else 9
+        digits = 4 if curve.metric in costs.METRICS else digits
         mark = "first divergence" if index == first else "diverged" * curve.diverged[index]
         rows.append(
             (
@@ -71,7 +81,7 @@ def side_by_side(table: Table, curve: Curve, limit: int) -> Grid:
                 mark,
             )
         )
-    header = ("step", table.good_version, table.bad_version, "difference", "tolerance", "")
+    header = (unit_of(curve), table.good_version, table.bad_version, "difference", "tolerance", "")
     return Grid(f"{curve_name(curve)}: {pair_name(table)}", header, tuple(rows))
 
 

@@ -5,16 +5,27 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator, Sequence
 
+from lossbisect.comparison.metrics import TEXT
 from lossbisect.quoting import quoted
-from lossbisect.report.wording import listed
+from lossbisect.report.wording import clip, listed
 from lossbisect.result import Change, Status
+from lossbisect.runs.costs import GPU_MEMORY, PER_STEP
 
 CARRIES_ON = "The same command again carries on from here."
+STARTS_AFRESH = "Time and memory are measured anew each time, so the same command starts again."
 SPENT = f"--max-runs was spent. {CARRIES_ON}"
 LESS_NOISE = (
-    "Seed every generator and turn on torch.use_deterministic_algorithms, or run on the CPU. "
+    "Seed every generator and add --deterministic, or run on the CPU. "
     "`lossbisect repeat` shows where the noise enters, and --rtol says what is close enough."
 )
+_CHANGES = {
+    "numbers": "the numbers change",
+    TEXT: "the text changes",
+    "failure": "the outcome changes",
+    "time": "the time changes",
+    "memory": "the memory changes",
+}
+_CURES = {"numbers": "brings the old numbers back", TEXT: "brings the old text back"}
 _KINDS = {
     "behaviour": "It computes something different.",
     "precision": "The mathematics is the same, in another precision.",
@@ -37,8 +48,9 @@ def change(
     if status != "found":
         reason = "couldn't be tested" if status == "ambiguous" else "remain to be told apart"
         between = f": {_span(found.untested)} {reason}" if found.untested else ""
-        return f"No definite answer. The numbers change between {name} {good} and {bad}{between}."
-    words = [f"The cause is {name}: the numbers change from {good} to {bad}."]
+        what = what_changes(found).capitalize()
+        return f"No definite answer. {what} between {name} {good} and {bad}{between}."
+    words = [f"The cause is {name}: {what_changes(found)} from {good} to {bad}."]
     if found.commit == found.first_bad:
         words = [f"First bad commit: {name} {bad}."]
     elif release:
@@ -68,17 +80,36 @@ def led_by(main: Change, headline: str, first: Change) -> str:
 
 def no_change(good: str, bad: str, steps: int, metrics: Sequence[str]) -> str:
     names = dict.fromkeys(quoted(metric.partition("[")[0]) for metric in metrics)
+    if list(metrics) == [TEXT]:
+        return f"No change: {good} and {bad} print the same {steps} line{'s' * (steps != 1)}."
     return f"No change: {good} and {bad} agree on all {steps} steps, in {listed(list(names), 6)}."
 
 
-def after_no_change(good: str, bad: str, candidates: int) -> str:
+def no_worse(good: str, bad: str, symptom: str, better: bool) -> str:
+    if better:
+        return f"Nothing got worse: {bad} takes less {symptom} than {good}."
+    if symptom == "failure":
+        return f"No change: {bad} succeeds, as {good} does."
+    return f"No change: {good} and {bad} take about the same {symptom}."
+
+
+def costs_more(bad: str, symptom: str, before: float, after: float) -> str:
+    unit = "s" if symptom == "time" else "MB"
+    return (
+        f"In one run each, {bad} took {after:,.0f} {unit} against {before:,.0f}. "
+        f"--symptom {symptom} measures that properly, and searches on it."
+    )
+
+
+def after_no_change(good: str, bad: str, candidates: int, symptom: str) -> str:
+    option = f" --symptom {symptom}" * (symptom != "numbers")
     if candidates <= 2:
         return (
             "A change that needs other conditions, such as --autocast or a GPU, wouldn't show here."
         )
     return (
         "A change may come and go between them: "
-        f"`lossbisect scan --from {good} --to {bad}` tries every release."
+        f"`lossbisect scan --from {good} --to {bad}{option}` tries every release."
     )
 
 
@@ -88,6 +119,15 @@ def stopped(step: int) -> str:
 
 def _cause(found: Change, seeds: Collection[str]) -> Iterator[str]:
     place = found.location
+    if found.failure:
+        yield f"It fails with {quoted(clip(found.failure, 200))}."
+    elif found.ratio and found.ratio_interval:
+        low, high = found.ratio_interval
+        what = {PER_STEP: "time per step", GPU_MEMORY: "GPU memory"}.get(found.metric or "")
+        interval = f"95% interval {low:.2f} to {high:.2f}"
+        yield f"It takes {found.ratio:.2f} times the {what or found.symptom} ({interval})."
+    elif found.metric == TEXT:
+        yield f"Line {found.first_step} of its text differs."
     if found.kind == "rng" and place and place.what == "initial weights":
         name = quoted(place.name)
         yield f"The computation is the same, but {name} starts from other random weights."
@@ -100,7 +140,15 @@ def _cause(found: Change, seeds: Collection[str]) -> Iterator[str]:
         yield "Other seeds show no difference in the results." if seeds else unknown
     if found.functions:
         names = [quoted(name.partition("::")[2]) for name in found.functions]
-        yield f"Restoring {_span(names)} brings the old numbers back."
+        yield f"Restoring {_span(names)} {_CURES.get(_symptom(found), 'undoes that')}."
+
+
+def what_changes(found: Change) -> str:
+    return _CHANGES[_symptom(found)]
+
+
+def _symptom(found: Change) -> str:
+    return TEXT if found.metric == TEXT else found.symptom
 
 
 def _subject(found: Change) -> str:

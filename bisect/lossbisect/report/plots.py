@@ -177,10 +177,10 @@ def _curves(table: Table, curve: Curve, title: str) -> Figure:
     difference, tolerance = _decades(bottom, np.abs(good - bad), _numbers(curve.tolerance))
     _line(bottom, steps, difference, _INK, "-", "difference")
     _line(bottom, steps, tolerance, _GREY, "--", "tolerance")
-    bottom.set(xlabel="step", ylabel="difference")
+    bottom.set(xlabel=columns.unit_of(curve), ylabel="difference")
     if (first := columns.first_divergence(curve)) is not None:
         top.axvline(steps[first], c=_RED, ls=":", zorder=1)
-        label = f"first divergence, step {curve.steps[first]:,}"
+        label = f"first divergence, {columns.unit_of(curve)} {curve.steps[first]:,}"
         bottom.axvline(steps[first], c=_RED, ls=":", zorder=1, label=label)
     _legend(figure)
     return figure

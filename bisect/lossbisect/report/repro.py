@@ -11,7 +11,7 @@ from lossbisect.quoting import quoted
 from lossbisect.report import markup
 from lossbisect.report.scrub import REDACTED
 from lossbisect.report.setup_facts import two_sides
-from lossbisect.result import Outcome, ProbeRecord, RunRecord
+from lossbisect.result import Outcome, ProbeRecord, Result, RunRecord
 
 _STANDALONE = Path(__file__).with_name("standalone")
 _PROBES = "lossbisect_probes"
@@ -24,8 +24,8 @@ def repro_files(outcome: Outcome) -> dict[str, str]:
         return {}
     files = {
         "README.md": _readme(probe, *sides),
-        "good.py": _script(probe, sides[0], outcome.result.system),
-        "bad.py": _script(probe, sides[1], outcome.result.system),
+        "good.py": _script(probe, sides[0], outcome.result),
+        "bad.py": _script(probe, sides[1], outcome.result),
         "launch.py": (_STANDALONE / "launch.py").read_text("utf-8"),
     }
     if probe.kind != "built-in" or probe.max_steps:  # A built-in probe prints its own numbers.
@@ -54,7 +54,7 @@ def _probe_package(with_built_ins: bool) -> dict[str, str]:
     }
 
 
-def _script(probe: ProbeRecord, run: RunRecord, system: dict[str, str]) -> str:
+def _script(probe: ProbeRecord, run: RunRecord, result: Result) -> str:
     # Any patch release will do: uv has no build of some, and would fetch one needlessly.
     minor = re.search(r"\d+\.\d+", run.python)
     header = [
@@ -65,9 +65,9 @@ def _script(probe: ProbeRecord, run: RunRecord, system: dict[str, str]) -> str:
         "]",
         "///",
     ]
-    settings = "".join(
-        f"    {name}={value!r},\n" for name, value in _settings(probe, run, system).items()
-    )
+    costs = {"show_costs": True} if result.symptom in ("time", "memory") else {}
+    given = _settings(probe, run, result.system) | costs
+    settings = "".join(f"    {name}={value!r},\n" for name, value in given.items())
     return (
         "".join(f"# {line}\n" for line in header)
         + f"\nfrom launch import launch\n\nprint({f'== {run.label} =='!r}, flush=True)\n"

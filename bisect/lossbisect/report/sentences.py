@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Callable
 from typing import Any
 
 from lossbisect.comparison.noise import Contrast
+from lossbisect.comparison.ratio import Ratio
 from lossbisect.evidence import Claim, Evidence
 from lossbisect.quoting import quoted
-from lossbisect.report.wording import listed
+from lossbisect.report.wording import clip, listed
+from lossbisect.runs import costs
+from lossbisect.runs.model import Failure
 
 _HOW = {"same": "are identical", "rounding": "agree to rounding", "noise": "agree within the noise"}
 _BACK = {"same": "", "rounding": ", rounding aside,", "noise": ", as far as the noise can tell,"}
+_COSTS = {
+    costs.SECONDS: "the whole run's time",
+    costs.STARTUP: "start-up with the first step",
+    costs.PER_STEP: "the time of a step",
+    costs.MEMORY: "the peak memory",
+    costs.GPU_MEMORY: "torch's peak on the GPU",
+}
 _ELSEWHERE = "compiled code, a data file or another package"
 
 
@@ -56,6 +67,57 @@ def _names(names: list[str]) -> str:
     return listed([quoted(name) for name in names], 6)
 
 
+def cures(how: str | Ratio, over: str) -> str:
+    """What a patch, a setting or another release was seen to do."""
+    if isinstance(how, Ratio):
+        return f"brings {_COSTS[how.metric]} back to {times(how)} the good side's"
+    if how == "succeeds":
+        return "lets the probe run to its end"
+    if how == "text":
+        return f"brings the good text back {over}"
+    return f"brings the good numbers back{_BACK[how]} {over}"
+
+
+def times(ratio: Ratio) -> str:
+    low, high = ratio.interval
+    return f"{ratio.value:.2f} times (95% interval {low:.2f} to {high:.2f})"
+
+
+def _costs(ratios: list[Ratio], relation: str, least: float, over: str) -> str:
+    def one(ratio: Ratio) -> str:
+        good, bad = (statistics.median(side) for side in (ratio.good, ratio.bad))
+        unit = "MB" if ratio.metric in (costs.MEMORY, costs.GPU_MEMORY) else "s"
+        return f"{_COSTS[ratio.metric]} goes from {good:,.4g} to {bad:,.4g} {unit}, {times(ratio)}"
+
+    verdicts = {
+        "same": f" That rules out a gap of {least:.0%}.",
+        "unsure": f" That neither shows a gap of {least:.0%} nor rules it out.",
+    }
+    measured = "; ".join(map(one, ratios))
+    return f"Over {len(ratios[0].good)} pairs of runs, {measured}.{verdicts.get(relation, '')}"
+
+
+def _fails(failure: Failure, side: str, runs: int) -> str:
+    frames = failure.origin.frames if failure.origin else ()
+    place = "".join(f", at {quoted(str(frame))}" for frame in frames[:1])
+    return (
+        f"The {side} side failed in {runs} runs of {runs}, and the other in none: "
+        f"{quoted(failure.cause)}{place}."
+    )
+
+
+def _text_differs(line: int, good: str | None, bad: str | None) -> str:
+    pairs = enumerate(zip(good or "", bad or "", strict=False))
+    start = max(
+        next((at for at, (a, b) in pairs if a != b), min(len(good or ""), len(bad or ""))) - 60, 0
+    )
+    before, after = (
+        "nothing" if text is None else quoted("..." * bool(start) + clip(text[start:], 160))
+        for text in (good, bad)
+    )
+    return f"Line {line} of the compared text was {before}, and is now {after}."
+
+
 def _elsewhere(unreadable: str | None) -> str:
     where = f"{unreadable}, which this Python can't parse" if unreadable else _ELSEWHERE
     return f"the cause may lie in {where}."
@@ -86,9 +148,27 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     ),
     "like the plain model": "Its difference from {label} vanishes {over} when both run in {dtype}.",
     "restored": lambda names, how, over: (
-        f"Restoring {_names(names)} brings the good numbers back{_BACK[how]} {over}"
+        f"Restoring {_names(names)} {cures(how, over)}"
         + (", and none of them can be left out." if len(names) > 1 else ".")
     ),
+    "same outcome": lambda failure, over: (
+        f"Both fail in the same way: {quoted(failure.cause)}."
+        if failure
+        else "Both ran to the end, once each."
+    ),
+    "costs": _costs,
+    "text vanishes": "Rounding explains it: no changed dtype was seen, and in {dtype} the two "
+    "print the same text {over}.",
+    "other devices": lambda good, bad: (
+        f"The good side computes on {' and '.join(good)}, and the bad side on {' and '.join(bad)}."
+    ),
+    "fails": _fails,
+    "fails at times": "The failure comes and goes: in {runs} runs each, the good side failed "
+    "{good} and the bad side {bad}, or not always in one way.",
+    "text differs": _text_differs,
+    "text cut": "Only the first {lines:,} lines of text were compared.",
+    "text may be rounding": "The probe runs in no wider dtype, so whether rounding explains the "
+    "text is open.",
     "no numbers": "Every number is NaN or infinite on both sides.",
     "nothing shared": "The two runs have no number in common.",
     "no torch": "No torch model was seen, so rounding couldn't be measured: any difference counts.",

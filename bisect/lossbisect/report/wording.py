@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from lossbisect.comparison.metrics import TEXT
 from lossbisect.quoting import quoted
 from lossbisect.result import Change, GradientRow, Location, Result, TimelineEntry
 
@@ -77,13 +78,13 @@ def change_heading(result: Result, index: int) -> str:
 
 def change_facts(change: Change) -> list[Fact]:
     facts: dict[str, Iterable[object]] = {
-        "Kind": [f"{change.kind}: {KINDS[change.kind]}"],
+        "Kind": [change.symptom == "numbers" and f"{change.kind}: {KINDS[change.kind]}"],
         "First differs in": [change.location and _place(change.location)],
         "Evidence": change.evidence,
         "Proved by swapping": [quoted(name) for name in change.functions],
         "Suspects, not proved": [quoted(name) for name in change.suspects],
         "Commit": _commit(change),
-        "Difference": [_difference(change)],
+        "Difference": [change.symptom == "numbers" and _difference(change)],
         "Share of the gap": [change.share not in (None, 1) and f"{change.share:.0%}"],
         "Confidence": [change.confidence is not None and _confidence(change.confidence)],
         "Moved with it": [listed(change.moved_with)],
@@ -127,6 +128,8 @@ def _commit(change: Change) -> list[str | None]:
 
 def _difference(change: Change) -> str:
     parts = []
+    if change.metric == TEXT:
+        return f"text from line {change.first_step}; {change.steps_compared:,} lines compared"
     if change.metric:
         start = "" if change.first_step is None else f" from step {change.first_step}"
         parts.append(f"{quoted(change.metric)}{start}")

@@ -10,19 +10,24 @@ from pathlib import Path
 from lossbisect import storage
 from lossbisect.environments.build import Virtualenv
 from lossbisect.environments.installed import Installed
+from lossbisect.readers.names import is_measure, words_of
 from lossbisect.runs import inputs
+from lossbisect.runs.costs import measured
 from lossbisect.runs.failures import diagnose
 from lossbisect.runs.isolation import Shield
 from lossbisect.runs.journal import Journal
 from lossbisect.runs.model import Draws, Failure, Run, Task
 from lossbisect.runs.process import Exit
 from lossbisect.runs.proof import check_imports, relative_to
+from lossbisect.runs.text import Text, text_of
+from lossbisect.runs.tracebacks import origin_of
+from lossbisect.trace import Trace
 
-_SILENT = Failure(
+SILENT = Failure(
     "usage",
-    "the probe gave no number to compare",
-    'Have it call backward(), print lines such as "step 1 loss: 0.693", or call '
-    'lossbisect_probes.log("name", value).',
+    "the probe gave no number and no steady text to compare",
+    'Have it call backward(), print its output or lines such as "step 1 loss: 0.693", or call '
+    'lossbisect_probes.log("name", value). For a crash, time or memory, give --symptom.',
 )
 
 
@@ -55,14 +60,15 @@ def collect(
     }
     imported = check_imports(setting.packages, originals, setting.patched)
     stopped = journal.stopped or ending.ended_by == "enough"
-    trace = journal.trace(ending.printed, ending.timings, complete=not stopped)
+    trace, words = _results(task, setting, ending, journal, complete=not stopped)
     failure = None
     if ending.ended_by == "timeout":
-        failure = Failure("timeout", f"it timed out after {task.probe.timeout:g} s")
+        cause = f"it timed out after {task.probe.timeout:g} s"
+        failure = Failure("timeout", cause, origin=origin_of("timeout", text))
     elif ending.code and not stopped:
         failure = diagnose(ending.code, text, task.probe.kind == "built-in")
     elif trace is None:
-        failure = _SILENT
+        failure = SILENT
     elif task.must_import and not imported:
         failure = Failure(
             "usage",
@@ -90,6 +96,11 @@ def collect(
         executed=tuple(executed),
         calls={name: sum(tops[m] for m in one.modules) for name, one in setting.packages.items()},
         operations=journal.operations,
+        text=words,
+        profile=tuple(
+            (relative_to(setting.roots, file), line, name, rise)
+            for (file, line, name), rise in journal.profile.items()
+        ),
         used_torch=journal.used_torch,
         devices=tuple(sorted(journal.devices)),
         draws=Draws(
@@ -97,6 +108,20 @@ def collect(
             {line: count for _, (_, drawn) in draws for line, count in drawn.items()},
         ),
     )
+
+
+def _results(
+    task: Task, setting: Setting, ending: Exit, journal: Journal, complete: bool
+) -> tuple[Trace | None, Text]:
+    if measure := task.experiment.mode.measure:
+        return measured(measure, ending, journal), Text()
+    trace = journal.trace(ending.printed, ending.timings, complete)
+    numbers = bool(journal.values) or any(is_measure(words_of(m)) for m in ending.printed.metrics)
+    versions = [task.environment.versions.get(name, "") for name in task.packages]
+    words = text_of(ending.stdout, journal.chatter, versions, beside_numbers=numbers)
+    if trace is None and words.lines:
+        trace = Trace((), "printed", journal.dtypes, complete)
+    return trace, words
 
 
 def _sign_inputs(task: Task, setting: Setting, journal: Journal, started: float) -> dict[str, str]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 import signal
+from dataclasses import replace
 
 from lossbisect.errors import SetupError
 from lossbisect.runs.advice import advise, missing_distribution
-from lossbisect.runs.model import Failure
+from lossbisect.runs.model import OUT_OF_MEMORY, Failure
+from lossbisect.runs.tracebacks import ECHOES, origin_of
 
 _EXCEPTION = re.compile(
     r"^(?:\[rank\d+\]: )?((?:\w+\.)*\w*(?:Error|Exception|NotAvailable|NotFound|Timeout))"
@@ -35,11 +37,20 @@ _PASSING = re.compile(
     "|".join([_OUT_OF_MEMORY, _BUSY_MACHINE, _NETWORK, _BUSY_SERVER]), re.IGNORECASE
 )
 _LASTING = ("ImportError", "ModuleNotFoundError", "AttributeError", "NameError", "TypeError")
-# A launcher's report that one of its workers failed, whose own traceback is higher up.
-_ECHOES = ("ChildFailedError", "CalledProcessError", "ProcessExitedException")
 
 
 def diagnose(code: int, log: str, built_in: bool) -> Failure:
+    failure = _cause(code, log, built_in)
+    if re.search(_OUT_OF_MEMORY + "|lack of memory|signal: Killed", failure.cause, re.IGNORECASE):
+        return replace(failure, origin=replace(origin_of("exit", log), what=OUT_OF_MEMORY))
+    if failure.kind in ("crash", "lasting"):
+        origin = origin_of(f"signal {-code}" if code < 0 else f"exit {code}", log)
+        cause = f"{origin.what}: {origin.message}" if origin.tests else failure.cause
+        return replace(failure, cause=cause, origin=origin)
+    return failure
+
+
+def _cause(code: int, log: str, built_in: bool) -> Failure:
     ending = re.sub(r"/[^\s'\"(]*/site-packages/", "", log[-20_000:])
     last_line = next((line.strip() for line in reversed(ending.splitlines()) if line.strip()), "")
     if re.search(r"No space left on device|Disk quota exceeded", ending):
@@ -53,7 +64,7 @@ def diagnose(code: int, log: str, built_in: bool) -> Failure:
         return Failure("skipped", last_line.removeprefix("cannot run: ")[:500] or "it exited 125")
     if code == 2 and built_in:
         return Failure("usage", last_line.removeprefix("error: ")[:1000])
-    raised = [m for m in _EXCEPTION.finditer(ending) if not m[1].endswith(_ECHOES)]
+    raised = [m for m in _EXCEPTION.finditer(ending) if not m[1].endswith(ECHOES)]
     if code < 0 or not raised:
         how = f"it died of signal {-code}" if code < 0 else f"it exited {code}"
         cause = f"{how}: {last_line[:300]}" if last_line else how

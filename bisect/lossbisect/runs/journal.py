@@ -31,6 +31,13 @@ class Journal:
     draws: dict[str, tuple[int, dict[str, int]]] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
     devices: set[str] = field(default_factory=set)
+    chatter: list[str] = field(default_factory=list)
+    # The most that one process held, in bytes, and the sum of what torch held on GPUs.
+    memory: int = 0
+    gpu_peaks: dict[object, int] = field(default_factory=dict)
+    # How many steps were timed, and when the first and the last ended.
+    timed_steps: tuple[int, list[float]] = (0, [])
+    profile: dict[tuple[str, int, str], float] = field(default_factory=dict)
     stopped: bool = False
     used_torch: bool = False
     # When each training step of the last process to train ended.
@@ -39,6 +46,10 @@ class Journal:
     @property
     def seconds_per_step(self) -> float:
         return (self.times[-1] - self.times[0]) / max(len(self.times) - 1, 1) if self.times else 0.0
+
+    @property
+    def gpu_memory(self) -> int:
+        return sum(self.gpu_peaks.values())
 
     def trace(self, printed: Trace, timings: Trace, complete: bool) -> Trace | None:
         """`timings` are numbers printed under a timing's name. Alone, they make no trace."""
@@ -133,6 +144,14 @@ def _take(journal: Journal, event: dict[str, Any]) -> None:
             journal.notes[event["text"]] = None
         case "device":
             journal.devices.add(event["kind"])
+        case "chatter":
+            journal.chatter.append(event["text"])
+        case "costs":
+            journal.memory = max(journal.memory, event["memory"])
+            journal.gpu_peaks[event["process"]] = event["gpu"]
+            journal.timed_steps = max(journal.timed_steps, (event["steps"], event["times"]))
+        case "profile":
+            journal.profile |= {(file, n, name): rise for file, n, name, rise in event["charged"]}
         case "torch":
             journal.used_torch = True
         case "stopped":

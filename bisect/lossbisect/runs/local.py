@@ -95,11 +95,8 @@ class LocalExecutor:
         with self._slots.take(alone) as slot:
             # A repeat is there to show that a fresh process gives the same numbers.
             plain = task.probe.kind != "command" and "PYTHONPATH" not in task.probe.variables
-            warm = (
-                plain
-                and not slot.gpus
-                and not (task.experiment.mode.repeat or task.experiment.mode.bare)
-            )
+            mode = task.experiment.mode
+            warm = plain and not (slot.gpus or mode.repeat or mode.bare or mode.is_costed)
             run = self._once(task, virtualenv, folder, slot, warm)
             if run is None:
                 self._servers.enabled = False
@@ -207,7 +204,9 @@ class LocalExecutor:
         site, request = setting.virtualenv.sites[0], scratch / "request.json"
         child = server.start(command, setting.shield.plan, env, site, request) if server else None
         child = child or spawn(setting.shield.launching(command), env)
-        return attend(child, probe.timeout, enough, self._cancelled, slot.cores)
+        return attend(
+            child, probe.timeout, enough, self._cancelled, slot.cores, task.experiment.mode.measure
+        )
 
     @property
     def _bytecode(self) -> Path:

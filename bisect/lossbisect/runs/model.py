@@ -9,9 +9,12 @@ from typing import Any, Literal, Protocol
 from lossbisect.environments.model import Environment
 from lossbisect.runs.machine import Machine
 from lossbisect.runs.probe import Probe
+from lossbisect.runs.text import Text
+from lossbisect.runs.tracebacks import Origin
 from lossbisect.trace import Trace
 
 RUN_FORMAT = 1
+OUT_OF_MEMORY = "out of memory"
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,20 @@ class Mode:
     bare: bool = False
     # Ask torch and its libraries for repeatable kernels.
     deterministic: bool = False
+    # Record no numbers, but the "failure", the "time" or the "memory".
+    measure: str = ""
+    # The candidate whose repeats this one takes turns with, so that no other pair's will do.
+    beside: str = ""
+
+    @property
+    def is_costed(self) -> bool:
+        return self.measure in ("time", "memory")
+
+    def shows(self, failure: Failure | None) -> bool:
+        """Whether a failure is the very symptom that is measured, and so no obstacle."""
+        if failure is None or failure.origin is None:
+            return False
+        return self.measure == "failure" or (self.measure == "memory" and failure.out_of_memory)
 
     def describe(self) -> str:
         words = {
@@ -101,6 +118,17 @@ class Failure:
     hint: str = ""
     # The distribution that it lacked, where there is no doubt which.
     missing: str | None = None
+    # For a probe that failed by itself, and not through the network or a busy machine.
+    origin: Origin | None = None
+
+    @property
+    def out_of_memory(self) -> bool:
+        return self.origin is not None and self.origin.what == OUT_OF_MEMORY
+
+    def is_like(self, other: Failure) -> bool:
+        if self.out_of_memory and other.out_of_memory:  # It strikes wherever it strikes.
+            return True
+        return bool(self.origin and other.origin and self.origin.is_like(other.origin))
 
 
 @dataclass(frozen=True)
@@ -137,6 +165,9 @@ class Run:
     # Module class or function to operation to dtype to how often.
     operations: dict[str, dict[str, dict[str, int]]] = field(default_factory=dict)
     draws: Draws = Draws()
+    text: Text = Text()  # noqa: RUF009
+    # (file, line, name) of the package's functions, and the time or memory that each took.
+    profile: tuple[tuple[str, int, str, float], ...] = ()
     # Whether the recorder's hooks in torch were at work.
     used_torch: bool = False
     # The kinds of device that its tensors were on, such as "cuda".

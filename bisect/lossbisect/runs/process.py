@@ -17,6 +17,7 @@ import psutil
 
 from lossbisect.readers.names import is_timing, words_of
 from lossbisect.readers.printed import PrintedNumbers
+from lossbisect.runs import text
 from lossbisect.trace import Series, Trace
 
 LOG_HEAD = 200_000
@@ -25,6 +26,7 @@ MAX_LINE = 20_000
 # Past this much output, only lines that mention a loss are read for numbers.
 READ_IN_FULL = 16_000_000
 MAX_PRINTED_STEPS = 2_000_000
+_SAMPLE_SECONDS = 0.03
 
 
 class Interrupted(BaseException):
@@ -39,13 +41,21 @@ class Exit:
     printed: Trace
     # Printed under a timing's name, finely enough that a real timing would never repeat.
     timings: Trace
+    # Of its largest process. The kernel starts that figure from what ours was.
     peak_memory: int
+    stdout: bytes
+    # By the monotonic clock.
+    began: float
+    ended: float
+    # The most that all its processes were seen to hold at once, if that was measured.
+    tree_memory: int
 
 
 class _Stream:
     def __init__(self) -> None:
         self.numbers = PrintedNumbers()
         self.rest = b""
+        self.start = bytearray()
         self.total = 0
         self.mentions_loss = False
 
@@ -55,6 +65,7 @@ class _Stream:
 
     def feed(self, data: bytes) -> None:
         self.total += len(data)
+        self.start += data[: text.MAX_BYTES - len(self.start)]
         whole, _, rest = (self.rest + data).replace(b"\r", b"\n").rpartition(b"\n")
         self.rest = rest[-MAX_LINE:]
         self.mentions_loss = self.mentions_loss or b"loss" in whole.lower()
@@ -85,6 +96,25 @@ class _Log:
     def text(self) -> str:
         gap = f"\n[{self.dropped} bytes left out]\n".encode() if self.dropped else b""
         return (self.head + gap + self.tail).decode("utf-8", "replace")
+
+
+class _TreeMemory:
+    """The largest process's resident memory, and what each of the others shares with none."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid, self._next = pid, 0.0
+        self.peak = 0
+
+    def sample(self) -> None:
+        if time.monotonic() < self._next:
+            return
+        with contextlib.suppress(psutil.Error):  # One has ended, so the next sample will do.
+            root = psutil.Process(self._pid)
+            resident = {one: one.memory_info().rss for one in (root, *root.children(True))}
+            *others, largest = sorted(resident, key=resident.__getitem__)
+            private = sum(one.memory_full_info().uss for one in others if resident[one])
+            self.peak = max(self.peak, resident[largest] + private)
+        self._next = time.monotonic() + _SAMPLE_SECONDS
 
 
 @dataclass(frozen=True)
@@ -133,13 +163,15 @@ def attend(
     enough: Callable[[int], bool],
     cancelled: threading.Event,
     cores: Sequence[int] = (),
+    measure: str = "",
 ) -> Exit:
     """Read until it exits, times out, or `enough` says so of the last step that it printed."""
     if cores and hasattr(os, "sched_setaffinity"):
         with contextlib.suppress(OSError):
             os.sched_setaffinity(process.pid, cores)
     out, err, log = _Stream(), _Stream(), _Log()
-    deadline = time.monotonic() + (timeout or float("inf"))
+    began, tree = time.monotonic(), _TreeMemory(process.pid)
+    deadline = began + (timeout or float("inf"))
     ended_by: Literal["itself", "timeout", "enough"] = "itself"
     code, peak = -signal.SIGKILL.value, 0
 
@@ -159,7 +191,9 @@ def attend(
         try:
             # Waits on the process and not on its pipes, which a stray child may hold open.
             while ended_by == "itself":
-                read(0.1 if selector.get_map() else 0.002)
+                read((_SAMPLE_SECONDS if measure else 0.1) if selector.get_map() else 0.002)
+                if measure == "memory":
+                    tree.sample()
                 if ended := process.poll():
                     code, peak = ended
                     break
@@ -167,10 +201,13 @@ def attend(
                     raise Interrupted
                 if time.monotonic() > deadline:
                     ended_by = "timeout"
+                    if measure == "failure":
+                        _ask_to_stop(process.pid)
                 elif enough(max(out.loss_step, err.loss_step) or out.numbers.last_step):
                     ended_by = "enough"
                     _ask_to_stop(process.pid)
         finally:
+            finished = time.monotonic()
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
         for _ in range(64):
@@ -186,7 +223,9 @@ def attend(
         beside = (s for s in out.numbers.trace().series if s.metric not in printed.metrics)
         printed = replace(printed, series=(*printed.series, *beside))
     timings = (s for s in numbers.incidental().series if s.metric not in printed.metrics)
-    return Exit(code, ended_by, log.text(), printed, Trace(tuple(filter(_is_fine, timings))), peak)
+    fine = Trace(tuple(filter(_is_fine, timings)))
+    costs = began, finished, tree.peak
+    return Exit(code, ended_by, log.text(), printed, fine, peak, bytes(out.start), *costs)
 
 
 def _is_fine(series: Series) -> bool:

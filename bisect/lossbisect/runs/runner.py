@@ -144,10 +144,11 @@ class Runner:
             unshown = (label, run.folder) not in self._shown and run is not SPENT
             self._shown.add((label, run.folder))
         if unshown:
-            made = len(self.store.fresh)
-            count = f"[{made} of about {max(self.expected, self.started)}] " * bool(self.expected)
-            origin = "" if self.is_fresh(run) else " (stored)"
-            log.info("  %s%s: %s%s", count, label, _summary(run), origin)
+            count = f"[{len(self.store.fresh)} of about {max(self.expected, self.started)}] "
+            count, origin = (
+                (count * bool(self.expected), "") if self.is_fresh(run) else ("", " (stored)")
+            )
+            log.info("  %s%s: %s%s", count, label, _summary(run, experiment.mode), origin)
         return run
 
     def _executor_for(self, device: str | None) -> Executor:
@@ -219,9 +220,16 @@ class _NoDevice(SetupError):
     """A variant names a device that isn't here."""
 
 
-def _summary(run: Run) -> str:
+def _summary(run: Run, mode: Mode) -> str:
     if run.trace is None:
-        return f"can't be tested: {run.failure.cause if run.failure else ''}"
+        verb = "fails" if mode.shows(run.failure) else "can't be tested"
+        return f"{verb}: {run.failure.cause if run.failure else ''}"
+    if mode.is_costed:
+        return ", ".join(f"{series.metric} {series.values[0]:.4g}" for series in run.trace.series)
+    if mode.measure or not run.trace.series:
+        count = len(run.text.lines)
+        gave = "succeeds" if mode.measure else f"{count} line{'s' * (count != 1)} of text"
+        return f"{gave}, {run.seconds:.1f} s"
     first = run.trace.series[0]
     steps = f"{len(first.steps)} step{'s' if len(first.steps) != 1 else ''}"
     return f"first {first.metric} {first.values[0]:.9g}, {steps}, {run.seconds:.1f} s"

@@ -9,9 +9,10 @@ import atexit
 import gc
 import signal
 import sys
+from types import FrameType
 from typing import Any
 
-from lossbisect_probes.recorder import files, hub, imports
+from lossbisect_probes.recorder import chatter, costs, files, hub, imports
 from lossbisect_probes.recorder.journal import Journal
 from lossbisect_probes.recorder.settings import Settings
 
@@ -27,7 +28,9 @@ def start(settings_file: str) -> None:
     sys.path[:0] = settings.layers
     imports.share_bytecode(settings.bytecode, settings.installed)
     imports.prove(journal)
-    files.watch(journal)
+    # The run before the timed ones has shown what the probe reads.
+    if not (settings.measure == "time" and settings.repeat):
+        files.watch(journal)
     hub.watch(journal)
     if settings.inspect:
         imports.trace_calls(journal)
@@ -35,13 +38,23 @@ def start(settings_file: str) -> None:
         from lossbisect_probes.recorder import randomness
 
         randomness.steer_python_and_numpy(journal)
-    imports.after_import("torch", lambda torch: _watch_torch(torch, journal))
-    if settings.max_steps:
-        # How the orchestrator ends a probe that only prints, and still gets its proof of imports.
-        signal.signal(signal.SIGUSR2, lambda number, frame: journal.stop())
+    if settings.measure:
+        costs.watch(journal)
+    else:
+        chatter.watch(journal)
+        imports.after_import("torch", lambda torch: _watch_torch(torch, journal))
+    if settings.max_steps or settings.measure:
+        signal.signal(signal.SIGUSR2, lambda number, frame: _stop(journal, frame))
     atexit.register(journal.summarise)
     # Tearing down torch's half a million objects one by one takes a tenth of a short run.
     atexit.register(gc.freeze)
+
+
+def _stop(journal: Journal, frame: FrameType | None) -> None:
+    """How the orchestrator ends a probe that only prints or that hangs, and keeps its record."""
+    if journal.settings.measure == "failure":
+        costs.show_stack(frame)
+    journal.stop()
 
 
 def _watch_torch(torch: Any, journal: Journal) -> None:

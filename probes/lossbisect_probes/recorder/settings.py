@@ -33,4 +33,7 @@ class Settings:
         self.align: bool = given["align"]
         self.seed: int = given["seed"]
         self.deterministic: bool = given["deterministic"]
+        # "failure", "time" or "memory", which take the place of the numbers.
+        self.measure: str = given["measure"]
+        self.repeat: int = given["repeat"]
         self.inspect: int = given["inspect"]

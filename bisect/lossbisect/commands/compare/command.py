@@ -14,6 +14,7 @@ from lossbisect.commands.compare.tensors import Weighed, drop_large_tensors, wei
 from lossbisect.commands.options import Options
 from lossbisect.commands.session import Session, open_session
 from lossbisect.commands.variants import Setting, Variants, held_candidate, named
+from lossbisect.comparison.metrics import DEVICE, TEXT
 from lossbisect.environments.model import Candidate
 from lossbisect.environments.stack import Stack
 from lossbisect.errors import UsageError
@@ -80,6 +81,8 @@ def compare(
     if logs := _logs(words):
         if across:
             raise UsageError("--across needs runs, and logs are only read.", "Leave it out.")
+        if options.symptom != "numbers":
+            raise UsageError("--symptom needs runs, and logs are only read.", "Leave it out.")
         return compare_logs(*logs, options)
     check_axes(vary, across, options.arguments)
     default = "gradients" if vary else "reward-model"
@@ -141,7 +144,9 @@ def _ends(session: Session, words: Sequence[str], across: Axes) -> _Pair:
 def _judged(session: Session, variants: Variants, pair: _Pair, condition: Setting) -> _Cell:
     good, bad = (variants.of(side, condition) for side in (pair.good, pair.bad))
     probe, overrides = session.probe, session.overrides
-    whole_tensors = not overrides.metrics and overrides.atol is None
+    whole_tensors = (
+        not (overrides.metrics or session.experiment.mode.measure) and overrides.atol is None
+    )
     if (probe.kind, probe.target) == ("built-in", "gradients") and whole_tensors:
         parts = session.oracle, overrides, session.explain, variants
         weighed = weigh_tensors(*parts, good, bad, pair.package)
@@ -176,6 +181,8 @@ def _by_metrics(session: Session, pair: _Pair) -> Weighed | Blocked:
         session.note(headlines.stopped(judge.experiment.steps))
     found = session.explain(judge, attributed(found, judge, pair.stack) if pair.stack else found)
     change = found.change
+    if not judge.on_numbers or change.metric in (TEXT, DEVICE):
+        return Weighed(found, detail=sentence(verdict.evidence[0]).rstrip("."))
     return Weighed(found, detail=f"{quoted(change.metric)} from step {change.first_step}")
 
 

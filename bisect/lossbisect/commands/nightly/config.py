@@ -129,7 +129,7 @@ def _own_table(path: Path) -> dict[str, Any] | None:
     return table if isinstance(table, dict) else None
 
 
-_NOT_MEASURED = ("name", "baseline", "timeout", "max-runs", "explain", "seeds")
+_NOT_MEASURED = ("name", "baseline", "timeout", "max-runs", "explain", "advice", "seeds")
 
 
 def _check(table: dict[str, Any], folder: Path) -> Check:

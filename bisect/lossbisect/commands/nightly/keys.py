@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -63,6 +63,12 @@ class _Keys(BaseModel):
     exact: Switch = False
     full: Switch = False
     explain: Switch = False
+    advice: Switch = False
+    deterministic: Switch = False
+    symptom: Annotated[
+        Literal["numbers", "failure", "time", "memory"],
+        Field(description='"numbers", "failure", "time" or "memory"'),
+    ] = "numbers"
     seeds: Count = 0
     threads: Count = 0
     gpus_per_run: Count = 0
@@ -104,8 +110,8 @@ def as_fields(values: dict[str, Any]) -> dict[str, Any]:
 
 def command_line(values: dict[str, Any]) -> Iterator[str]:
     for key, value in values.items():
-        if key == "explain":
-            yield from ["--no-explain"] * (not value)
+        if key in ("explain", "advice"):
+            yield from [f"--no-{key}"] * (not value)
         elif isinstance(value, bool):
             yield from [f"--{key}"] * value
         elif key not in (*_NOT_OPTIONS, "args"):

@@ -12,7 +12,6 @@ from lossbisect.investigation.catalog import Catalog
 from lossbisect.investigation.ends import End, Ends, Revision
 from lossbisect.investigation.resolve import space_between
 from lossbisect.result import Outcome, Result
-from lossbisect.runs.model import WHOLE
 
 
 def newest_or_rerun(baseline: str, follow: str, options: Options) -> str | Outcome:
@@ -29,7 +28,7 @@ def newest_or_rerun(baseline: str, follow: str, options: Options) -> str | Outco
         old = old if isinstance(new, Release) else Revision(ends.commit_of(old))
         baseline_alone = space_between(ends, old, old).planned().ends[:1]
         session.runner.store.ignore_earlier()
-        if blocked := session.oracle.obstacle(baseline_alone, WHOLE):
+        if blocked := session.oracle.obstacle(baseline_alone, session.experiment):
             return session.give_up(blocked)
         package = session.catalog.package
         message = f"Nothing is newer than {package} {shown(baseline)}, which still runs."

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from lossbisect.comparison.ratio import Ratio
 from lossbisect.evidence import Coverage, Evidence
 
 
@@ -35,7 +36,8 @@ class Trial:
     outcome: Literal["good", "bad", "other", "crashed", "spent"]
     log: str = ""
     # For the good numbers: whether they were the "same", or agreed to "rounding" or "noise".
-    how: str = "same"
+    # For another symptom: "text", "succeeds", or the ratio that is left.
+    how: str | Ratio = "same"
     covered: Coverage | None = None
 
 

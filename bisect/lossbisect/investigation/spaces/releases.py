@@ -78,7 +78,8 @@ class ReleaseRange(Space):
         last = len(self.releases) - 1
 
         def obstacle(index: int, stack: Stack) -> Blocked | None:
-            return oracle.obstacle([self._candidate(index, stack)], experiment)
+            blocked = oracle.obstacle([self._candidate(index, stack)], experiment)
+            return None if blocked and index and experiment.mode.shows(blocked.failure) else blocked
 
         oracle.begin(self.planned().ends, experiment)
         old_fails, new_fails = (obstacle(end, self.stack) for end in (self._older, self._newer))

@@ -1,0 +1,102 @@
+"""What a run costs, taken with next to no cost of its own: its steps' times, and its memory.
+
+It stands in for the hooks that record numbers, which would be measured along with the probe.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from types import FrameType
+from typing import Any
+
+from lossbisect_probes.recorder import imports
+from lossbisect_probes.recorder.journal import Journal
+
+_SAMPLE_SECONDS = 0.004
+
+
+def watch(journal: Journal) -> None:
+    ended: list[float] = []
+
+    def report() -> None:
+        peaks = {"memory": _peak(), "gpu": _gpu(), "process": os.getpid()}
+        journal.write("costs", steps=len(ended), times=ended[:1] + ended[-1:], **peaks)
+
+    journal.summaries.append(report)
+    imports.after_import("torch", lambda torch: _time_steps(journal, ended))
+    if journal.settings.inspect and journal.settings.measure != "failure":
+        _profile(journal)
+
+
+def _time_steps(journal: Journal, ended: list[float]) -> None:
+    first: list[int] = []
+
+    def stepped(optimizer: Any, args: Any, kwargs: Any) -> None:
+        if not first:
+            first.append(id(optimizer))
+            journal.write("device", kind=optimizer.param_groups[0]["params"][0].device.type)
+        if first == [id(optimizer)]:
+            ended.append(time.monotonic())
+            if len(ended) == journal.settings.max_steps:
+                journal.stop()
+
+    optimizers = sys.modules["torch.optim.optimizer"]
+    if hasattr(optimizers, "register_optimizer_step_post_hook"):  # From torch 2.0 on.
+        optimizers.register_optimizer_step_post_hook(stepped)
+
+
+def _peak() -> int:
+    """In bytes. Unlike getrusage's figure, it doesn't start from that of the parent process."""
+    with contextlib.suppress(OSError), open("/proc/self/status") as status:
+        return next(1024 * int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+    return 0
+
+
+def _gpu() -> int:
+    cuda = sys.modules.get("torch.cuda")
+    if cuda is None or not cuda.is_initialized():
+        return 0
+    return sum(cuda.max_memory_allocated(number) for number in range(cuda.device_count()))
+
+
+def _profile(journal: Journal) -> None:
+    """Charge each rise of the clock, or of the memory, to the package's functions on the stack."""
+    settings, main = journal.settings, threading.get_ident()
+    prefixes = tuple(root + name for root in settings.installed for name in settings.modules)
+    charged: dict[tuple[str, int, str], float] = {}
+
+    def reading() -> float:
+        return time.monotonic() if settings.measure == "time" else _peak() + _gpu()
+
+    def sample() -> None:
+        sys.settrace(None)
+        before = reading()
+        while True:
+            time.sleep(_SAMPLE_SECONDS)
+            frame: FrameType | None = sys._current_frames().get(main)
+            rise, before = (now := reading()) - before, now
+            while frame is not None:
+                code = frame.f_code
+                if code.co_filename.startswith(prefixes):
+                    key = code.co_filename, code.co_firstlineno, code.co_name
+                    charged[key] = charged.get(key, 0.0) + rise
+                    rise /= 2  # A caller is a suspect too, and a lesser one.
+                frame = frame.f_back
+
+    def report() -> None:
+        journal.write("profile", charged=[[*key, rise] for key, rise in charged.copy().items()])
+
+    journal.summaries.append(report)
+    threading.Thread(target=sample, daemon=True).start()
+
+
+def show_stack(frame: FrameType | None) -> None:
+    """Where a process stood when it was told to stop, for the log of a run that hangs."""
+    import traceback
+
+    stack = "".join(traceback.format_stack(frame))
+    os.write(2, f"\nStopped at (most recent call last):\n{stack}".encode(errors="replace"))

@@ -1,0 +1,144 @@
+"""The criteria for failures, text, time and memory, on made-up runs."""
+
+import random
+
+import pytest
+
+from lossbisect.comparison.cost import Cost
+from lossbisect.comparison.failure import same_outcome
+from lossbisect.comparison.numbers import Numbers
+from lossbisect.comparison.observations import Needs, Observations
+from lossbisect.runs.failures import diagnose
+from lossbisect.runs.model import WHOLE, Run
+from lossbisect.runs.text import text_of
+from lossbisect.trace import Series, Trace
+
+
+def decide(criterion, make, measure=""):
+    """The verdict, and the requests in the order in which they were made."""
+    known = {}
+    while True:
+        try:
+            return criterion(Observations(known, WHOLE.but(measure=measure))), list(known)
+        except Needs as needs:
+            known |= {r: make(r.side, r.experiment.mode) for r in needs.requests}
+
+
+def costing(**values):
+    return Run(Trace(tuple(Series(name, (1,), (value,)) for name, value in values.items())))
+
+
+def timed(ratio, noise, seed, rtol=None):
+    chance = random.Random(seed)
+
+    def make(side, mode):
+        drift = 1 + mode.repeat / 10
+        return costing(seconds=ratio**side * drift * chance.lognormvariate(0, noise))
+
+    return decide(Cost(rtol), make, "time")
+
+
+def test_noise_is_never_a_slowdown_and_a_real_one_is_found_within_its_interval():
+    assert "diverged" not in {timed(1.0, 0.1, seed)[0].relation for seed in range(12)}
+    found = [timed(1.3, 0.1, seed)[0] for seed in range(12)]
+    assert {verdict.relation for verdict in found} == {"diverged"}
+    assert sum(v.ratio.interval[0] < 1.3 < v.ratio.interval[1] for v in found) >= 9
+
+
+def test_a_gap_under_a_tenth_counts_only_if_rtol_says_so():
+    assert timed(1.06, 0.002, 0)[0].relation == "same"
+    assert timed(1.06, 0.002, 0, rtol=0.02)[0].relation == "diverged"
+
+
+def test_timed_runs_take_turns_after_one_that_is_left_out():
+    verdict, requests = timed(0.5, 0.002, 0)
+    assert [request.side for request in requests[:8]] == [0, 1, 0, 1, 1, 0, 0, 1]
+    assert [request.beside for request in requests[:4]] == [None, None, 1, 0]
+    assert len(verdict.ratio.good) == len(requests) // 2 - 1
+    assert verdict.better
+
+
+def test_slower_steps_show_behind_a_long_start():
+    def make(side, mode):
+        return costing(seconds=20 + side / 10, startup_seconds=19, seconds_per_step=0.1 + side / 20)
+
+    assert decide(Cost(), make, "time")[0].difference.metric == "seconds_per_step"
+
+
+def raising(name, message, function="forward", line=3, source="x = f(y)"):
+    frame = f'  File "/v/site-packages/lib/a.py", line {line}, in {function}\n    {source}\n'
+    return diagnose(1, f"Traceback (most recent call last):\n{frame}{name}: {message}\n", False)
+
+
+def test_failures_are_alike_by_their_exception_and_place():
+    first = raising("RuntimeError", "Loss is nan at step 3")
+    assert first.is_like(raising("RuntimeError", "Loss is inf at step 9", line=70, source="g()"))
+    assert first.is_like(raising("RuntimeError", "worded anew"))
+    assert not first.is_like(raising("RuntimeError", "shapes can't be multiplied", source="g()"))
+    assert not first.is_like(raising("ValueError", "Loss is nan at step 3"))
+    assert not first.is_like(raising("RuntimeError", "Loss is nan at step 3", function="load"))
+    assert raising("ConnectionError", "Max retries exceeded").origin is None
+
+
+def test_pytest_failures_are_alike_by_their_tests_too():
+    def failing(test):
+        log = f"E       assert 1 == 2\n\nt.py:12: AssertionError\nFAILED t.py::{test} - assert\n"
+        return diagnose(1, f"{log}=== 1 failed in 3.20s ===\n", False)
+
+    assert failing("test_a").cause == "AssertionError: assert 1 == 2"
+    assert failing("test_a").is_like(failing("test_a"))
+    assert not failing("test_a").is_like(failing("test_b"))
+
+
+def test_a_failure_that_comes_and_goes_accuses_nobody():
+    def make(side, mode):
+        return (
+            Run(failure=raising("OSError", "x")) if side and mode.repeat < 2 else costing(failed=0)
+        )
+
+    assert decide(same_outcome, make, "failure")[0].relation == "unsure"
+
+
+def printing(text, dtypes=None, loss=False, devices=()):
+    series = (Series("loss", (1,), (0.5,)),) * loss
+    words = text_of(text.encode(), (), (), beside_numbers=loss)
+    return Run(Trace(series, "recorded", dtypes or {}), text=words, devices=devices)
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "relation"),
+    [
+        ("ids: [1, 2, 3]", "ids: [1, 2, 4]", "diverged"),
+        ("a cat", "a cat\nand a dog", "diverged"),
+        ("a cat", "a cat\n 50%|##  | 1/2 [00:01<00:01,  1.0it/s]", "same"),
+        ("a cat", "x.py:3: FutureWarning: it will go\na cat", "same"),
+        ("2024-01-02 10:11 a cat in 3 s", "2024-01-03 10:12 a cat in 4 s", "same"),
+    ],
+)
+def test_text_is_compared_without_bars_warnings_and_clocks(good, bad, relation):
+    assert decide(Numbers(), lambda side, _: printing((good, bad)[side]))[0].relation == relation
+
+
+def test_beside_equal_losses_generated_text_counts_and_a_models_repr_does_not():
+    def relation(*texts):
+        return decide(Numbers(), lambda side, _: printing(texts[side], loss=True))[0].relation
+
+    assert relation("It says: a cat", "It says: a dog") == "diverged"
+    assert relation("Bert(\n  (a): Eager()\n)", "Bert(\n  (a): Sdpa()\n)") == "same"
+
+
+@pytest.mark.parametrize(("wide", "relation"), [("a cat", "rounding"), ("a dog", "diverged")])
+def test_text_that_agrees_in_float64_is_rounding(wide, relation):
+    def make(side, mode):
+        text = ("a cat", wide if mode.precision else "a dog")[side]
+        return printing(text, {"head": mode.precision or "float32"})
+
+    assert decide(Numbers(), make)[0].relation == relation
+
+
+def test_two_sides_on_other_devices_differ_whatever_their_numbers():
+    def make(side, _):
+        return printing("", loss=True, devices=(("cuda", "cpu")[side],))
+
+    verdict = decide(Numbers(), make)[0]
+    assert (verdict.relation, verdict.evidence[0].claim) == ("diverged", "other devices")
