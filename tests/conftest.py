@@ -57,7 +57,7 @@ def cli(project, capsys):
         out = Path(words[words.index("--out") + 1] if "--out" in words else "out").resolve()
         code = execute(words)
         captured = capsys.readouterr()
-        assert code != 70, captured.err
+        assert code != 70 and "a bug in lossbisect. Please" not in captured.out, captured.err
         return Done(code, captured.out, captured.err, out)
 
     return call

@@ -21,6 +21,11 @@ Agreement = Literal[
     "same outcome",
     "costs",
     "text vanishes",
+    # Advice that was run.
+    "undone",
+    "undone beside others",
+    "setting",
+    "patch",
 ]
 Observation = Literal[
     # Behind a verdict.
@@ -77,6 +82,18 @@ Observation = Literal[
     "third numbers",
     "bad numbers stay",
     "swaps crash",
+    # The rest of the advice.
+    "pin",
+    "lines are back",
+    "still there",
+    "lines still there",
+    "trail lost",
+    "nothing newer",
+    "newest won't run",
+    "no setting",
+    "announced",
+    "may be a fix",
+    "no advice",
 ]
 Claim = Agreement | Observation
 

@@ -90,6 +90,16 @@ class Change:
     ratio_interval: tuple[float, float] | None = None
     # The exception, or the like, with which one side ends.
     failure: str | None = None
+    # A requirement that avoids the change.
+    pin: str | None = None
+    # An argument in the user's own call that brought the good result back on the bad release.
+    setting: str | None = None
+    # The fewest hunks of `functions` that still prove it, as "path:first-last" in the bad release.
+    lines: tuple[str, ...] = ()
+    # A unified diff that undoes those hunks, as it was tested.
+    patch: str = ""
+    # What to do about it, a sentence each.
+    advice: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

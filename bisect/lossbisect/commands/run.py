@@ -133,8 +133,8 @@ def _explained(
     findings = behind_the_random_numbers(judge, space, line, findings, explain_each)
     answer = choose_answer(findings, judge.sought)
     session.suggest_repo(findings[answer or 0])
-    findings = to_commits(session.ends, judge, findings, answer, session.explain)
-    return conclude.with_shares(judge, line.ends, findings)
+    by_commit = to_commits(session.ends, judge, findings, answer, session.explain)
+    return session.advise(judge, findings, conclude.with_shares(judge, line.ends, by_commit))
 
 
 def _mention_other_metrics(session: Session, judge: Judge, line: Line) -> None:

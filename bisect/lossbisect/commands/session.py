@@ -25,11 +25,13 @@ from lossbisect.environments.model import Candidate
 from lossbisect.environments.resolve import Resolver, name_of
 from lossbisect.environments.stack import StackChooser
 from lossbisect.errors import INTERRUPTED, Inconclusive, Lacking, LossbisectError, UsageError
+from lossbisect.investigation.advise import advised
 from lossbisect.investigation.catalog import Catalog
 from lossbisect.investigation.check_ends import first_look
+from lossbisect.investigation.conclude import main_of
 from lossbisect.investigation.ends import End, Ends
 from lossbisect.investigation.explain import Explainer
-from lossbisect.investigation.finding import Finding
+from lossbisect.investigation.finding import Finding, choose_answer
 from lossbisect.investigation.judge import Judge
 from lossbisect.investigation.oracle import Blocked, Oracle
 from lossbisect.investigation.records import probe_record, run_records
@@ -161,6 +163,23 @@ class Session:
         entries = tuple(TimelineEntry(c.label, "not run", None, c.yanked) for c in candidates)
         result = Result(self.command, "dry-run", f"{message}{explaining}.")
         return self.finish(replace(result, timeline=entries, notes=notes))
+
+    def advise(
+        self, judge: Judge, by_release: Sequence[Finding], findings: Sequence[Finding]
+    ) -> list[Finding]:
+        """The findings, with advice on the releases of the answer and of the main change."""
+        results = list(findings)
+        if not (self.options.explain and self.options.advice) or self.oracle.halted:
+            return results
+        sources = probe_record(self.oracle.history, self.probe).sources
+        sources = {} if self.probe.kind == "built-in" else sources
+        leading = [choose_answer(findings, judge.sought), main_of(findings)]
+        releases = {(one.change.packages, one.change.first_bad): one for one in by_release}
+        for position in (n for n in leading if n is not None):
+            own = results[position]
+            if found := releases.pop((own.change.packages, own.change.first_bad), None):
+                results[position] = own.advised_as(advised(self.catalog, judge, found, sources))
+        return results
 
     def suggest_repo(self, found: Finding) -> None:
         # A hint isn't worth installing torch on this machine.

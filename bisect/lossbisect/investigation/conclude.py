@@ -15,6 +15,7 @@ from lossbisect.investigation.judge import Judge
 from lossbisect.investigation.oracle import Blocked
 from lossbisect.investigation.records import History
 from lossbisect.report import headlines
+from lossbisect.report.advice import advice_in_words
 from lossbisect.report.sentences import sentence
 from lossbisect.result import Change, Result, Status, TimelineEntry
 from lossbisect.runs.model import Mode
@@ -28,7 +29,7 @@ def worded(found: Finding) -> Change:
     settled = found.change.kind not in ("rounding", "unknown")
     kept = (one for one in found.verdict.evidence if not (settled and one.claim in _SUPERSEDED))
     sentences = dict.fromkeys(map(sentence, (*kept, *found.evidence)))
-    return replace(found.change, evidence=tuple(sentences))
+    return replace(found.change, evidence=tuple(sentences), advice=advice_in_words(found.advice))
 
 
 def headline(found: Finding) -> str:

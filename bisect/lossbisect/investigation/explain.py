@@ -10,10 +10,7 @@ from pathlib import Path
 from lossbisect.comparison.failure import failures
 from lossbisect.comparison.observations import Observations
 from lossbisect.environments.build import Builder
-from lossbisect.environments.installed import find_installed
-from lossbisect.environments.model import Candidate
 from lossbisect.evidence import shown
-from lossbisect.explanation import swapped
 from lossbisect.explanation.functions import Hint, Side, Trial, find_functions
 from lossbisect.explanation.kind import classify
 from lossbisect.explanation.location import Place, locate
@@ -22,9 +19,9 @@ from lossbisect.explanation.suspicion import hints_from
 from lossbisect.investigation.finding import Finding
 from lossbisect.investigation.judge import Judge
 from lossbisect.investigation.oracle import Blocked
+from lossbisect.investigation.trials import Cures, root_of, traced
 from lossbisect.progress import log
 from lossbisect.runs.model import Run
-from lossbisect.storage import digest
 
 
 @dataclass(frozen=True)
@@ -52,13 +49,10 @@ class Explainer:
     def _explained(self, judge: Judge, found: Finding) -> Finding:
         change, pair = found.change, (found.good, found.bad)
         log.info("Explaining %s -> %s", change.last_good, change.first_bad)
-        # Only the guilty package's calls are traced.
-        traced = [
-            replace(c, packages=change.packages) if found.blames_its_package else c for c in pair
-        ]
+        watched = [traced(c, change.packages[0]) if found.blames_its_package else c for c in pair]
         if not (judge.on_numbers or found.blames_its_package):
             return found
-        runs, hints = judge.ask(_inspected, traced), list[Hint]()
+        runs, hints = judge.ask(_inspected, watched), list[Hint]()
         if isinstance(runs, Blocked):
             found = _failed(found, "The place", runs)
         elif not judge.on_numbers:
@@ -71,7 +65,7 @@ class Explainer:
             found = self._with_kind(judge, found)
         if isinstance(runs, Blocked) or not found.blames_its_package:
             return found
-        return self._with_functions(judge, found, traced[1], runs, hints)
+        return self._with_functions(judge, found, runs, hints)
 
     def _with_kind(self, judge: Judge, found: Finding) -> Finding:
         kind = judge.ask(partial(classify, chosen=self.metrics), (found.good, found.bad))
@@ -80,10 +74,10 @@ class Explainer:
         return found.changed(kind=kind.kind).adding(*kind.evidence)
 
     def _with_functions(
-        self, judge: Judge, found: Finding, bad: Candidate, runs: list[Run], hints: list[Hint]
+        self, judge: Judge, found: Finding, runs: list[Run], hints: list[Hint]
     ) -> Finding:
-        pair = found.good, found.bad
-        roots = [self._root(side, found.change.packages[0]) for side in pair]
+        cures = Cures(judge, found.good, found.bad, found.change.packages[0])
+        roots = [root_of(self.builder, side, cures.package) for side in (found.good, found.bad)]
         sides = [
             # A run that was killed has left no record, so the other's has to do.
             Side(root, frozenset(run.imported or runs[0].imported), frozenset(run.executed))
@@ -92,43 +86,22 @@ class Explainer:
         ]
         if len(sides) < 2:
             return found
-        brief = judge.shortened(found.good, found.verdict.step).experiment
-        judged = partial(swapped.judge_patch, criterion=judge.criterion)
-        made: dict[str, Candidate] = {}
-
-        def patched(patch: Mapping[str, str]) -> Candidate:
-            name = digest(patch)[:6]
-            return made.setdefault(name, bad.patched(f"{bad.label} patch {name}", dict(patch)))
-
-        def trial(candidate: Candidate) -> Trial:
-            answer = judge.ask(judged, (*pair, candidate), screening=True)
-            if not isinstance(answer, Blocked):
-                return answer
-            if answer.spent:
-                return Trial("spent")
-            return Trial("crashed", judge.oracle.observe([candidate], brief)[0].log[-8000:])
 
         def try_patches(patches: Sequence[Mapping[str, str]]) -> list[Trial]:
-            judge.oracle.begin(candidates := list(map(patched, patches)), brief)
-            return list(map(trial, candidates))
+            candidates = list(map(cures.patched, patches))
+            judge.oracle.begin(candidates, cures.brief.experiment)
+            return list(map(cures.trial, candidates))
 
         log.info("Swapping old code into %s", found.change.first_bad)
         proof = find_functions(sides[0], sides[1], hints, try_patches, width=judge.oracle.slots)
         found = found.changed(functions=proof.functions, suspects=proof.suspects, diff=proof.diff)
         # The earliest difference may be a harmless one, which the proved swap leaves in place.
         if proof.functions and judge.on_numbers and not found.verdict.noisy:
-            again = judge.ask(_inspected, (patched(proof.patch), bad))
-            if not isinstance(again, Blocked):
+            pair = cures.patched(proof.patch), traced(found.bad, cures.package)
+            if not isinstance(again := judge.ask(_inspected, pair), Blocked):
                 place = place_between(again, found.verdict.relation == "rounding")
                 found = found.changed(location=place.location if place else None)
-        return found.adding(proof.evidence)
-
-    def _root(self, candidate: Candidate, package: str) -> Path | None:
-        environment = candidate.environment()
-        if environment.layer and environment.layer.name == package:
-            return environment.layer.folder
-        installed = find_installed(self.builder.build(environment).sites, package)
-        return installed.site if installed else None
+        return replace(found, proof=proof).adding(proof.evidence)
 
 
 def _inspected(seen: Observations) -> list[Run]:

@@ -10,6 +10,7 @@ from lossbisect.comparison.verdict import Verdict
 from lossbisect.environments.model import Candidate
 from lossbisect.environments.stack import Stack
 from lossbisect.evidence import Evidence
+from lossbisect.explanation.functions import Proof
 from lossbisect.result import Change, Status
 from lossbisect.runs.model import Experiment
 
@@ -30,6 +31,9 @@ class Finding:
     one_release: bool = False
     # The stack on which its package's commits can be tried.
     stack: Stack | None = None
+    # What swapping its functions showed.
+    proof: Proof | None = None
+    advice: tuple[Evidence, ...] = ()
 
     @property
     def status(self) -> Status:
@@ -53,6 +57,15 @@ class Finding:
 
     def adding(self, *evidence: Evidence) -> Finding:
         return replace(self, evidence=(*self.evidence, *evidence))
+
+    def advised_as(self, other: Finding) -> Finding:
+        """A commit takes the advice that was found for its release."""
+        keys = ("undone_in", "pin", "setting", "lines", "patch")
+        fields = {key: getattr(other.change, key) for key in keys}
+        return replace(self, advice=other.advice).changed(**fields)
+
+    def advising(self, *advice: Evidence) -> Finding:
+        return replace(self, advice=(*self.advice, *advice))
 
 
 def finding(

@@ -54,7 +54,7 @@ def _is_spent(run: Run) -> bool:
     return run.failure is not None and run.failure.kind == "spent"
 
 
-class _Stale(Exception):
+class _Stale(BaseException):
     """A fresh run contradicted a stored one, so all that was concluded so far is void."""
 
 

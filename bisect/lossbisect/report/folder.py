@@ -19,6 +19,7 @@ from lossbisect.errors import SetupError, UsageError
 from lossbisect.report import manifest as ledger
 from lossbisect.report.manifest import Manifest
 from lossbisect.report.scrub import scrub, scrub_result
+from lossbisect.report.wording import patch_name
 from lossbisect.result import RESULT_FORMAT, Outcome, Result
 
 OUTCOME_FORMAT = 1
@@ -161,6 +162,9 @@ def _draw(outcome: Outcome) -> dict[str, bytes]:
         **_run_files(outcome),
         **{f"repro/{name}": text for name, text in repro.repro_files(outcome).items()},
     }
+    for index, change in enumerate(outcome.result.changes):
+        if change.patch:
+            texts[patch_name(outcome.result, index)] = change.patch
     if outcome.gradients:
         texts["gradients.csv"] = spreadsheets.gradients_csv(outcome.gradients)
     files = _records(outcome) | {name: text.encode() for name, text in texts.items()}

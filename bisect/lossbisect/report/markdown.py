@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from lossbisect.report import columns, markup, wording
 from lossbisect.report.setup_facts import system_information, two_sides
-from lossbisect.result import Change, Outcome
+from lossbisect.result import Outcome, Result
 
 # GitHub takes 65,536 characters. Counting bytes is on the safe side, and leaves room to add a line.
 _LIMIT = 60_000
@@ -50,7 +50,7 @@ def _findings(outcome: Outcome) -> Iterator[str]:
         for grid in columns.number_grids(outcome, table, 14):
             yield f"### {markup.text(grid.title)}\n\n{markup.table(grid)}"
     for index in sorted(range(len(result.changes)), key=lambda index: index != result.answer):
-        heading, body = wording.change_heading(result, index), _change(result.changes[index])
+        heading, body = wording.change_heading(result, index), _change(result, index)
         if index == result.answer or len(result.changes) <= 2:
             yield f"### {markup.text(heading)}\n\n{body}"
         else:
@@ -71,15 +71,19 @@ def _findings(outcome: Outcome) -> Iterator[str]:
             yield markup.folded(grid.title, markup.table(grid))
 
 
-def _change(change: Change) -> str:
-    lines = []
-    for fact in wording.change_facts(change):
+def _change(result: Result, index: int) -> str:
+    change, lines = result.changes[index], []
+    for fact in wording.change_facts(result, index):
         items = [_link_or_sentence(line) for line in fact.lines]
         nested = "\n" + re.sub("(?m)^", "  ", _bullets(items, 12))
         lines.append(f"- **{fact.name}:**" + (f" {items[0]}" if len(items) == 1 else nested))
+    if patch := wording.short_diff(wording.clip(change.patch, 8_000), 120):
+        name = f"{wording.patch_name(result, index)}, which undoes it in {change.first_bad}"
+        lines += ["", f"{markup.text(name)}:", "", markup.fenced(patch, "diff")]
     if diff := wording.short_diff(wording.clip(change.diff, 15_000), 200):
         block = markup.fenced(diff, "diff")
-        lines += ["", markup.folded("Diff", block) if diff.count("\n") > 40 else block]
+        folds = patch or diff.count("\n") > 40
+        lines += ["", markup.folded("Diff from good to bad", block) if folds else block]
     return "\n".join(lines)
 
 

@@ -164,7 +164,11 @@ class _Scrubber:
 
     def walk(self, value: Any, field: str = "") -> Any:
         if isinstance(value, str):
-            return value if field in _FIXED_FIELDS else self._text(value, code=field == "diff")
+            return (
+                value
+                if field in _FIXED_FIELDS
+                else self._text(value, code=field in ("diff", "patch"))
+            )
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             return type(value)(**{name: self.walk(v, name) for name, v in vars(value).items()})
         if isinstance(value, dict):

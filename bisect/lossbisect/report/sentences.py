@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from lossbisect.comparison.noise import Contrast
@@ -254,10 +254,10 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
 }
 
 
-def sentence(evidence: Evidence) -> str:
+def sentence(evidence: Evidence, table: Mapping[Claim, str | Callable[..., str]] = _WORDS) -> str:
     facts: dict[str, Any] = dict(evidence.facts)
     if covered := evidence.covered:
         stopped = f"over the first {covered.stopped_at} steps only"
         facts["over"] = stopped if covered.stopped_at else "over the whole run"
-    words = _WORDS[evidence.claim]
+    words = table[evidence.claim]
     return words.format(**facts) if isinstance(words, str) else words(**facts)

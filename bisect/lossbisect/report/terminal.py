@@ -9,12 +9,14 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from lossbisect.comparison.metrics import TEXT
 from lossbisect.quoting import quoted, split_code
 from lossbisect.report import columns, wording
 from lossbisect.report.scrub import scrub
 from lossbisect.result import Outcome, Result
 
 _DIFF_LINES = 30
+_HUNK_LINES = 24
 _MOST_TABLES = 4
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -32,14 +34,25 @@ def print_outcome(outcome: Outcome, console: Console) -> None:
 def _paragraphs(outcome: Outcome) -> Iterator[list[Text]]:
     result = outcome.result
     yield [_sentence(wording.answer(result), "bold")]
-    for index in range(len(result.changes)):
-        yield list(_change(result, index))
     tables = columns.ranked_tables(outcome)
-    for index, table in enumerate(tables[:_MOST_TABLES]):
-        for grid in columns.number_grids(outcome, table, 8 if index else 14):
-            yield list(_grid(grid, numbers=range(5)))
-    if len(tables) > _MOST_TABLES:
-        yield [Text(f"divergence.csv holds all {len(tables)} compared pairs.")]
+    if result.command in ("run", "nightly") and result.answer is not None:
+        main = result.main
+        lead = result.answer if main is None or result.changes[main].kind == "rounding" else main
+        yield from _answer(outcome, lead)
+        others = [n for n in range(len(result.changes)) if n != lead]
+        if others:
+            yield [
+                Text("Other changes, in full in report.md", "bold"),
+                *(_in_short(result, n) for n in others),
+            ]
+    else:
+        for index in range(len(result.changes)):
+            yield list(_change(result, index))
+        for index, table in enumerate(tables[:_MOST_TABLES]):
+            for grid in columns.number_grids(outcome, table, 8 if index else 14):
+                yield list(_grid(grid, numbers=range(5)))
+        if len(tables) > _MOST_TABLES:
+            yield [Text(f"divergence.csv holds all {len(tables)} compared pairs.")]
     hidden = any(entry.state == "untestable" for entry in result.timeline)
     if result.timeline and (result.command == "scan" or hidden):
         yield list(_grid(wording.timeline_grid(result), numbers=range(0)))
@@ -56,19 +69,49 @@ def _sentence(sentence: str, style: str = "") -> Text:
     return text
 
 
-def _change(result: Result, index: int) -> Iterator[Text]:
+def _answer(outcome: Outcome, index: int) -> Iterator[list[Text]]:
+    """What changed, why, what to do and how sure that is, on one screen."""
+    result, change = outcome.result, outcome.result.changes[index]
+    for title, facts in wording.change_sections(result, index).items():
+        lines = list(_facts(facts))
+        if title == wording.WHAT:
+            title = f"{title}: {wording.change_title(change)}"
+            tables = [t for t in outcome.tables if t.change == index and change.metric != TEXT]
+            for grid in (grid for t in tables for grid in columns.number_grids(outcome, t, 6)[-1:]):
+                lines += [Text("  ") + line for line in _grid(grid, numbers=range(5))]
+        elif title == wording.WHY and (change.patch or change.diff):
+            what = f"{wording.patch_name(result, index)}:" if change.patch else "From good to bad:"
+            lines += [Text(f"  {what}", "dim"), *_diff(change.patch or change.diff, _HUNK_LINES)]
+        if lines:
+            yield [Text(title, "bold"), *lines]
+
+
+def _in_short(result: Result, index: int) -> Text:
     change = result.changes[index]
+    share = f"{change.share:.0%} of the gap" if change.share is not None else ""
+    names = wording.listed([quoted(name.partition("::")[2]) for name in change.functions], 3)
+    facts = "; ".join(filter(None, [change.kind.replace("unknown", ""), share, names]))
+    return Text("  - ") + _sentence(": ".join(filter(None, [wording.change_title(change), facts])))
+
+
+def _change(result: Result, index: int) -> Iterator[Text]:
     yield Text(wording.change_heading(result, index), "bold")
-    facts = wording.change_facts(change)
-    width = max(len(fact.name) for fact in facts) + 2
+    yield from _facts(wording.change_facts(result, index))
+    if diff := result.changes[index].diff:
+        yield from (Text(), *_diff(diff, _DIFF_LINES))
+
+
+def _facts(facts: list[wording.Fact]) -> Iterator[Text]:
+    width = max((len(fact.name) for fact in facts), default=0) + 2
     for fact in facts:
         for number, line in enumerate(fact.lines):
-            name = "" if number else f"{fact.name}:"
-            yield Text.assemble("  ", (name.ljust(width), "dim"), _sentence(line))
-    if change.diff:
-        yield Text()
-        for line in wording.short_diff(change.diff, _DIFF_LINES).splitlines():
-            yield Text(f"    {line}".rstrip(), _DIFF_STYLES.get(line[:1], ""))
+            name = ("" if number else f"{fact.name}:").ljust(width) if fact.name else "- "
+            yield Text.assemble("  ", (name, "dim"), _sentence(line))
+
+
+def _diff(diff: str, limit: int) -> Iterator[Text]:
+    for line in wording.short_diff(wording.changed_lines(diff), limit).splitlines():
+        yield Text(f"    {line}".rstrip(), _DIFF_STYLES.get(line[:1], ""))
 
 
 def _grid(grid: wording.Grid, numbers: range) -> Iterator[Text]:

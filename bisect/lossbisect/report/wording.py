@@ -12,6 +12,7 @@ from lossbisect.comparison.metrics import TEXT
 from lossbisect.quoting import quoted
 from lossbisect.result import Change, GradientRow, Location, Result, TimelineEntry
 
+WHAT, WHY = "What changed", "Why"
 KINDS = {
     "behaviour": "a different computation",
     "precision": "the same mathematics, with some value held in another dtype",
@@ -76,24 +77,56 @@ def change_heading(result: Result, index: int) -> str:
     return f"Change {index + 1} of {count}: {title}" if count > 1 else title
 
 
-def change_facts(change: Change) -> list[Fact]:
-    facts: dict[str, Iterable[object]] = {
-        "Kind": [change.symptom == "numbers" and f"{change.kind}: {KINDS[change.kind]}"],
-        "First differs in": [change.location and _place(change.location)],
-        "Evidence": change.evidence,
-        "Proved by swapping": [quoted(name) for name in change.functions],
-        "Suspects, not proved": [quoted(name) for name in change.suspects],
-        "Commit": _commit(change),
-        "Difference": [change.symptom == "numbers" and _difference(change)],
-        "Share of the gap": [change.share not in (None, 1) and f"{change.share:.0%}"],
-        "Confidence": [change.confidence is not None and _confidence(change.confidence)],
-        "Moved with it": [listed(change.moved_with)],
-        "Untested": [change.untested and f"{listed(change.untested)} (could be the first bad)"],
-        "Undoes": [change.undoes and f"the change in {change.undoes}"],
-        "Undone in": [change.undone_in],
+def patch_name(result: Result, index: int) -> str:
+    return "fix.patch" if index == result.answer else f"fix-{index + 1}.patch"
+
+
+def change_sections(result: Result, index: int) -> dict[str, list[Fact]]:
+    """A fact without a name is a list of sentences."""
+    change = result.changes[index]
+    numbers, patch = change.symptom == "numbers", patch_name(result, index)
+    sections: dict[str, dict[str, Iterable[object]]] = {
+        WHAT: {
+            "Difference": [numbers and _difference(change)],
+            "First differs in": [change.location and _place(change.location)],
+            "Share of the gap": [change.share not in (None, 1) and f"{change.share:.0%}"],
+            "Moved with it": [listed(change.moved_with)],
+            "Undoes": [change.undoes and f"the change in {change.undoes}"],
+            "Undone in": [change.undone_in],
+        },
+        WHY: {
+            "Kind": [numbers and f"{change.kind}: {KINDS[change.kind]}"],
+            "Proved by swapping": [quoted(name) for name in change.functions],
+            "Lines": [listed([quoted(lines) for lines in change.lines], 4)],
+            "Suspects, not proved": [quoted(name) for name in change.suspects],
+            "Commit": _commit(change),
+        },
+        "What to do": {"": [line.replace("fix.patch", patch) for line in change.advice]},
+        "How sure": {
+            "": change.evidence,
+            "Confidence": [change.confidence is not None and _confidence(change.confidence)],
+            "Untested": [change.untested and f"{listed(change.untested)} (could be the first bad)"],
+        },
     }
-    kept = (Fact(name, tuple(str(x) for x in lines if x)) for name, lines in facts.items())
-    return [fact for fact in kept if fact.lines]
+
+    def kept(facts: dict[str, Iterable[object]]) -> list[Fact]:
+        found = (Fact(name, tuple(str(x) for x in lines if x)) for name, lines in facts.items())
+        return [fact for fact in found if fact.lines]
+
+    return {title: kept(facts) for title, facts in sections.items()}
+
+
+def change_facts(result: Result, index: int) -> list[Fact]:
+    sections = change_sections(result, index).items()
+    return [Fact(fact.name or title, fact.lines) for title, facts in sections for fact in facts]
+
+
+def changed_lines(diff: str) -> str:
+    """With one line of context, so that a short screen has room for the lines that matter."""
+    lines = [line for line in diff.splitlines() if not line.startswith("--- ")]
+    marked = {n for n, line in enumerate(lines) if line[:1] in ("+", "-") and line[:4] != "+++ "}
+    near = (line for n, line in enumerate(lines) if line[:1] != " " or {n - 1, n + 1} & marked)
+    return "\n".join(line.removeprefix("+++ b/").removeprefix("+++ bad/") for line in near)
 
 
 def short_diff(diff: str, limit: int) -> str:
@@ -123,7 +156,14 @@ def _commit(change: Change) -> list[str | None]:
     details = change.commit_details
     if details is None:
         return [change.commit and quoted(change.commit)]
-    return [f"{quoted(details.hash[:12])} {details.subject} ({details.date[:10]})", details.url]
+    number = f"#{details.pull_request}"
+    pull = (
+        f", pull request {number}" if details.pull_request and number not in details.subject else ""
+    )
+    return [
+        f"{quoted(details.hash[:12])} {details.subject} ({details.date[:10]}{pull})",
+        details.url,
+    ]
 
 
 def _difference(change: Change) -> str:

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import atexit
 import gc
+import os
 import signal
 import sys
 from types import FrameType
 from typing import Any
 
-from lossbisect_probes.recorder import chatter, costs, files, hub, imports
+from lossbisect_probes.recorder import arguments, chatter, costs, files, hub, imports
 from lossbisect_probes.recorder.journal import Journal
 from lossbisect_probes.recorder.settings import Settings
 
@@ -38,6 +39,8 @@ def start(settings_file: str) -> None:
         from lossbisect_probes.recorder import randomness
 
         randomness.steer_python_and_numpy(journal)
+    if setting := os.environ.get(arguments.VARIABLE):
+        arguments.add(settings, setting)
     if settings.measure:
         costs.watch(journal)
     else:

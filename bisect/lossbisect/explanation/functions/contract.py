@@ -3,10 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from lossbisect.comparison.ratio import Ratio
 from lossbisect.evidence import Coverage, Evidence
+
+if TYPE_CHECKING:
+    from lossbisect.explanation.functions.release import Release
+    from lossbisect.explanation.functions.swaps import Swap
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,9 @@ class Proof:
     trials: int
     # The bad release's files with `functions` restored.
     patch: Mapping[str, str] = field(default_factory=dict)
+    # The definitions behind `functions` or `suspects`, and the release that has them.
+    swaps: Sequence["Swap"] = ()
+    bad: "Release | None" = None
 
 
 TryPatches = Callable[[Sequence[Mapping[str, str]]], Sequence[Trial]]

@@ -4,6 +4,7 @@ import difflib
 import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from lossbisect.evidence import Claim, Evidence, shown
 from lossbisect.explanation.functions.contract import Hint, Proof, Side, TryPatches
@@ -36,18 +37,19 @@ def find_functions(
     try:
         found = find_good(trials)
         if not found:
-            return _unproved(trials, _why_not(difference, trials))
+            return _unproved(difference, trials, _why_not(difference, trials))
         proved = minimise(trials, found)
         # Until some patch has given the bad numbers, the way of running patches could be the cure.
         if len(proved) == 1 and not trials.that_gave("bad") and trials.is_good(frozenset()):
             return Proof((), (), "", shown("swap control"), trials.count)
     except BudgetSpent:
-        return _unproved(trials, _why_stopped(trials))
+        return _unproved(difference, trials, _why_stopped(trials))
     culprits, trial = trials.in_order(proved), trials.results[proved]
     names = [swap.name for swap in culprits]
     evidence = shown("restored", trial.covered, names=names, how=trial.how)
     patch = build_patch(difference, proved)
-    return Proof(_labels(culprits), (), _diff(culprits), evidence, trials.count, patch)
+    found_in = patch, culprits, difference.bad
+    return Proof(_labels(culprits), (), _diff(culprits), evidence, trials.count, *found_in)
 
 
 @contextmanager
@@ -62,14 +64,15 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _unproved(trials: Trials, evidence: Evidence) -> Proof:
+def _unproved(difference: Difference, trials: Trials, evidence: Evidence) -> Proof:
     near = frozenset(swap for swap in trials.ranked if not swap.remote)
     # With everything swapped and the numbers not back, only what moved them is still a suspect.
     if evidence.claim in ("bad numbers stay", "third numbers"):
         near &= frozenset().union(*(s for s in trials.that_gave("other") if len(s) == 1))
     pool = next(iter(trials.that_gave("good")), near)
     suspects = by_evidence(trials, pool)[:_SUSPECTS]
-    return Proof((), _labels(suspects), _diff(suspects), evidence, trials.count)
+    proof = Proof((), _labels(suspects), _diff(suspects), evidence, trials.count)
+    return replace(proof, swaps=suspects, bad=difference.bad)
 
 
 def _labels(swaps: Sequence[Swap]) -> tuple[str, ...]:

@@ -20,6 +20,10 @@ _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.P
 _MESSAGES = re.compile(r"warn\w*|info|debug|error|print")
 
 
+def looks_numeric(name: str) -> bool:
+    return bool(_NUMERIC.search(name.lower()))
+
+
 def rank(difference: Difference, hints: Sequence[Hint]) -> list[Swap]:
     scores = {swap: _prior(swap, difference) for swap in difference.swaps}
     for index, hint in enumerate(hints):
@@ -48,10 +52,10 @@ def _prior(swap: Swap, difference: Difference) -> float:
     """From 0 to about 4: how much the change looks like one of numbers."""
     before, after = _tokens(swap.old), _tokens(swap.new)
     changed = (before - after) + (after - before)
-    numeric = sum(1 for token in changed if token.startswith("#") or _NUMERIC.search(token.lower()))
+    numeric = sum(1 for token in changed if token.startswith("#") or looks_numeric(token))
     density = numeric / (len(changed) + 2)
     score = min(math.log1p(numeric), 2) + 2 * density + 0.3 * bool(changed)
-    score += 0.5 * bool(_NUMERIC.search(swap.short.lower()) and swap.short != "__init__")
+    score += 0.5 * (looks_numeric(swap.short) and swap.short != "__init__")
     # What only one side used can't be the first place where they part.
     one_sided = (swap.old and swap.old not in difference.good.live) or (
         swap.new and swap.new not in difference.bad.live

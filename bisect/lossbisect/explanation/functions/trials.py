@@ -92,7 +92,7 @@ class Trials:
         fresh = {}
         for patch in patches.values():
             key = tuple(patch.items())
-            if key not in self._by_patch and _parses(patch):
+            if key not in self._by_patch and parses(patch):
                 fresh[key] = patch
         batch = list(fresh)[: max(0, self._budget - self.count)]
         if batch:
@@ -112,7 +112,7 @@ class Trials:
                 self.results[swaps] = Trial("crashed")
 
 
-def _parses(patch: Mapping[str, str]) -> bool:
+def parses(patch: Mapping[str, str]) -> bool:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

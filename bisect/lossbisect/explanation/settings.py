@@ -1,0 +1,198 @@
+"""Arguments that the user could add to their own calls, and that might bring the old result back.
+
+They are guesses from the source, likeliest first. Only a run can show that one works.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from lossbisect.explanation.functions import syntax
+from lossbisect.explanation.functions.release import Release
+from lossbisect.explanation.functions.swaps import Swap
+from lossbisect.explanation.functions.units import Unit
+from lossbisect.readers.python import parse
+
+# Each switch's names in the order in which they are preferred, its value, and its subject.
+_SWITCHES = (
+    (("attn_implementation",), '"eager"', "attn|attention|sdpa"),
+    (("dtype", "torch_dtype"), "torch.float32", "dtype|float|half"),
+)
+_TF32 = "torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32"
+# These share the names of their methods with the models, and not their arguments.
+_PREPARES_INPUT = re.compile(r"(?i)tokeniz|process|extract")
+
+
+@dataclass(frozen=True)
+class Site:
+    """A call in the user's code."""
+
+    file: str
+    first: int
+    last: int
+    callee: str
+    keywords: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    # Python source.
+    value: str
+    # With none, it is an assignment that follows `import torch`.
+    sites: tuple[Site, ...]
+    # The definitions that the calls may reach, by module.
+    targets: dict[str, list[str]]
+
+    def __str__(self) -> str:
+        if not self.sites:
+            return f"{self.name} = {self.value}"
+        return f"{self.sites[0].callee.rpartition('.')[2]}(..., {self.name}={self.value})"
+
+
+def settings_to_try(
+    swaps: Sequence[Swap], bad: Release, sources: Mapping[str, str], on_cuda: bool
+) -> list[Setting]:
+    """`sources` are the user's files, by name."""
+    calls = _Calls(bad, sources)
+    changed = " ".join(text for swap in swaps for unit in swap.units for text in unit.text)
+    found: list[tuple[int, Setting]] = []
+    for swap in swaps:
+        before, after = (dict(_defaults(unit)) if unit else {} for unit in (swap.old, swap.new))
+        for name, value in before.items():
+            if after.get(name, value) != value:
+                found += [(0, one) for one in calls.taking(name, value, or_any=True)]
+        for name, value in sorted(_tested(swap.new) - _tested(swap.old)):
+            if value != after.get(name):
+                found += [(2, one) for one in calls.taking(name, value)]
+    for names, value, subject in _SWITCHES:
+        accepted = next(filter(None, (calls.taking(name, value) for name in names)), [])
+        found += [(1 if re.search(subject, changed, re.I) else 3, one) for one in accepted]
+    found += [(3, Setting(_TF32, value, (), {})) for value in ("False", "True") if on_cuda]
+    ranked = (setting for _, setting in sorted(found, key=lambda pair: pair[0]))
+    return list({(str(setting), setting.sites): setting for setting in ranked}.values())
+
+
+def _literal(node: ast.AST | None) -> str | None:
+    """Source that means the same in the user's script. A dataclass's `field` gives its default."""
+    if isinstance(node, ast.Call) and syntax.last_name(node.func) == "field":
+        return next((_literal(k.value) for k in node.keywords if k.arg == "default"), None)
+    if node is None:
+        return None
+    text = ast.unparse(node)
+    plain = (ast.Constant, ast.UnaryOp, ast.unaryop, ast.Tuple, ast.List, ast.Load)
+    is_plain = all(isinstance(part, plain) for part in ast.walk(node))
+    return text if is_plain or re.fullmatch(r"torch\.\w+", text) else None
+
+
+def _defaults(unit: Unit) -> Iterator[tuple[str, str | None]]:
+    """The arguments that a unit takes, each with its default where that is a literal."""
+    node = unit.nodes[-1]
+    if isinstance(node, ast.AnnAssign | ast.Assign) and unit.owner:
+        yield unit.short, _literal(node.value)
+    if isinstance(node, syntax.FUNCTIONS):
+        args = node.args
+        padded = [None] * len(args.args) + args.defaults
+        pairs = zip(reversed(args.args), reversed(padded), strict=False)
+        for arg, default in (*pairs, *zip(args.kwonlyargs, args.kw_defaults, strict=True)):
+            yield arg.arg, _literal(default)
+    for call in unit.calls:
+        taken = isinstance(call.func, ast.Attribute) and call.func.attr in ("pop", "get")
+        if taken and "kwargs" in ast.unparse(call.func) and call.args:
+            name, *rest = call.args
+            if isinstance(name, ast.Constant):
+                yield str(name.value), _literal(rest[0]) if rest else "None"
+
+
+def _tested(unit: Unit | None) -> set[tuple[str, str]]:
+    """Each name that a condition tests, with each value that it is tested for."""
+    found: set[tuple[str, str | None]] = set()
+    tests = [n.test for n in (unit.parts if unit else ()) if isinstance(n, ast.If | ast.IfExp)]
+    for test in tests:
+        if isinstance(test, ast.BoolOp):
+            tests += test.values
+        elif isinstance(test, ast.UnaryOp):
+            tests.append(test.operand)
+        elif isinstance(test, ast.Compare):
+            other = test.comparators[0]
+            values = other.elts if isinstance(other, ast.Tuple | ast.List | ast.Set) else [other]
+            found |= {(_read(test.left), _literal(value)) for value in values}
+        else:
+            found |= {(_read(test), "True"), (_read(test), "False")}
+    return {(name, value) for name, value in found if name and value}
+
+
+def _read(node: ast.expr) -> str:
+    """The argument behind `self._name`, `config.name` or `getattr(config, "name", ...)`."""
+    if isinstance(node, ast.Call) and syntax.last_name(node.func) in ("getattr", "get", "pop"):
+        names = (arg.value for arg in node.args if isinstance(arg, ast.Constant))
+        return str(next(names, "")).lstrip("_")
+    return syntax.last_name(node).lstrip("_")
+
+
+class _Calls:
+    """The user's calls, and the definitions of the bad release that go by the same names."""
+
+    def __init__(self, bad: Release, sources: Mapping[str, str]) -> None:
+        self._bad = bad
+        self._sites: dict[str, list[Site]] = defaultdict(list)
+        for file, source in sources.items():
+            with contextlib.suppress(SyntaxError, ValueError, RecursionError):
+                for node in ast.walk(parse(source.removeprefix("\ufeff"))):
+                    if isinstance(node, ast.Call) and (name := syntax.last_name(node.func)):
+                        span = node.lineno, node.end_lineno or node.lineno
+                        given = frozenset(k.arg for k in node.keywords if k.arg)
+                        self._sites[name].append(Site(file, *span, ast.unparse(node.func), given))
+        self._units: dict[str, list[Unit]] = defaultdict(list)
+        for unit in (*sorted(bad.ran, key=lambda u: (u.file, u.name)), *self._classes()):
+            self._units[unit.short.lstrip("_")].append(unit)
+
+    def _classes(self) -> Iterator[Unit]:
+        for file in sorted(name for name in self._bad.imported if name.endswith(".py")):
+            text = (self._bad.root / file).read_text("utf-8", "replace")
+            for name in self._sites.keys() & re.findall(r"(?m)^class (\w+)", text):
+                if unit := self._bad.unit(file, name):
+                    yield unit
+
+    def taking(self, name: str, value: str | None, or_any: bool = False) -> list[Setting]:
+        """`or_any` lets a definition do that takes any keyword, and may pass it on."""
+        named, passing = [], []
+        for callee, sites in self._sites.items() if value else ():
+            units = self._units.get(callee, [])
+            takers = [unit for unit in units if name in self._arguments(unit)]
+            sides = {bool(_PREPARES_INPUT.search(unit.file)) for unit in takers} or {False}
+            free = [
+                site
+                for site in sorted(sites, key=lambda site: (site.file, site.first))
+                if name not in site.keywords
+                and (callee[0].isupper() or bool(_PREPARES_INPUT.search(site.callee)) in sides)
+            ]
+            targets: dict[str, list[str]] = defaultdict(list)
+            for unit in (unit for unit in units if unit.short == callee):
+                module = unit.file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+                targets[module].append(unit.name + ".__init__" * (unit.kind == "class"))
+            setting = Setting(name, value or "", tuple(free), dict(targets))
+            if free and targets and takers:
+                named.append(setting)
+            elif free and targets and or_any and any(map(self._passes_on, units)):
+                passing.append(setting)
+        return named or passing
+
+    def _members(self, unit: Unit) -> list[Unit]:
+        if unit.kind != "class":
+            return [unit]
+        members = (m for cls in self._bad.lineage(unit) for m in cls.module.members(cls.name))
+        fields = (m for m in members if m.short == "__init__" or m.kind == "value")
+        return [m for m in fields if not isinstance(m.nodes[-1], ast.Assign)]
+
+    def _arguments(self, unit: Unit) -> set[str]:
+        return {name for member in self._members(unit) for name, _ in _defaults(member)}
+
+    def _passes_on(self, unit: Unit) -> bool:
+        nodes = (member.nodes[-1] for member in self._members(unit))
+        return any(isinstance(node, syntax.FUNCTIONS) and node.args.kwarg for node in nodes)
