@@ -21,11 +21,11 @@ jobs:
   nightly:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
 
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
 
@@ -35,7 +35,7 @@ jobs:
       # A cache entry never changes, so each night saves its own and restores the latest.
       # The history has its own entry, so that it never depends on the large one.
       - name: Restore the history
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v5
         with:
           path: results/nightly/history*.json
           key: lossbisect-history-${{ github.run_id }}-${{ github.run_attempt }}
@@ -43,7 +43,7 @@ jobs:
 
       # Environments take gigabytes, and are built again when they are needed.
       - name: Restore the stored runs
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v5
         with:
           path: |
             ~/.cache/lossbisect/*
@@ -61,7 +61,7 @@ jobs:
       # A divergence fails the step above, and that is the night to remember.
       - name: Save the history
         if: always()
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v5
         with:
           path: results/nightly/history*.json
           key: lossbisect-history-${{ github.run_id }}-${{ github.run_attempt }}
@@ -72,7 +72,7 @@ jobs:
 
       - name: Save the stored runs
         if: always()
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v5
         with:
           path: |
             ~/.cache/lossbisect/*
@@ -82,7 +82,7 @@ jobs:
 
       - name: Upload the reports
         if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: lossbisect-nightly
           path: results/nightly
