@@ -1,10 +1,13 @@
 """GPUs as nvidia-smi and CUDA_VISIBLE_DEVICES show them."""
 
 import os
+import platform
 
 import pytest
 
+from lossbisect.runs import other_gpus
 from lossbisect.runs.machine import this_machine, visible_gpus
+from lossbisect.runs.slots import Slots
 
 CARDS = "\n".join(f"GPU-{uuid}, A100, 535.1, 8.0" for uuid in ("aa1", "aa2", "bb3"))
 LISTING = """GPU 0: A100 (UUID: GPU-aa1)
@@ -63,4 +66,51 @@ def test_a_driver_too_old_to_tell_the_compute_capability_still_has_its_gpu(nvidi
 
 def test_a_gpu_without_a_uuid_is_chosen_by_its_index(nvidia_smi):
     nvidia_smi("[N/A], Orin (nvgpu), 540.4.0, [N/A]")
-    assert [gpu.uuid for gpu in visible_gpus()] == ["0"]
+    assert [gpu.handle for gpu in visible_gpus()] == ["0"]
+
+
+@pytest.mark.parametrize(
+    ("listed", "given"), [("GPU-bb3,GPU-aa1", "2,0"), ("MIG-small2,MIG-small1",) * 2]
+)
+def test_a_run_is_given_numbers_in_nvidia_smis_order_except_for_mig(
+    nvidia_smi, monkeypatch, listed, given
+):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed)
+    with Slots(this_machine(gpus_per_run=2), 1).take(False) as slot:
+        assert slot.variables["CUDA_VISIBLE_DEVICES"] == given
+        assert slot.variables["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
+
+
+@pytest.fixture
+def amd(tmp_path, monkeypatch):
+    nodes = [
+        "simd_count 0\ngfx_target_version 0",
+        *["simd_count 416\ngfx_target_version 90010"] * 2,
+    ]
+    for number, text in enumerate(nodes):
+        (tmp_path / str(number)).mkdir()
+        (tmp_path / str(number) / "properties").write_text(text)
+    monkeypatch.setattr(other_gpus, "_AMD_DEVICE", tmp_path)
+    monkeypatch.setattr(other_gpus, "_AMD_NODES", tmp_path)
+    monkeypatch.setattr(platform, "system", lambda: "Linux")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+
+@pytest.mark.parametrize("device", ["rocm (AMD gfx90a)", "mps (Apple GPU)"])
+def test_another_makers_gpu_serves_one_fresh_process_at_a_time(amd, monkeypatch, device):
+    if device.startswith("mps"):
+        monkeypatch.setattr(platform, "system", lambda: "Darwin")
+        monkeypatch.setattr(platform, "machine", lambda: "arm64")
+    machine = this_machine()
+    slots = Slots(machine, jobs=4)
+    assert (machine.device, slots.count) == (device, 1)
+    assert machine.identity != this_machine("cpu").identity
+    with slots.take(False) as slot:
+        assert not slot.may_fork
+        assert "CUDA_VISIBLE_DEVICES" not in slot.variables
+
+
+def test_a_hidden_amd_gpu_is_not_counted(amd, monkeypatch):
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "-1")
+    assert this_machine().device == "cpu"

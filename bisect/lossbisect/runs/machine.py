@@ -15,17 +15,24 @@ import psutil
 
 from lossbisect import storage
 from lossbisect.errors import SetupError, UsageError
+from lossbisect.runs.other_gpus import other_gpu
 
 _MIG_INSTANCE = re.compile(r"MIG +(\S+) +Device +\d+: \(UUID: (MIG-[^)]+)\)")
 
 
 @dataclass(frozen=True)
 class Gpu:
-    # As CUDA_VISIBLE_DEVICES takes it.
     uuid: str
     name: str
     driver: str
     capability: str
+    # Its place in nvidia-smi's list. A MIG instance has none.
+    number: int | None = None
+
+    @property
+    def handle(self) -> str:
+        """For CUDA_VISIBLE_DEVICES. DeepSpeed's launcher and some vLLM releases take no UUID."""
+        return self.uuid if self.number is None else str(self.number)
 
 
 @dataclass(frozen=True)
@@ -34,18 +41,22 @@ class Machine:
     # A digest of the instruction sets, which decide the kernels that torch picks.
     features: str
     threads: int
-    # All of one kind. Empty for the CPU.
+    # NVIDIA's, all of one kind.
     gpus: tuple[Gpu, ...] = ()
     gpus_per_run: int = 1
+    # Where there is none of those: the name of Apple's or AMD's, if there is one.
+    other_gpu: str = ""
 
     @property
     def identity(self) -> list[object]:
         gpu = [(g.name, g.driver, self.gpus_per_run) for g in self.gpus[:1]]
-        return [self.processor, self.features, self.threads, gpu]
+        return [self.processor, self.features, self.threads, gpu or self.other_gpu or []]
 
     @property
     def device(self) -> str:
-        return f"cuda ({self.gpus[0].name}, driver {self.gpus[0].driver})" if self.gpus else "cpu"
+        if self.gpus:
+            return f"cuda ({self.gpus[0].name}, driver {self.gpus[0].driver})"
+        return self.other_gpu or "cpu"
 
 
 def usable_cores() -> list[int]:
@@ -78,7 +89,9 @@ def this_machine(
     processor = details.get("model name") or platform.processor() or platform.machine()
     flags = details.get("flags", details.get("Features", "")).split()
     vector = [f for f in flags if f.startswith(("avx", "amx", "sse", "fma", "f16", "sve", "bf16"))]
-    return Machine(processor, storage.digest(sorted(vector)), threads, tuple(gpus), gpus_per_run)
+    other = other_gpu() if device == "auto" and not gpus else ""
+    features = storage.digest(sorted(vector))
+    return Machine(processor, features, threads, tuple(gpus), gpus_per_run, other)
 
 
 def visible_gpus() -> list[Gpu]:
@@ -114,8 +127,7 @@ def _cards() -> list[Gpu]:
     cards = []
     for index, line in enumerate(lines):
         uuid, name, driver, capability = map(str.strip, line.split(","))
-        handle = uuid if uuid.startswith("GPU-") else str(index)
-        cards.append(Gpu(handle, name, driver, capability.replace("[N/A]", "unknown")))
+        cards.append(Gpu(uuid, name, driver, capability.replace("[N/A]", "unknown"), index))
     return cards
 
 
@@ -125,8 +137,12 @@ def _mig_instances(cards: list[Gpu]) -> list[Gpu]:
     for line in _nvidia_smi("-L"):
         card = next((each for each in cards if f"UUID: {each.uuid})" in line), card)
         if card and (found := _MIG_INSTANCE.search(line)):
-            instances.append(replace(card, uuid=found[2], name=f"{card.name} (MIG {found[1]})"))
+            instances.append(_instance(card, found[2], f"MIG {found[1]}"))
     return instances
+
+
+def _instance(card: Gpu, uuid: str, kind: str) -> Gpu:
+    return replace(card, uuid=uuid, name=f"{card.name} ({kind})", number=None)
 
 
 def _listed_gpus(listed: str, cards: list[Gpu], instances: list[Gpu]) -> list[Gpu]:
@@ -137,7 +153,7 @@ def _listed_gpus(listed: str, cards: list[Gpu], instances: list[Gpu]) -> list[Gp
             named = cards[int(word) :][:1]
         elif word.startswith("MIG-GPU-"):  # The older form, which nvidia-smi no longer lists.
             parents = (card for card in cards if word.startswith(f"MIG-{card.uuid}/"))
-            named = [replace(card, uuid=word, name=f"{card.name} (MIG)") for card in parents]
+            named = [_instance(card, word, "MIG") for card in parents]
         else:
             named = [gpu for gpu in (*cards, *instances) if word and gpu.uuid.startswith(word)]
         if len(named) != 1 or named[0] in visible:

@@ -14,25 +14,49 @@ from lossbisect.runs.machine import Machine, usable_cores
 
 @dataclass(frozen=True)
 class Slot:
+    # NVIDIA's, as CUDA_VISIBLE_DEVICES takes them.
     gpus: tuple[str, ...]
     # Empty when there are too few to give each run its own.
     cores: tuple[int, ...]
+    # It has the machine's Apple or AMD GPU.
+    other_gpu: bool = False
+
+    @property
+    def may_fork(self) -> bool:
+        """No GPU's runtime survives a fork."""
+        return not (self.gpus or self.other_gpu)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        if self.other_gpu:  # AMD's runtime obeys CUDA_VISIBLE_DEVICES too, so it stays as it is.
+            return {"LOSSBISECT_DEVICE": "auto"}
+        return {
+            "CUDA_VISIBLE_DEVICES": ",".join(self.gpus),
+            # The numbers are nvidia-smi's. By itself, CUDA would count from the fastest card.
+            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+            "LOSSBISECT_DEVICE": "cuda" if self.gpus else "cpu",
+        }
 
 
 class Slots:
     def __init__(self, machine: Machine, jobs: int) -> None:
         each = machine.gpus_per_run
-        self.count = min(jobs, len(machine.gpus) // each) if machine.gpus else jobs
+        devices = len(machine.gpus) // each if machine.gpus else 1 if machine.other_gpu else jobs
+        self.count = min(jobs, devices)
         cores = usable_cores()
         share = len(cores) // self.count
         private = self.count > 1 and share >= machine.threads
-        self._free = [
+        self._slots = [
             Slot(
-                tuple(gpu.uuid for gpu in machine.gpus[n * each : (n + 1) * each]),
+                tuple(gpu.handle for gpu in machine.gpus[n * each : (n + 1) * each]),
                 tuple(cores[n * share : (n + 1) * share]) if private else (),
+                bool(machine.other_gpu),
             )
-            for n in reversed(range(self.count))
+            for n in range(self.count)
         ]
+        self._busy: set[int] = set()
+        # The runs that have the machine to themselves, or wait for that.
+        self._alone = 0
         self._memory = psutil.virtual_memory().available
         self._limit = self.count
         self._changed = threading.Condition()
@@ -44,14 +68,20 @@ class Slots:
 
     @contextlib.contextmanager
     def take(self, alone: bool) -> Iterator[Slot]:
+        """With `alone`, no other run is under way until this one ends, and the slot is the first."""
+
+        def has_room() -> bool:
+            return not self._busy if alone else not self._alone and len(self._busy) < self._limit
+
         with self._changed:
-            if alone:
-                self._limit = 1
-            self._changed.wait_for(lambda: self.count - len(self._free) < self._limit)
-            slot = self._free.pop()
+            self._alone += alone
+            self._changed.wait_for(has_room)
+            number = min(set(range(self.count)) - self._busy)
+            self._busy.add(number)
         try:
-            yield slot
+            yield self._slots[number]
         finally:
             with self._changed:
-                self._free.append(slot)
+                self._busy.remove(number)
+                self._alone -= alone
                 self._changed.notify_all()

@@ -71,6 +71,7 @@ def choose(
     for offer in chosen:
         gpus = gpus_per_run if (real or logical) and offer.gpus >= gpus_per_run else 0
         slots = offer.gpus // gpus if gpus else max(1, offer.cpus // threads)
+        slots = 1 if machine.other_gpu else slots
         # Ray takes a fraction of a CPU only below one.
         cpus = min(threads, offer.cpus // slots) or int(100 * offer.cpus / slots) / 100
         nodes.append(Node(offer.id, offer.name, slots, cpus, gpus))
