@@ -58,6 +58,8 @@ def isolating(scratch: Path, threads: int) -> dict[str, str]:
         **{f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")},
         # MKL would otherwise use fewer threads on fewer cores, and so sum in another order.
         "MKL_DYNAMIC": "FALSE",
+        # A notebook's kernel names a backend that only it has, and one with windows would wait.
+        "MPLBACKEND": "agg",
         "TMPDIR": str(scratch / "tmp"),
         "PYTHONHASHSEED": "0",
         "PYTHONUNBUFFERED": "1",
