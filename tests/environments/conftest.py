@@ -15,9 +15,9 @@ from lossbisect.environments.stack import Requested, StackChooser
 def chooser(index, project):
     """Makes a chooser of stacks, as a new invocation would."""
 
-    def make(*requirements, build=()):
+    def make(*requirements, build=(), gpu=None):
         builder = Builder(Cache(), read_sources())
-        requested = Requested(requirements, own_python(), build=build)
+        requested = Requested(requirements, own_python(), build=build, gpu=gpu)
         return StackChooser(Resolver(builder), Index(builder.sources, builder.cache), requested)
 
     return make

@@ -116,9 +116,10 @@ def test_every_form_gives_the_same_pins(write, form):
 
 def test_notes_say_what_was_left_out_and_hold_no_login(write):
     text = "-i https://me:secret@a.test\ntorch==2.1.2+cu121\nmine @ file:///src/mine\n"
-    notes = "\n".join(read_environment(write(text)).notes)
-    assert all(part in notes for part in ("-i", "+cu121", "local path: mine"))
-    assert "secret" not in notes
+    found = read_environment(write(text))
+    assert all(part in "\n".join(found.notes) for part in ("-i", "local path: mine"))
+    assert (found.builds, found.indexes) == (("torch==2.1.2+cu121",), (("", "https://a.test"),))
+    assert "secret" not in repr(found)
 
 
 def test_includes_and_constraints_are_followed_once(write):
@@ -236,7 +237,8 @@ def test_a_folder_is_read_from_its_metadata(write, tmp_path):
     write(json.dumps({"dir_info": {}}), f"{site}/mine-1.dist-info/direct_url.json")
     write("", f"{site}/broken-1.dist-info/RECORD")
     found = read_environment(tmp_path / "venv")
-    assert (found.requirements, found.python, len(found.notes)) == (("torch==2.1.2",), "3.12", 3)
+    assert (found.requirements, found.python, len(found.notes)) == (("torch==2.1.2",), "3.12", 2)
+    assert found.builds == ("torch==2.1.2+cpu",)
     assert is_environment(tmp_path / "venv")
     assert not is_environment(tmp_path)
 

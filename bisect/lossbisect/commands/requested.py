@@ -9,16 +9,16 @@ from dataclasses import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidName, canonicalize_name
 
-from lossbisect.candidates.index import Index
 from lossbisect.commands.options import Options
 from lossbisect.environments import project
 from lossbisect.environments.build import Builder
-from lossbisect.environments.files import applying
 from lossbisect.environments.pythons import Python, base_python, find_python, own_python
-from lossbisect.environments.resolve import exact_version, name_of
+from lossbisect.environments.resolve import name_of
 from lossbisect.environments.stack import Requested
+from lossbisect.environments.stated import applying, for_this_machine
 from lossbisect.errors import LossbisectError, UsageError
 from lossbisect.readers.environments import read_environment
+from lossbisect.runs.machine import Gpu, this_machine
 from lossbisect.runs.probe import Probe
 
 Note = Callable[[str], None]
@@ -31,18 +31,23 @@ def read_requested(options: Options, probe: Probe, builder: Builder, note: Note)
     python = find_python(options.python) if options.python else python
     needs, requires_python = probe.needs()
     layers: list[Sequence[str]] = [needs]
+    files = []
     for path in options.requirement_files:
         file = read_environment(path)
-        for text in file.notes:
-            note(f"{path.name}: {text}")
         if python is None and file.python:
             with contextlib.suppress(LossbisectError):
                 python = find_python(file.python)
+        files.append((path.name, file))
+    for name, file in files:
+        gpu = _gpu_here(options) if file.alternatives or file.builds else None
+        file = for_this_machine(file, python or own_python(), gpu, builder.local_builds)
+        for text in file.notes:
+            note(f"{name}: {text}")
         layers.append(file.requirements)
     asked = [_requirement(text) for text in options.requirements]
     # A --base may hold a local build that no index has.
     layers.append(
-        asked if python and python.packages else [_served(r, builder.index, note) for r in asked]
+        asked if python and python.packages else [_served(r, builder, note) for r in asked]
     )
     # A later source replaces what an earlier one said of a package.
     by_name: dict[str, list[str]] = {}
@@ -62,6 +67,11 @@ def read_requested(options: Options, probe: Probe, builder: Builder, note: Note)
     if own := tuple(map(project.name_in, probe.project)):
         note(f"Installed from your project in every environment: {', '.join(own)}.")
     return Requested(requirements, python, requires_python, build, tuple(declared), own)
+
+
+def _gpu_here(options: Options) -> Gpu | None:
+    local = options.executor == "local"
+    return next(iter(this_machine(options.device if local else "auto").gpus), None)
 
 
 def with_project(probe: Probe, package: str) -> Probe:
@@ -102,11 +112,8 @@ def _requirement(text: str) -> str:
         ) from error
 
 
-def _served(requirement: str, index: Index, note: Note) -> str:
-    """Without a local tag such as +cu118, unless the index has that build."""
-    pinned = exact_version(requirement) or ""
-    public, plus, _ = pinned.partition("+")
-    if not plus or any(r.version == pinned for r in index.releases(name_of(requirement))):
-        return requirement
-    note(f"Took {requirement} as {public}: the index has no such local build.")
-    return requirement.replace(pinned, public)
+def _served(requirement: str, builder: Builder, note: Note) -> str:
+    served, why = builder.local_builds.take(requirement)
+    if why:
+        note(why)
+    return served

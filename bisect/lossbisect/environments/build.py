@@ -16,8 +16,9 @@ from packaging.utils import canonicalize_name
 from lossbisect import storage
 from lossbisect.cache import Cache
 from lossbisect.candidates.index import Index
-from lossbisect.candidates.sources import Sources, file_signature
+from lossbisect.candidates.sources import Sources, file_signature, without_credentials
 from lossbisect.environments.installed import installed_with
+from lossbisect.environments.local_builds import LocalBuilds
 from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.pythons import Python
 from lossbisect.environments.scripts import add_scripts, copy_scripts
@@ -56,6 +57,7 @@ class Builder:
         self.sources = sources
         self.base_packages = functools.cache(_versions_in)
         self.index = Index(sources, cache)
+        self.local_builds = LocalBuilds(self.index)
         self.from_source = SourceBuilds(self)
 
     def key(self, python: Python, pins: Sequence[Pin]) -> str:
@@ -64,6 +66,7 @@ class Builder:
             self.base_packages(python),
             [(pin.requirement, pin.built, self._local_files(pin)) for pin in pins],
             self.sources.identity,
+            *(without_credentials(pin.page) for pin in pins if pin.page),
         )
 
     def _local_files(self, pin: Pin) -> list[tuple[str, int, int]]:
@@ -72,7 +75,12 @@ class Builder:
     def install_arguments(self, pins: Sequence[Pin]) -> list[str]:
         # Otherwise uv takes what it has cached under a local file's name, and never looks at it.
         local = [f"--reinstall-package={pin.name}" for pin in pins if self._local_files(pin)]
-        return [*local, *(pin.requirement for pin in pins)]
+        links = self.find_links([pin.page for pin in pins if pin.page])
+        return [*local, *links, *(pin.requirement for pin in pins)]
+
+    def find_links(self, more: Sequence[str | Path]) -> list[str]:
+        """The option replaces UV_FIND_LINKS, so the user's folders are named again."""
+        return [f"--find-links={link}" for link in (*more, *self.sources.find_links) if more]
 
     def build(self, environment: Environment, fresh: bool = False) -> Virtualenv:
         """The virtualenv of the environment's pins. `fresh` distrusts what uv has unpacked."""

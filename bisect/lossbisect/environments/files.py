@@ -8,15 +8,18 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta
 
-from packaging.requirements import Requirement
-
 from lossbisect.environments.model import Environment, Pin
-from lossbisect.environments.pythons import Python, find_python, own_python
+from lossbisect.environments.pythons import find_python, own_python
 from lossbisect.environments.resolve import exact_version, name_of
 from lossbisect.environments.stack import Stack, StackChooser
+from lossbisect.environments.stated import applying, for_this_machine
 from lossbisect.errors import LossbisectError, Untestable, UsageError
 from lossbisect.readers.environments import EnvironmentFile
 from lossbisect.readers.pins import LOCAL
+
+_BELONGS_TO_TORCH = re.compile(
+    r"triton|cuda-(bindings|toolkit)|nvidia-(cu(blas|da|dnn|f|rand|s)|nccl|nv(jitlink|shmem|tx)).*"
+)
 
 
 @dataclass(frozen=True)
@@ -28,17 +31,6 @@ class Described:
     notes: tuple[str, ...]
 
 
-def applying(requirements: Sequence[str], python: Python) -> list[str]:
-    """The requirements whose markers hold on this Python, without the markers."""
-    facts = {"python_version": python.short, "python_full_version": python.version, "extra": ""}
-    kept = []
-    for requirement in map(Requirement, requirements):
-        if requirement.marker is None or requirement.marker.evaluate(facts):
-            requirement.marker = None
-            kept.append(str(requirement))
-    return kept
-
-
 def install_as_described(
     chooser: StackChooser,
     file: EnvironmentFile,
@@ -46,12 +38,7 @@ def install_as_described(
     like: Environment | None = None,
 ) -> Described:
     """Gaps are filled from `like`, else by date. What can't be had is left out, if it may be."""
-    own = {*chooser.requested.own, *["."] * bool(chooser.requested.own)}
-    notes = [
-        note
-        for note in file.notes
-        if not own >= set(note.removeprefix(f"{LOCAL}: ")[:-1].split(", "))
-    ]
+    notes = []
     python = chooser.requested.python
     if python is None and file.python:
         try:
@@ -61,10 +48,20 @@ def install_as_described(
     chooser = StackChooser(
         chooser.resolver, chooser.index, replace(chooser.requested, python=python)
     )
+    local_builds = chooser.resolver.builder.local_builds
+    file = for_this_machine(file, python or own_python(), chooser.requested.gpu, local_builds)
+    own = {*chooser.requested.own, *["."] * bool(chooser.requested.own)}
+    notes += [
+        note
+        for note in file.notes
+        if not own >= set(note.removeprefix(f"{LOCAL}: ")[:-1].split(", "))
+    ]
     held = {name_of(r) for r in chooser.requested.requirements if exact_version(r)}
-    wanted = applying(file.requirements, python or find_python("3"))
+    wanted = list(file.requirements)
     if overruled := sorted(held.intersection(map(name_of, wanted))):
         notes.append(f"Held at the version that you asked for instead: {', '.join(overruled)}.")
+    if "torch" in overruled:  # It brings its own, and can't run on another release's.
+        held |= {name for name in map(name_of, wanted) if _BELONGS_TO_TORCH.fullmatch(name)}
     wanted = [text for text in wanted if name_of(text) not in held]
 
     def leave_out(name: str, why: str) -> None:
@@ -76,6 +73,8 @@ def install_as_described(
     with ThreadPoolExecutor(8) as pool:
         releases = list(pool.map(chooser.index.release, pins, pins.values()))
     for (name, version), release in zip(pins.items(), releases, strict=True):
+        if "+" in version:  # It has been found already.
+            continue
         if name not in essential and release is None:
             leave_out(name, f"the index has no release {version}")
         elif (

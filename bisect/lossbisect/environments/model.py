@@ -21,6 +21,8 @@ class Pin:
     shared: bool = False
     # Built from source against the rest.
     built: bool = False
+    # For a build that the user's index lacks: the page of the lock file's own index that lists it.
+    page: str | None = None
 
     @property
     def requirement(self) -> str:

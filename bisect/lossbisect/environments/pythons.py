@@ -11,8 +11,12 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
 
 from lossbisect.environments.uv import uv
 from lossbisect.errors import SetupError, UsageError
@@ -84,6 +88,18 @@ def find_python(request: str, download: bool = True) -> Python:
         f"Python {request} isn't installed, and uv couldn't download it.",
         f"Install it, or pick one of {', '.join(p.short for p in installed_pythons())}.",
     )
+
+
+def python_of_the_day(day: datetime, allowed: str) -> Iterator[Python]:
+    """One that packages had wheels for by then, if it isn't installed and uv can download it."""
+    # 3.11 came out in October 2022, and one has followed each year. Wheels take some months more.
+    minor = max(OLDEST, (3, (day - timedelta(days=120)).year - 2012))
+    request = "{}.{}".format(*minor)
+    installed = [python.minor for python in installed_pythons()]
+    if minor < max(installed) and minor not in installed:
+        with contextlib.suppress(SetupError):
+            if f"{request}.99" in SpecifierSet(allowed):
+                yield find_python(request)
 
 
 def base_python(request: str) -> Python:

@@ -21,8 +21,9 @@ from lossbisect.candidates.uv_settings import Table
 from lossbisect.environments.build import Builder
 from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.pythons import Python
-from lossbisect.environments.uv import BuildFailed, NeedsSource, Undated, uv
+from lossbisect.environments.uv import BuildFailed, NeedsSource, NoWheel, Undated, Unreachable, uv
 from lossbisect.errors import LossbisectError, Untestable
+from lossbisect.progress import log
 
 RESOLUTION_FORMAT = 2
 
@@ -92,6 +93,7 @@ class Resolver:
             sources.local_files(),
             [file_signature(Requirement(r).url) for r in recipe.requirements],
             self.builder.base_packages(recipe.python),
+            _pages(self.builder, recipe),
         )
         file = self.cache.use("resolved", f"{key}.json")
         stored = None
@@ -99,10 +101,37 @@ class Resolver:
             stored = storage.load(file, Resolution, RESOLUTION_FORMAT)
         today = self.cache.use("resolved", f"{key}.{date.today()}")
         if stored is None or (moving and not today.exists() and not sources.offline):
-            stored = _Solver(self, recipe).solve()
+            refusal = self.cache.use("resolved", f"{key}.refused.json")
+            try:
+                stored = _Solver(self, recipe).solve()
+            except Untestable as error:
+                told = _Refusal(error.message, error.hint, isinstance(error, NoWheel))
+                storage.save(refusal, told, RESOLUTION_FORMAT)
+                raise
+            except Unreachable as error:
+                return _last_known(stored, refusal, error)
             storage.save(file, stored, RESOLUTION_FORMAT)
             today.touch()
         return stored
+
+
+@dataclass(frozen=True)
+class _Refusal:
+    message: str
+    hint: str
+    lacks_wheel: bool
+
+
+def _last_known(stored: Resolution | None, refusal: Path, error: Unreachable) -> Resolution:
+    """Without a network, a recipe comes to what it came to with one, be that nothing."""
+    if stored:
+        log.warning("The index can't be reached. Using the versions that were last resolved.")
+        return stored
+    try:
+        told = storage.load(refusal, _Refusal, RESOLUTION_FORMAT)
+    except LossbisectError:
+        raise error from None
+    raise (NoWheel if told.lacks_wheel else Untestable)(told.message, told.hint)
 
 
 class _Solver:
@@ -222,12 +251,9 @@ class _Solver:
             ]
             if recipe.excluded:
                 arguments += ["--excludes", listed("excludes.in", recipe.excluded)]
-            if held:
-                described = _describe_as_wheels(recipe.python, draft / "base")
-                # The option replaces UV_FIND_LINKS, so the user's folders are named again.
-                links = (described, *self._builder.sources.find_links)
-                arguments += [f"--find-links={link}" for link in links]
-            elif recipe.as_of is not None:
+            described = [_describe_as_wheels(recipe.python, draft / "base")] if held else []
+            arguments += self._builder.find_links([*described, *_pages(self._builder, recipe)])
+            if recipe.as_of is not None and not held:
                 arguments.append(f"--exclude-newer={recipe.as_of.isoformat()}")
                 dates = {name: day.isoformat() for name, day in recipe.dates}
                 dates |= dict.fromkeys(self._undated, "false")
@@ -237,7 +263,13 @@ class _Solver:
                 variables=self._builder.from_source.variables(self._beneath),
                 settings={"dependency-metadata": list(self._metadata.values())},
             )
-            return _parse(output.read_text(), self._built)
+            found = _parse(output.read_text(), self._built)
+            return replace(found, pins=tuple(map(self._builder.local_builds.located, found.pins)))
+
+
+def _pages(builder: Builder, recipe: Recipe) -> list[str]:
+    binding = (*recipe.constraints, *recipe.requirements, *recipe.overrides)
+    return builder.local_builds.pages(binding, recipe.preferred)
 
 
 def _is_source_address(requirement: str) -> bool:

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta, timezone
+from datetime import datetime
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from lossbisect.candidates.index import Index, Release
+from lossbisect.environments import torches
+from lossbisect.environments.cuda import Card
+from lossbisect.environments.dates import ANY_DATE, pinned_release, resolve_by_date
 from lossbisect.environments.model import Candidate, Environment, Layer, Pin
-from lossbisect.environments.pythons import Python, installed_pythons, own_python
+from lossbisect.environments.pythons import Python, installed_pythons, own_python, python_of_the_day
 from lossbisect.environments.resolve import Recipe, Resolution, Resolver, exact_version, name_of
-from lossbisect.environments.source_builds import SLACK
-from lossbisect.errors import Untestable, UsageError
-
-_WITH_TORCH = ("numpy", "setuptools")
-_ANY_DATE = datetime(2999, 1, 1, tzinfo=timezone.utc)
+from lossbisect.environments.uv import NoWheel
+from lossbisect.errors import SetupError, Untestable, UsageError
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,8 @@ class Requested:
     declared: tuple[str, ...] = ()
     # The names of the user's own packages, which are installed from their source.
     own: tuple[str, ...] = ()
+    # The kind of GPU that torch must be able to use.
+    gpu: Card | None = None
 
     def beside(self, others: Sequence[str]) -> tuple[str, ...]:
         """All the requirements, for an environment that holds `others` too."""
@@ -50,6 +50,7 @@ class Stack:
     resolver: Resolver
     # Where its pins aren't those that uv would have chosen on their day.
     notes: tuple[str, ...] = ()
+    gpu: Card | None = None
 
     @property
     def pins(self) -> tuple[Pin, ...]:
@@ -69,12 +70,13 @@ class Stack:
 
     def environment(self, *requirements: str) -> Environment:
         wanted = (*self.recipe.requirements, *requirements)
-        return self.resolver.resolve(replace(self.recipe, requirements=wanted))
+        environment = self.resolver.resolve(replace(self.recipe, requirements=wanted))
+        return torches.check(environment, self.gpu)
 
     def with_release(self, package: str, release: Release) -> Candidate:
         def resolve() -> Environment:
             # The stack's date is for what is left open. A backport can be younger than it.
-            dates = (*((n, d) for n, d in self.recipe.dates if n != package), (package, _ANY_DATE))
+            dates = (*((n, d) for n, d in self.recipe.dates if n != package), (package, ANY_DATE))
             build = (*self.recipe.build, *[package] * release.plain_source)
             undated = replace(self, recipe=replace(self.recipe, dates=dates, build=build))
             return undated.environment(f"{package}=={release.version}")
@@ -98,12 +100,25 @@ class StackChooser:
         """The stack of a release's day, on a Python that the others install on too if one does."""
         pin = f"{package}=={release.version}"
         first = None
-        for stack in self._stacks((pin,), release.uploaded, package):
+        lacks_wheel = False
+
+        def pythons() -> Iterator[Python]:
+            yield from self._pythons()
+            days = [each.uploaded for each in (release, *others) if each.uploaded]
+            if days and (lacks_wheel or first is None) and self.requested.python is None:
+                yield from python_of_the_day(min(days), self.requested.requires_python)
+
+        for stack in self._stacks((pin,), release.uploaded, package, pythons=pythons()):
             first = first or stack
-            with contextlib.suppress(Untestable):
+            try:
                 for other in others:
                     stack.with_release(package, other).environment()
                 return stack
+            except torches.Unsuitable as error:
+                if package == "torch":
+                    raise SetupError(error.message, error.hint) from error
+            except Untestable as error:
+                lacks_wheel |= isinstance(error, NoWheel)
         assert first is not None
         return first
 
@@ -121,14 +136,6 @@ class StackChooser:
         """What is requested, as it resolved at that moment."""
         return next(self._stacks((), day, None, strictly=True))
 
-    def _release(self, requirement: str) -> Release | None:
-        version = exact_version(requirement)
-        return self.index.release(name_of(requirement), version) if version else None
-
-    def _uploaded(self, requirement: str) -> datetime | None:
-        release = self._release(requirement)
-        return release.uploaded if release else None
-
     def _pythons(self) -> Iterator[Python]:
         if self.requested.python is not None:
             yield self.requested.python
@@ -145,11 +152,12 @@ class StackChooser:
         varying: str | None,
         overrides: tuple[str, ...] = (),
         strictly: bool = False,
+        pythons: Iterator[Python] | None = None,
     ) -> Iterator[Stack]:
         """A stack for each Python that has one, or else the reason why the first has none."""
         failures = []
         tried = 0
-        for python in self._pythons():
+        for python in pythons or self._pythons():
             tried += 1
             try:
                 start = Recipe(python, centre, overrides=overrides, as_of=day if strictly else None)
@@ -173,7 +181,11 @@ class StackChooser:
         if varying not in set(map(name_of, centre)):  # It comes from a commit.
             held = tuple(r for r in held if name_of(r) != varying)
         # A --base's machine may have no index to ask.
-        pinned = [] if python.packages else [(r, self._release(r)) for r in (*held, *centre)]
+        pinned = (
+            []
+            if python.packages
+            else [(r, pinned_release(self.index, r)) for r in (*held, *centre)]
+        )
         unbuilt = [name_of(text) for text, release in pinned if release and release.plain_source]
         plain = replace(
             start, requirements=(*held, *centre), build=(*self.requested.build, *unbuilt)
@@ -181,65 +193,30 @@ class StackChooser:
         # Virtualenvs used to come with setuptools, so torch and its kin import it undeclared.
         tools = ("setuptools",) if "torch" in map(name_of, plain.requirements) else ()
         try:
-            recipe, resolution = self._resolve_by_date(plain, tools, day)
+            tooled = replace(plain, requirements=(*plain.requirements, *tools))
+            recipe, resolution = resolve_by_date(self.resolver, tooled, day)
             held += tools
         except Untestable as error:
             if not (tools and "setuptools" in error.message):
                 raise
-            recipe, resolution = self._resolve_by_date(plain, (), day)
+            recipe, resolution = resolve_by_date(self.resolver, plain, day)
         self._refuse_ancient_wheels(recipe, resolution)
-        notes = tuple(_departures(recipe, resolution))
+        gpu = self.requested.gpu
+        if varying == "torch":
+            torches.check(Environment(python, resolution.pins), gpu)
+        # A day that is given as an end stands for what was installed then.
+        named = any(name_of(r) == "torch" and exact_version(r) for r in recipe.requirements)
+        ours = not (named or start.as_of)
+        departures = _departures(recipe, resolution)
+        recipe, resolution, why = torches.suited(self.resolver, recipe, resolution, gpu, ours)
+        notes = tuple(filter(None, (why, *departures)))
         pins = tuple(pin for pin in resolution.pins if pin.name != varying)
         torch = tuple(pin.requirement for pin in pins if pin.name == "torch")
         kept = (*held, *(r for r in centre if name_of(r) != varying))
         build = (*self.requested.build, *(name for name in unbuilt if name != varying))
         recipe = replace(recipe, requirements=kept, preferred=pins, constraints=torch, build=build)
         recipe = replace(recipe, sdists=resolution.sdists, undated=resolution.undated)
-        return Stack(recipe, self.resolver, notes)
-
-    def _resolve_by_date(
-        self, start: Recipe, more: tuple[str, ...], day: datetime | None
-    ) -> tuple[Recipe, Resolution]:
-        plain = replace(start, requirements=(*start.requirements, *more))
-        if plain.as_of:
-            recipe = self._with_later_pins(plain, plain.as_of)
-            return recipe, self.resolver.resolution(recipe)
-        for recipe in () if plain.python.packages else self._dated(plain, day):
-            with contextlib.suppress(Untestable):
-                return recipe, self.resolver.resolution(recipe)
-        return plain, self.resolver.resolution(plain)
-
-    def _with_later_pins(self, recipe: Recipe, day: datetime) -> Recipe:
-        """A pin that is younger than the day is kept, and brings what it needs from its own day."""
-        later = {r: up for r in recipe.requirements if (up := self._uploaded(r)) and up > day}
-        if not later:
-            return recipe
-        then = max(later.values()) + SLACK
-        needed = self.resolver.resolve(Recipe(recipe.python, tuple(later), as_of=then)).pins
-        return replace(recipe, dates=tuple((pin.name, then) for pin in needed))
-
-    def _dated(self, recipe: Recipe, day: datetime | None) -> Iterator[Recipe]:
-        """Ways to fill the gaps by date, the closest to `day` first."""
-        uploads = {name_of(r): up for r in recipe.requirements if (up := self._uploaded(r))}
-        pinned = {name_of(r) for r in recipe.requirements if exact_version(r)}
-        day = day or max(uploads.values(), default=None)
-        if day is None:
-            return
-        newest = max(day, *uploads.values()) if uploads else day
-        loose = {name_of(r): day + SLACK for r in recipe.requirements if name_of(r) not in pinned}
-        # torch relies on the numpy and setuptools of its day, and declares no bound on them.
-        beside = {n: uploads["torch"] + SLACK for n in _WITH_TORCH if "torch" in uploads}
-        # A pinned release may have got the wheel for this Python long after its first file.
-        late = dict.fromkeys(pinned, _ANY_DATE)
-        # To uv, a package's own date would outrank what its index's settings say.
-        undated = (pinned - set(uploads)).union(
-            filter(self.index.is_exempt_from_dates, loose | beside)
-        )
-        dated = functools.partial(replace, recipe, undated=tuple(sorted(undated)))
-        yield dated(as_of=newest + SLACK, dates=tuple({**loose, **beside, **late}.items()))
-        yield dated(as_of=newest + SLACK, dates=tuple({**beside, **late}.items()))
-        for days in (180, 730):
-            yield dated(as_of=newest + timedelta(days=days), dates=tuple(late.items()))
+        return Stack(recipe, self.resolver, notes, gpu)
 
     def _refuse_ancient_wheels(self, recipe: Recipe, resolution: Resolution) -> None:
         """A package that was asked for, and has stopped shipping wheels, resolves to a relic."""

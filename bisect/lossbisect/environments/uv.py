@@ -29,6 +29,7 @@ _PASSING = re.compile(
     r"|Permission denied|Cannot allocate memory|Failed to write|Read-only file system",
     re.IGNORECASE,
 )
+_NO_NETWORK = re.compile(r"(?i)client error \(Connect\)|network (was|connectivity is) disabled")
 # How uv begins an error that is about the packages. Its exit codes don't tell: they differ between
 # its versions, and 1 also stands for an index that is down.
 _ABOUT_PACKAGES = re.compile(
@@ -45,7 +46,15 @@ _SETTINGS_PIPE = "/dev/stdin"
 _running: set[subprocess.Popen[str]] = set()
 
 
-class NeedsSource(Untestable):
+class Unreachable(SetupError):
+    """There is no network, or uv is set to do without."""
+
+
+class NoWheel(Untestable):
+    """A release that is needed has no wheel for this Python and platform."""
+
+
+class NeedsSource(NoWheel):
     """Nothing fits without an sdist of one of these packages."""
 
     packages: tuple[str, ...] = ()
@@ -119,7 +128,7 @@ def _failure(code: int, stderr: str) -> SetupError:
     if code < 0 or _PASSING.search(stderr) or not _ABOUT_PACKAGES.search(stderr):
         # Of a refused login or a disabled network, the error itself says only "not found".
         told = [line for line in map(_one_line, hints) if _PASSING.search(line)]
-        return SetupError(
+        return (Unreachable if _NO_NETWORK.search(stderr) else SetupError)(
             " ".join(["uv failed:", cause, *told]),
             "Check the network, uv's index settings and the free disk (`lossbisect doctor`), "
             "then run the same command again. It resumes.",
@@ -130,7 +139,7 @@ def _failure(code: int, stderr: str) -> SetupError:
         needs_source = NeedsSource(cause, build_hint(unbuilt[0]))
         needs_source.packages = tuple(unbuilt)
         return needs_source
-    return Untestable(cause)
+    return NoWheel(cause) if re.search(r"ha(s|ve) no wheels", stderr) else Untestable(cause)
 
 
 def _build_failure(before: str, report: str) -> Untestable:

@@ -1,5 +1,6 @@
 """uv.lock, poetry.lock and pylock.toml, which cover every platform at once."""
 
+import copy
 import functools
 import re
 import sys
@@ -34,16 +35,46 @@ def read_lock(text: str, path: Path, pins: Pins) -> None:
         pythons = _allowed(supported) or _PYTHONS
         if len(pythons) == 1:
             pins.set_python(pythons[0])
+        entries = lock.get("package") or lock.get("packages") or []
+        for entry in entries:
+            if "+" in entry.get("version", "") and (index := _index_of(entry)):
+                pins.add_index(entry["name"], index, path)
         if project := uv_lock.project_in(lock):
-            for line in uv_lock.export(text, path, project, pins):
-                _add_exported(line, pythons, str(path), pins)
+            _read_uv_lock(text, path, project, uv_lock.torch_choices(lock, project), pythons, pins)
         else:
-            _read(lock.get("package") or lock.get("packages") or [], pythons, str(path), pins)
+            _read(entries, pythons, str(path), pins)
     except (ValueError, TypeError, KeyError, AttributeError, SyntaxError, RecursionError) as error:
         raise UsageError(
             f"{path} is not a lock file as uv, Poetry or pip writes it: {str(error)[:200]}",
             "Copy the whole file again, or export it as requirements.",
         ) from error
+
+
+def _index_of(entry: Entry) -> str | None:
+    """As uv, Poetry and pylock.toml name it."""
+    source = entry.get("source", {})
+    legacy = source.get("url") if source.get("type") == "legacy" else None
+    index: str | None = source.get("registry") or legacy or entry.get("index")
+    return index
+
+
+def _read_uv_lock(
+    text: str,
+    path: Path,
+    project: Entry,
+    choices: list[uv_lock.Choice],
+    pythons: tuple[str, ...],
+    pins: Pins,
+) -> None:
+    blank = copy.deepcopy(pins)
+    for line in uv_lock.export(text, path, project, pins):
+        _add_exported(line, pythons, str(path), pins)
+    # Where a plain `uv sync` gives a torch, the lock has made its choice.
+    if not any(re.match(r"torch\b(?!-)", wanted) for wanted in pins.gathered().requirements):
+        for kind, name in choices:
+            under = pins.alternatives[f"the {kind} {name}"] = copy.deepcopy(blank)
+            for line in uv_lock.export(text, path, project, under, (kind, name)):
+                _add_exported(line, pythons, str(path), under)
 
 
 def _add_exported(line: str, pythons: tuple[str, ...], place: str, pins: Pins) -> None:

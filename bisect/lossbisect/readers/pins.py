@@ -1,8 +1,10 @@
 """What an environment file asks for, gathered into requirements that an index can serve."""
 
+import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -23,6 +25,12 @@ class EnvironmentFile:
     python: str | None = None
     # What was ignored or altered, and why.
     notes: tuple[str, ...] = ()
+    # The pins that had a local tag, such as +cu118. `requirements` has them without it.
+    builds: tuple[str, ...] = ()
+    # Where the file says that those are: (a package or "" for any, an index).
+    indexes: tuple[tuple[str, str], ...] = ()
+    # The whole environment under each of some extras that exclude each other and choose torch.
+    alternatives: tuple[tuple[str, "EnvironmentFile"], ...] = ()
 
 
 def shown(text: str) -> str:
@@ -40,6 +48,10 @@ def parse_requirement(text: str) -> Requirement | None:
 class Pins:
     def __init__(self) -> None:
         self.python: str | None = None
+        self.indexes: list[tuple[str, str]] = []
+        self.alternatives: dict[str, Pins] = {}
+        # Each with its package's name.
+        self._builds: dict[str, str] = {}
         self._found: dict[tuple[str, str], Requirement] = {}
         self._notes: dict[str, dict[str, None]] = defaultdict(dict)
 
@@ -48,6 +60,11 @@ class Pins:
 
     def note(self, reason: str, subject: str) -> None:
         self._notes[reason][shown(subject)] = None
+
+    def add_index(self, name: str, place: str, file: Path) -> None:
+        """A login is left to ~/.netrc, since the address is stored with the pins."""
+        address = _LOGIN.sub("", place) if "://" in place else os.path.abspath(file.parent / place)
+        self.indexes.append((canonicalize_name(name), address))
 
     def set_python(self, version: str) -> None:
         match = re.match(r"([23]\.[0-9]{1,2})(?![0-9])", version.strip())
@@ -78,10 +95,7 @@ class Pins:
             self.note("Ignored, being a Debian artefact that no index holds", name)
             return
         if "+" in str(requirement.specifier):
-            self.note(
-                "Dropped the local tag, which the index doesn't serve",
-                f"{name}{requirement.specifier}",
-            )
+            self._builds[str(requirement)] = name
             requirement.specifier = SpecifierSet(re.sub(r"\+[^,]*", "", str(requirement.specifier)))
         earlier = self._found.setdefault((name, str(requirement.marker)), requirement)
         if earlier is not requirement:
@@ -94,10 +108,13 @@ class Pins:
 
     def discard(self, name: str) -> None:
         self._found.pop((canonicalize_name(name), "None"), None)
+        self._builds = {b: n for b, n in self._builds.items() if n != canonicalize_name(name)}
 
     def constrain(self, constraints: "Pins", place: str) -> None:
         """Narrow the packages that are asked for. A constraint alone installs nothing."""
         asked = {name for name, _ in self._found}
+        self._builds |= constraints._builds
+        self.indexes += constraints.indexes
         for reason, subjects in constraints._notes.items():
             self._notes[reason].update(subjects)
         for (name, _), constraint in constraints._found.items():
@@ -121,12 +138,19 @@ class Pins:
 
     def gathered(self) -> EnvironmentFile:
         notes = tuple(f"{why}: {', '.join(subjects)}." for why, subjects in self._notes.items())
-        return EnvironmentFile(tuple(map(str, self._found.values())), self.python, notes)
+        return EnvironmentFile(
+            tuple(map(str, self._found.values())),
+            self.python,
+            notes,
+            tuple(self._builds),
+            tuple(dict.fromkeys(self.indexes)),
+            tuple((name, pins.gathered()) for name, pins in self.alternatives.items()),
+        )
 
     def finish(self, source: str) -> EnvironmentFile:
         """For a file that must name some package."""
         found = self.gathered()
-        if not self._found:
+        if not (self._found or self.alternatives):
             raise UsageError(
                 " ".join((f"{source} names no package that can be installed.", *found.notes))[
                     :1000

@@ -12,6 +12,7 @@ from lossbisect.readers.text import as_displayed, read_text
 MAX_ENVIRONMENT_BYTES = 32 << 20
 MAX_FILES = 100
 _OPTION = re.compile(r"(--[a-z-]+|-[a-zA-Z])[\s=]*(.*)")
+_INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links")
 _PATH = re.compile(r"[./~\\]|[A-Za-z]:[\\/]|file:|[\w.-]+/|[^@]*\.(?:whl|tar\.gz|zip)$")
 # What comes along when a terminal or an issue is copied.
 PASTED = re.compile(r"```|[$>%!] ?\w|\(\S{1,80}\) |\[notice\]|WARNING|DEPRECATION|Using Python|<")
@@ -56,8 +57,11 @@ class _Reader:
                     _add(option[2], place, pins)
                 else:
                     pins.note(LOCAL, line)
+            elif option[1] in _INDEX_OPTIONS and "\0" not in option[2]:
+                pins.add_index("", option[2].strip("\"'"), path)
+                pins.note("Used only for versions with a local tag, such as +cu118", option[1])
             else:
-                pins.note("Ignored pip's options, as uv's own settings choose the index", option[1])
+                pins.note("Ignored pip's options", option[1])
 
     def _include(self, name: str, parent: Path, place: str, pins: Pins) -> None:
         if "://" in name or "\0" in name:

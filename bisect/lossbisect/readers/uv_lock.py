@@ -14,6 +14,8 @@ from lossbisect.errors import UsageError
 from lossbisect.readers.pins import LOCAL, Pins
 from lossbisect.readers.text import read_text
 
+# An "extra" or a "group", and its name.
+Choice = tuple[str, str]
 # Not as pylock.toml, for which uv would open each wheel that the lock has no hash of.
 _EXPORT = "export --frozen --offline --no-cache --no-config --no-hashes --no-header --no-annotate"
 
@@ -25,12 +27,29 @@ def project_in(lock: dict[str, Any]) -> dict[str, Any] | None:
     return next(own, lock.get("manifest"))
 
 
-def export(text: str, path: Path, project: dict[str, Any], pins: Pins) -> list[str]:
+def torch_choices(lock: dict[str, Any], project: dict[str, Any]) -> list[Choice]:
+    """The project's extras and groups that conflict with others, and that ask for torch."""
+    tables = {"extra": "optional-dependencies", "group": "dev-dependencies"}
+    items = (item for conflict in lock.get("conflicts", ()) for item in conflict)
+    own = [item for item in items if item.get("package") == project.get("name")]
+    choices = dict.fromkeys((kind, item[kind]) for item in own for kind in tables if kind in item)
+    return [
+        (kind, name)
+        for kind, name in choices
+        if any(need["name"] == "torch" for need in project.get(tables[kind], {}).get(name, ()))
+    ]
+
+
+def export(
+    text: str, path: Path, project: dict[str, Any], pins: Pins, choice: Choice | None = None
+) -> list[str]:
     """The lock may have come alone, so uv gets a copy, and a project that stands in for its own."""
     groups = list(project.get("dev-dependencies") or project.get("dependency-groups") or ())
     defaults = project.get("default-groups", _default_groups(path.with_name("pyproject.toml")))
     wanted = groups if defaults == "all" else list(map(canonicalize_name, defaults))
-    left_out = [f"the extra {name}" for name in project.get("optional-dependencies", ())]
+    wanted = [*wanted, *(name for name in groups if ("group", name) == choice)]
+    extras = list(project.get("optional-dependencies", ()))
+    left_out = [f"the extra {name}" for name in extras if ("extra", name) != choice]
     for subject in left_out + [f"the group {name}" for name in groups if name not in wanted]:
         pins.note("Left out, as a plain `uv sync` leaves it out", subject)
     lines = ["[dependency-groups]", *(f"{json.dumps(name)} = []" for name in {*groups, *wanted})]
@@ -38,10 +57,12 @@ def export(text: str, path: Path, project: dict[str, Any], pins: Pins) -> list[s
     if "name" in project:
         pins.note(LOCAL, project["name"])
         lines += ["[project]", f"name = {json.dumps(project['name'])}", 'version = "0"']
+        lines += ["[project.optional-dependencies]", *(f"{json.dumps(n)} = []" for n in extras)]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "uv.lock").write_text(text, "utf-8")
         Path(folder, "pyproject.toml").write_text("\n".join(lines), "utf-8")
         command = [find_uv_bin(), *_EXPORT.split(), "--no-emit-project"]
+        command += [f"--extra={name}" for name in extras if ("extra", name) == choice]
         done = subprocess.run(command, cwd=folder, env={}, capture_output=True, encoding="utf-8")
     if done.returncode:
         raise ValueError(" ".join(done.stderr.rpartition("error: ")[2].split()))

@@ -68,7 +68,7 @@ class Slots:
 
     @contextlib.contextmanager
     def take(self, alone: bool) -> Iterator[Slot]:
-        """With `alone`, no other run is under way until this one ends, and the slot is the first."""
+        """With `alone`, it is the first slot, and no other run is under way until this one ends."""
 
         def has_room() -> bool:
             return not self._busy if alone else not self._alone and len(self._busy) < self._limit

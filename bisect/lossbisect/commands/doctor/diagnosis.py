@@ -11,15 +11,16 @@ from packaging.utils import canonicalize_name
 from lossbisect.cache import Cache
 from lossbisect.candidates.index import Index
 from lossbisect.candidates.sources import read_sources, without_credentials
-from lossbisect.commands.doctor.cuda import cuda_of, mismatches
 from lossbisect.commands.options import Options
 from lossbisect.commands.session import open_session
+from lossbisect.environments.cuda import cuda_of, mismatch
 from lossbisect.environments.pythons import installed_pythons
-from lossbisect.environments.resolve import name_of
+from lossbisect.environments.resolve import exact_version, name_of
 from lossbisect.errors import SetupError
 from lossbisect.runs import isolation
 from lossbisect.runs.isolation.project import Project
 from lossbisect.runs.machine import Gpu, this_machine, visible_gpus
+from lossbisect.runs.other_gpus import other_gpu
 
 # One torch with its CUDA libraries, unpacked, and room to work.
 _ENOUGH_DISK = 10e9
@@ -62,7 +63,7 @@ def _device(found: Diagnosis) -> list[Gpu]:
     machine = this_machine("cpu")
     cards = [f"cuda:{n} {g.name} (compute capability {g.capability})" for n, g in enumerate(gpus)]
     cpu = f"cpu {machine.processor}, {machine.threads} threads"
-    found.facts["device"] = "; ".join([*cards, cpu])
+    found.facts["device"] = "; ".join(filter(None, [*(cards or [other_gpu()]), cpu]))
     found.facts["driver"] = gpus[0].driver if gpus else "no NVIDIA GPU is visible"
     return gpus
 
@@ -120,11 +121,24 @@ def _torch(found: Diagnosis, options: Options, gpus: list[Gpu]) -> None:
         versions = dict(catalog.builder.base_packages(requested.python)) if requested.python else {}
         # A package that needs --build mustn't keep the answer back, and torch decides it alone.
         own = tuple(r for r in requested.requirements if name_of(r) == "torch")
-        catalog.chooser.requested = replace(requested, requirements=own, build=(), declared=())
+        # Where the choice of torch is ours, this shows the one that a run would get.
+        gpu = gpus[0] if gpus and not any(map(exact_version, own)) else None
+        catalog.chooser.requested = replace(
+            requested, requirements=own, build=(), declared=(), gpu=gpu
+        )
         pins = catalog.chooser.for_requirements((), None).environment().versions
     if versions.get("torch") != pins["torch"]:
         versions = pins
     cuda = cuda_of(versions)
     found.facts["torch"] = versions["torch"] + (f", for CUDA {cuda[0]}.{cuda[1]}" if cuda else "")
     for gpu in {gpu.name: gpu for gpu in gpus}.values():
-        found.warnings.extend(mismatches(versions, gpu))
+        if unfit := mismatch(versions, gpu):
+            found.warnings.append(
+                f"{unfit.reason} Hold {unfit.wanted or 'a CUDA build of'} torch with --with, "
+                "or use the machine's own with --base."
+            )
+        elif cuda is None:
+            found.warnings.append(
+                f"torch {versions['torch']} names no CUDA version, so whether it suits the "
+                f"{gpu.name} is unknown."
+            )

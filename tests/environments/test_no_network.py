@@ -1,0 +1,22 @@
+"""What was resolved with a network stands when there is none."""
+
+import pytest
+
+from lossbisect.environments.pythons import own_python
+from lossbisect.environments.resolve import Recipe
+from lossbisect.environments.uv import Unreachable
+from lossbisect.errors import Untestable
+
+
+def test_a_recipe_that_had_no_solution_has_none_offline(index, chooser, tmp_path, monkeypatch):
+    index.release("toy", "1", "")
+    resolver = chooser().resolver
+    known, unknown = (Recipe(own_python(), (f"toy=={version}",)) for version in "23")
+    with pytest.raises(Untestable):
+        resolver.resolve(known)
+    index.close()
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "empty"))
+    with pytest.raises(Untestable, match="toy==2"):
+        resolver.resolve(known)
+    with pytest.raises(Unreachable):
+        resolver.resolve(unknown)
