@@ -43,7 +43,20 @@ _NUMERIC = tuple(
 
 
 def inherited() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in _DROPPED}
+    kept = {name: value for name, value in os.environ.items() if name not in _DROPPED}
+    # Older releases of `datasets` know only a variable of their own.
+    return {"HF_DATASETS_OFFLINE": "1", **kept} if is_offline(kept) else kept
+
+
+def is_offline(variables: Mapping[str, str]) -> bool:
+    """Whether `datasets` is told to do without the hub."""
+    names = ("HF_DATASETS_OFFLINE", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")
+    value = next(filter(None, map(variables.get, names)), "")
+    return value.upper() in ("1", "ON", "YES", "TRUE")
+
+
+def private_folder(scratch: Path, variable: str) -> Path:
+    return scratch / variable.lower()
 
 
 def numeric(variables: Mapping[str, str]) -> dict[str, str]:
@@ -54,7 +67,7 @@ def isolating(scratch: Path, threads: int) -> dict[str, str]:
     """What keeps runs apart from each other, alike, and away from the user's trackers."""
     return {
         **_TRACKERS_OFF,
-        **{name: str(scratch / name.lower()) for name in _PRIVATE_FOLDERS},
+        **{name: str(private_folder(scratch, name)) for name in _PRIVATE_FOLDERS},
         **{f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")},
         # MKL would otherwise use fewer threads on fewer cores, and so sum in another order.
         "MKL_DYNAMIC": "FALSE",
