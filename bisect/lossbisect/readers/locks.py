@@ -40,7 +40,13 @@ def read_lock(text: str, path: Path, pins: Pins) -> None:
             if "+" in entry.get("version", "") and (index := _index_of(entry)):
                 pins.add_index(entry["name"], index, path)
         if project := uv_lock.project_in(lock):
-            _read_uv_lock(text, path, project, uv_lock.torch_choices(lock, project), pythons, pins)
+            choices = {
+                one: copy.deepcopy(pins) for one in uv_lock.torch_choices(lock, path, project)
+            }
+            pins.alternatives = {f"the {kind} {name}": p for (kind, name), p in choices.items()}
+            for choice, under in ((None, pins), *choices.items()):
+                for line in uv_lock.export(text, path, project, under, choice):
+                    _add_exported(line, pythons, str(path), under)
         else:
             _read(entries, pythons, str(path), pins)
     except (ValueError, TypeError, KeyError, AttributeError, SyntaxError, RecursionError) as error:
@@ -56,25 +62,6 @@ def _index_of(entry: Entry) -> str | None:
     legacy = source.get("url") if source.get("type") == "legacy" else None
     index: str | None = source.get("registry") or legacy or entry.get("index")
     return index
-
-
-def _read_uv_lock(
-    text: str,
-    path: Path,
-    project: Entry,
-    choices: list[uv_lock.Choice],
-    pythons: tuple[str, ...],
-    pins: Pins,
-) -> None:
-    blank = copy.deepcopy(pins)
-    for line in uv_lock.export(text, path, project, pins):
-        _add_exported(line, pythons, str(path), pins)
-    # Where a plain `uv sync` gives a torch, the lock has made its choice.
-    if not any(re.match(r"torch\b(?!-)", wanted) for wanted in pins.gathered().requirements):
-        for kind, name in choices:
-            under = pins.alternatives[f"the {kind} {name}"] = copy.deepcopy(blank)
-            for line in uv_lock.export(text, path, project, under, (kind, name)):
-                _add_exported(line, pythons, str(path), under)
 
 
 def _add_exported(line: str, pythons: tuple[str, ...], place: str, pins: Pins) -> None:

@@ -27,26 +27,32 @@ def project_in(lock: dict[str, Any]) -> dict[str, Any] | None:
     return next(own, lock.get("manifest"))
 
 
-def torch_choices(lock: dict[str, Any], project: dict[str, Any]) -> list[Choice]:
-    """The project's extras and groups that conflict with others, and that ask for torch."""
+def torch_choices(lock: dict[str, Any], path: Path, project: dict[str, Any]) -> list[Choice]:
+    """The conflicting extras and groups that ask for torch, unless one of them is a default."""
     tables = {"extra": "optional-dependencies", "group": "dev-dependencies"}
     items = (item for conflict in lock.get("conflicts", ()) for item in conflict)
     own = [item for item in items if item.get("package") == project.get("name")]
     choices = dict.fromkeys((kind, item[kind]) for item in own for kind in tables if kind in item)
-    return [
+    found = [
         (kind, name)
         for kind, name in choices
         if any(need["name"] == "torch" for need in project.get(tables[kind], {}).get(name, ()))
     ]
+    return [] if any(("group", name) in found for name in _groups(path, project)[1]) else found
+
+
+def _groups(path: Path, project: dict[str, Any]) -> tuple[list[str], list[str]]:
+    """All of them, and the default ones."""
+    groups = list(project.get("dev-dependencies") or project.get("dependency-groups") or ())
+    defaults = project.get("default-groups", _default_groups(path.with_name("pyproject.toml")))
+    return groups, groups if defaults == "all" else list(map(canonicalize_name, defaults))
 
 
 def export(
     text: str, path: Path, project: dict[str, Any], pins: Pins, choice: Choice | None = None
 ) -> list[str]:
     """The lock may have come alone, so uv gets a copy, and a project that stands in for its own."""
-    groups = list(project.get("dev-dependencies") or project.get("dependency-groups") or ())
-    defaults = project.get("default-groups", _default_groups(path.with_name("pyproject.toml")))
-    wanted = groups if defaults == "all" else list(map(canonicalize_name, defaults))
+    groups, wanted = _groups(path, project)
     wanted = [*wanted, *(name for name in groups if ("group", name) == choice)]
     extras = list(project.get("optional-dependencies", ()))
     left_out = [f"the extra {name}" for name in extras if ("extra", name) != choice]
