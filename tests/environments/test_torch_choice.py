@@ -1,11 +1,11 @@
 """The torch that a GPU gets."""
 
+import os
 import platform
 
 import pytest
 
 from lossbisect.environments.cuda import mismatch
-from lossbisect.errors import SetupError
 from lossbisect.runs.machine import Gpu
 
 BLACKWELL = Gpu("GPU-1", "B200", "575.57", "10.0")
@@ -50,8 +50,8 @@ def held(index, chooser):
         for name in ("toy", "helper", "numpy", "setuptools"):
             index.release(name, str(year), "", day=day)
 
-    def versions(year, gpu, torch="torch"):
-        choosing = chooser(torch, "numpy", "helper", gpu=gpu)
+    def versions(year, gpu):
+        choosing = chooser("torch", "numpy", "helper", gpu=gpu)
         stack = choosing.for_release("toy", choosing.index.release("toy", year))
         return stack.describe().partition(", ")[2]
 
@@ -68,6 +68,14 @@ def test_an_old_driver_moves_them_back(held):
     assert held("2026", OLD_DRIVER).startswith("helper 2026, numpy 2025, torch 2.8 (")
 
 
-def test_a_pinned_torch_is_refused_with_the_one_that_would_do(held):
-    with pytest.raises(SetupError, match=r"(?s)needs 12\.8.*--with torch==2\.8"):
-        held("2023", BLACKWELL, "torch==2.1")
+def test_a_dry_run_refuses_a_pinned_torch_and_names_one_that_would_do(
+    held, bisect_toy, tmp_path, monkeypatch
+):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU-1, B200, 575.57, 10.0'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    done = bisect_toy("2023", "2025", "--dry-run", "--with", "torch==2.1")
+    assert done.code == 5
+    assert "needs 12.8" in done.stderr
+    assert "--with torch==2.8" in done.stderr
