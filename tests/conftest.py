@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from lossbisect.cli.main import execute
+from lossbisect.report import plots
 from toys import TRAIN, Done, ToyIndex
 
 _WRITES_A_FOLDER = ("run", "scan", "compare", "repeat")
@@ -47,8 +48,12 @@ def shared(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def cli(project, capsys):
+def cli(project, capsys, monkeypatch, request):
     """Runs a command line in this process. Output goes to ./out unless --out says otherwise."""
+    # Drawing is a third of a toy search's time, so it is left to tests/report and the real tests.
+    if not request.node.get_closest_marker("real"):
+        blank = [plots.Plot("loss.png", "", b"")]
+        monkeypatch.setattr(plots, "draw_plots", lambda outcome: blank)
 
     def call(*words):
         words = [str(word) for word in words]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from lossbisect import storage
 from lossbisect.commands.options import Options
+from lossbisect.commands.prepare import prepare
 from lossbisect.commands.session import Session, open_session
 from lossbisect.commands.variants import held_candidate
 from lossbisect.comparison.difference import Difference, differ, exactly
@@ -61,6 +62,8 @@ def repeat(options: Options | None = None, *, times: int = 3) -> Outcome:
         plain = replace(held_candidate(session.catalog), label=Path(probe.words[0]).name)
         if session.options.dry_run:
             return session.plan([plain], "as noted", times)
+        if session.options.prepare:
+            return prepare(session, [plain])
         candidates = [plain]
         # Runs fix Python's hash seed, which hides what the user sees when it is left random.
         chosen = probe.variables.get(_HASH_SEED) or os.environ.get(_HASH_SEED, "").isdigit()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lossbisect.commands.options import Options
+from lossbisect.commands.prepare import prepare_search
 from lossbisect.commands.session import Session, open_session
 from lossbisect.comparison.difference import differ
 from lossbisect.comparison.metrics import metrics_of
@@ -52,6 +53,8 @@ def _run(session: Session, space: Space) -> Outcome:
         )
     if session.options.dry_run:
         return session.plan(space.listed().candidates, space.held(), space.likely_runs())
+    if session.options.prepare:
+        return prepare_search(session, space)
     judge, line = session.look_at(space)
     good, bad = line.ends
     spent = f"--max-runs was spent before {good.label} and {bad.label} could be told apart."

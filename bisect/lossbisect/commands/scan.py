@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from lossbisect.commands.options import Options
+from lossbisect.commands.prepare import prepare_search
 from lossbisect.commands.session import Session, open_session
 from lossbisect.errors import UsageError
 from lossbisect.investigation import conclude
@@ -32,6 +33,8 @@ def _scan(session: Session, space: Space) -> Outcome:
     if session.options.dry_run:
         candidates = space.listed().candidates
         return session.plan(candidates, space.held(), len(candidates) + 2)
+    if session.options.prepare:
+        return prepare_search(session, space)
     judge, line = session.look_at(space)
     if blocked := session.oracle.obstacle(line.ends, judge.experiment):
         return session.give_up(blocked)

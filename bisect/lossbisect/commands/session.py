@@ -83,6 +83,9 @@ class Session:
         self.runner = Runner(builder, executor_on, self.probe, options.max_runs)
         if self.experiment.mode.is_costed:  # They depend on the state of the machine.
             self.runner.store.ignore_earlier()
+        chooser.requested = replace(
+            requested, gpu=next(iter(self.runner.executor.machine.gpus), None)
+        )
         self.oracle = Oracle(self.runner, self.overrides, self.note)
         self.explain = Explainer(builder, self.overrides.metrics, options.explain, options.seeds)
 
@@ -260,7 +263,7 @@ def _executor(options: Options, builder: Builder, probe: Probe, device: str | No
     # Starting up takes one core and much of a short run, so a second run fits beside it. A
     # command may hold a port, and a GPU may be someone else's, so those wait to be asked.
     paired = not machine.gpus and probe.kind != "command" and len(usable_cores()) > 1
-    return LocalExecutor(builder, machine, jobs or (2 if paired else 1))
+    return LocalExecutor(builder, machine, jobs or (2 if paired else 1), options.prepare)
 
 
 @contextlib.contextmanager

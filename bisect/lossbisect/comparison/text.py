@@ -54,6 +54,8 @@ class Compared:
 
 def same_text(seen: Observations, alone: bool) -> Verdict:
     """`alone` says that the probe gives nothing else to compare."""
+    if seen.screening and seen.sought and seen.sought.texts == _texts(_at_first_sight(seen)):
+        return seen.sought
     found = steady(seen)
     if (first := found.first) is None:
         if alone and not any(map(says_something, found.good)):
@@ -62,12 +64,12 @@ def same_text(seen: Observations, alone: bool) -> Verdict:
         return Verdict("same", found.difference, notes, against="tolerance")
     good, bad = ((*side, None)[min(first - 1, len(side))] for side in (found.good, found.bad))
     where = shown("text differs", line=first, good=good, bad=bad)
-    verdict = Verdict("diverged", found.difference, (where,))
+    verdict = Verdict("diverged", found.difference, (where,), texts=_texts(found))
     native = seen.traces()
     if not all(trace.dtypes for trace in native):
         return replace(verdict, against="nothing")
     changed = module_change(*(trace.dtypes for trace in native))
-    dtype, wider = (None, None) if changed else in_wider_dtype(seen)
+    dtype, wider = (None, None) if changed else in_wider_dtype(replace(seen, sought=verdict))
     if wider and wider.first:
         return replace(verdict, evidence=(where, shown("remains", dtype=dtype)))
     if changed := changed or rounding.operations_changed(seen):
@@ -82,7 +84,7 @@ def same_text(seen: Observations, alone: bool) -> Verdict:
 def in_wider_dtype(seen: Observations) -> tuple[str | None, Compared | None]:
     low = any(is_low_precision(trace.dtypes) for trace in seen.traces())
     for dtype in ("float64", "float32")[: 1 + low]:
-        wider = seen.but(precision=dtype)
+        wider = replace(seen.but(precision=dtype), screening=True)
         if wider.failure():
             continue
         took = all(EPSILON[narrowest(one.dtypes)] <= EPSILON[dtype] for one in wider.traces())
@@ -97,17 +99,26 @@ def steady(seen: Observations) -> Compared:
     Both sides are repeated after both have run, so a clock that tells the two apart also tells
     one of them from its repeat.
     """
-    runs = seen.runs()
-    versions = list(zip(*(run.text.versions for run in runs), strict=False))
-    sides, partial = list(map(_words, runs)), _is_partial(*runs)
-    found = _compared(*sides, versions=versions, partial=partial)
-    for number in range(1, 1 + (1 if seen.screening else _REPEATS)):
+    runs, found = seen.runs(), _at_first_sight(seen)
+    sides, repeats = list(map(_words, runs)), _REPEATS
+    if seen.screening and seen.sought and seen.sought.texts:
+        repeats = any(VARIES in line for side in seen.sought.texts for line in side)
+    for number in range(1, 1 + repeats):
         if found.first:
             need(again := seen.but(repeat=number).in_turns())
             texts = (run.text.lines for run in again.runs())
             sides = [_without_what_varies(*pair) for pair in zip(sides, texts, strict=True)]
-            found = _compared(*sides, versions=versions, partial=partial)
+            found = _compared(*sides, like=runs)
     return found
+
+
+def _at_first_sight(seen: Observations) -> Compared:
+    runs = seen.runs()
+    return _compared(*map(_words, runs), like=runs)
+
+
+def _texts(found: Compared) -> tuple[tuple[str, ...], ...]:
+    return tuple(found.good), tuple(found.bad)
 
 
 def bears_out(fresh: Run, stored: Run, repeats: Sequence[Run]) -> bool:
@@ -115,21 +126,18 @@ def bears_out(fresh: Run, stored: Run, repeats: Sequence[Run]) -> bool:
     lines = _words(stored)
     for repeat in repeats:
         lines = _without_what_varies(lines, repeat.text.lines)
-    partial = _is_partial(stored, fresh)
-    return not _compared(lines, _words(fresh), versions=(), partial=partial).first
+    return not _compared(lines, _words(fresh), like=(stored, fresh)).first
 
 
 def _words(run: Run) -> list[_Line]:
     return [list(line.split()) for line in run.text.lines]
 
 
-def _is_partial(*runs: Run) -> bool:
-    return any(run.text.cut or not (run.trace and run.trace.complete) for run in runs)
+def _compared(good: list[_Line], bad: list[_Line], *, like: Sequence[Run]) -> Compared:
+    """`like` are the two runs that the lines come from."""
+    partial = any(run.text.cut or not (run.trace and run.trace.complete) for run in like)
+    versions = list(zip(*(run.text.versions for run in like), strict=False))
 
-
-def _compared(
-    good: list[_Line], bad: list[_Line], *, versions: Sequence[tuple[str, str]], partial: bool
-) -> Compared:
     def differ(a: str, b: str) -> bool:
         return not (a == b or VARIES in (a, b) or any(a.replace(*pair) == b for pair in versions))
 

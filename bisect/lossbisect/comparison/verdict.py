@@ -33,6 +33,8 @@ class Verdict:
     # The failure of one side or of both, or the ratio of their time or memory.
     failure: Failure | None = None
     ratio: Ratio | None = None
+    # For text: the two sides' lines, with whatever varies left out.
+    texts: tuple[tuple[str, ...], ...] = ()
     # Whether it is the first side that fails, or that takes more.
     better: bool = False
 

@@ -113,7 +113,7 @@ def _by_precision(seen: Observations, verdict: Verdict, chosen: Names) -> Classi
 
 
 def _of_text(seen: Observations, verdict: Verdict) -> Classification:
-    dtype, wider = text.in_wider_dtype(seen)
+    dtype, wider = text.in_wider_dtype(replace(seen, sought=verdict))
     if wider is None:
         return Classification("unknown", (shown("no wider dtype"),))
     if wider.first:

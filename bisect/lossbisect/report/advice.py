@@ -33,7 +33,7 @@ def _setting(setting: Setting, release: str, how: str | Ratio, over: str) -> str
 
 def _patch(release: str, minimal: bool, how: str | Ratio, over: str) -> str:
     return (
-        f"On {release}, fix.patch {cures(how, over)}: run `patch -p1 < fix.patch` in "
+        f"On {release}, fix.patch {cures(how, over)}. Apply it with `patch -p1` in "
         f"site-packages.{'' if minimal else ' Fewer of its hunks may do.'}"
     )
 

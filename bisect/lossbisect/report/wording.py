@@ -89,7 +89,9 @@ def change_sections(result: Result, index: int) -> dict[str, list[Fact]]:
         WHAT: {
             "Difference": [numbers and _difference(change)],
             "First differs in": [change.location and _place(change.location)],
-            "Share of the gap": [change.share not in (None, 1) and f"{change.share:.0%}"],
+            "Share of the gap": [
+                change.share is not None and abs(change.share - 1) > 0.05 and f"{change.share:.0%}"
+            ],
             "Moved with it": [listed(change.moved_with)],
             "Undoes": [change.undoes and f"the change in {change.undoes}"],
             "Undone in": [change.undone_in],

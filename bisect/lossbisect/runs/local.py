@@ -19,7 +19,7 @@ from lossbisect.environments import project
 from lossbisect.environments.build import Builder, Virtualenv, copy_with_patch
 from lossbisect.environments.installed import find_installed, is_damaged
 from lossbisect.progress import log
-from lossbisect.runs import variables, watchdog
+from lossbisect.runs import data_sets, variables, watchdog
 from lossbisect.runs.collect import Setting, collect
 from lossbisect.runs.isolation import Shield
 from lossbisect.runs.isolation.guard import Guard
@@ -35,7 +35,10 @@ from lossbisect_probes.recorder.preload import NEEDS_COLD_START
 
 
 class LocalExecutor:
-    def __init__(self, builder: Builder, machine: Machine, jobs: int = 1) -> None:
+    def __init__(
+        self, builder: Builder, machine: Machine, jobs: int = 1, keep_data_sets: bool = False
+    ) -> None:
+        self._keep_data_sets = keep_data_sets
         self.builder = builder
         self.machine = machine
         self._slots = Slots(machine, jobs)
@@ -96,7 +99,7 @@ class LocalExecutor:
             # A repeat is there to show that a fresh process gives the same numbers.
             plain = task.probe.kind != "command" and "PYTHONPATH" not in task.probe.variables
             mode = task.experiment.mode
-            warm = plain and not (slot.gpus or mode.repeat or mode.bare or mode.is_costed)
+            warm = plain and slot.may_fork and not (mode.repeat or mode.bare or mode.is_costed)
             run = self._once(task, virtualenv, folder, slot, warm)
             if run is None:
                 self._servers.enabled = False
@@ -115,6 +118,7 @@ class LocalExecutor:
             (folder / "artifacts").mkdir(parents=True)
             watch = guard.watch(scratch, [folder / "artifacts", self._bytecode])
             setting = self._prepare(task, virtualenv, scratch, watch.shield)
+            data_sets.lend(self.builder.cache, scratch, {**os.environ, **task.probe.variables})
             started = time.time()
             try:
                 ending = self._start(task, setting, slot, folder, warm)
@@ -124,6 +128,8 @@ class LocalExecutor:
                 raise Interrupted
             if warm and ending.code == NEEDS_COLD_START:
                 return None
+            if self._keep_data_sets:
+                data_sets.keep(self.builder.cache, scratch)
             self._slots.saw_memory(ending.peak_memory)
             seconds = time.time() - started
             journal = read_journal(scratch / "journal", folder / "fingerprints.jsonl")
@@ -219,8 +225,7 @@ class LocalExecutor:
             **variables.inherited(),
             **sharing,
             **variables.isolating(scratch, self.machine.threads),
-            "CUDA_VISIBLE_DEVICES": ",".join(slot.gpus),
-            "LOSSBISECT_DEVICE": "cuda" if slot.gpus else "cpu",
+            **slot.variables,
             **task.probe.variables,
             "LOSSBISECT_OWNER": f"{scratch}{os.sep}",
         }

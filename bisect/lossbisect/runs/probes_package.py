@@ -1,8 +1,10 @@
 """The recorder and the built-in probes, as the environments under test get them."""
 
+import compileall
 import functools
 import shutil
 from pathlib import Path
+from py_compile import PycInvalidationMode
 
 import lossbisect_probes
 from lossbisect import storage
@@ -23,6 +25,11 @@ def cached_probes(cache: Cache) -> Path:
 
     def copy(entry: Path) -> None:
         shutil.copytree(_PROBES, entry / _PROBES.name, ignore=shutil.ignore_patterns("__pycache__"))
+        # Runs write no bytecode, so each would compile the recorder again.
+        recorder = entry / _PROBES.name / "recorder"
+        compileall.compile_dir(
+            recorder, quiet=2, invalidation_mode=PycInvalidationMode.CHECKED_HASH
+        )
 
     return cache.ensure("probes", probes_identity(), copy)
 

@@ -12,6 +12,7 @@ from lossbisect.commands.compare.grid import Axes, check_axes, needed, settings
 from lossbisect.commands.compare.logs import compare_logs, numbers_at
 from lossbisect.commands.compare.tensors import Weighed, drop_large_tensors, weigh_tensors
 from lossbisect.commands.options import Options
+from lossbisect.commands.prepare import prepare
 from lossbisect.commands.session import Session, open_session
 from lossbisect.commands.variants import Setting, Variants, held_candidate, named
 from lossbisect.comparison.metrics import DEVICE, TEXT
@@ -91,9 +92,11 @@ def compare(
 
         def compared() -> Outcome:
             pairs = _varied(session, variants, vary) if vary else [_ends(session, words, across)]
-            if options.dry_run:
+            if options.dry_run or options.prepare:
                 sides = [pairs[0].good, *(pair.bad for pair in pairs)]
                 planned = [variants.of(side, one) for one in conditions for side in sides]
+                if not options.dry_run:
+                    return prepare(session, planned)
                 held = pairs[0].stack.describe() if pairs[0].stack else "what each side lists"
                 return session.plan(planned, "as noted" if vary else held, 2 * len(planned))
             cells = [_judged(session, variants, pair, one) for one in conditions for pair in pairs]
