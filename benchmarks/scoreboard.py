@@ -1,10 +1,13 @@
 """Run the real regressions under cases/, and score the answers.
 
-python benchmarks/scoreboard.py [NAME ...] [--no-explain] [--clones DIR] [--dry-run]
+python benchmarks/scoreboard.py [NAME ...] [--no-explain] [--no-advice] [--clones DIR] [--dry-run]
 
 A case's `functions` are model-labelled from the two releases' diff. A proved set is a smallest
 one and not the only one, so it is right if it holds any of them. Where none is proved although
 the case has some, the score is "unproved".
+
+Each fix.patch of a case about numbers or text is applied with `patch -p1`, and its script is run
+without lossbisect.
 
 With --clones, a folder that holds clones named accelerate, optimum and peft, the cases with a
 known commit go on to it. Set LOSSBISECT_CACHE_DIR to an empty folder to count every run.
@@ -12,6 +15,7 @@ known commit go on to it. Set LOSSBISECT_CACHE_DIR to an empty folder to count e
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 import time
@@ -19,13 +23,18 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from plain_patch import check_patch
+
 CASES = Path(__file__).parent / "cases"
+COLUMNS = ("Case", "Score", "First bad", "Commit", "Kind", "Proved by swapping", "Runs")
+COLUMNS += ("Undone in", "Setting", "Lines", "Patch, run plainly", "Runs for advice", "Seconds")
 
 
 def bisect(case: dict[str, Any], out: Path, extra: list[str]) -> dict[str, Any]:
     command = [sys.executable, "-m", "lossbisect", "run", "--json", "--out", str(out), *extra]
     command += ["--package", case["package"], "--good", case["good"], "--bad", case["bad"]]
     command += ["--probe", case["script"], *(f"--with={pin}" for pin in case["pins"])]
+    command += ["--symptom", case.get("symptom", "numbers")]
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.with_suffix(".log").open("w") as log:
         done = subprocess.run(
@@ -58,6 +67,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--no-explain", action="store_true")
+    parser.add_argument("--no-advice", action="store_true")
     parser.add_argument("--dry-run", action="store_true", help="Only resolve each case's range.")
     parser.add_argument("--clones", type=Path)
     parser.add_argument("--out", type=Path, default=Path("results/scoreboard"))
@@ -66,22 +76,30 @@ def main() -> int:
     if unknown := set(arguments.names) - {case["name"] for case in cases}:
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
     totals: Counter[str] = Counter()
-    print("| Case | Score | First bad | Commit | Kind | Proved by swapping | Runs | Seconds |")
-    print("|---|---|---|---|---|---|---|---|")
+    print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
     for case in cases:
         if arguments.names and case["name"] not in arguments.names:
             continue
         commits = bool(arguments.clones and case["commits"])
         extra = ["--no-explain"] * arguments.no_explain + ["--dry-run"] * arguments.dry_run
+        extra += ["--no-advice"] * arguments.no_advice
         if commits:
             extra += ["--repo", str((arguments.clones / case["package"]).resolve())]
         started = time.monotonic()
-        result = bisect(case, arguments.out.resolve() / case["name"], extra)
+        out = arguments.out.resolve() / case["name"]
+        result = bisect(case, out, extra)
         seconds = round(time.monotonic() - started)
         mark = score(case, result, commits, explained=not arguments.no_explain)
         answer = {} if result["answer"] is None else result["changes"][result["answer"]]
         functions = [f"`{name.partition('::')[2]}`" for name in answer.get("functions", ())]
         few = int(0 < len(functions) <= 5)
+        before = re.search(r"what to do .* after (\d+) runs", out.with_suffix(".log").read_text())
+        runs = int(before[1]) if before else result.get("runs", 0)
+        spans = (map(int, place.rpartition(":")[2].split("-")) for place in answer.get("lines", ()))
+        patched = "not checked" if answer.get("patch") else ""
+        if patched and "symptom" not in case:
+            command = [str(CASES / case["script"]), *case["args"]]
+            patched = check_patch(out, command, arguments.out.resolve())
         cells = (
             case["name"],
             mark,
@@ -89,16 +107,21 @@ def main() -> int:
             ", ".join(change["commit"][:8] for change in result["changes"] if change["commit"]),
             answer.get("kind", ""),
             ", ".join(functions) if few or not functions else f"{len(functions)} definitions",
-            result.get("runs", 0),
+            runs,
+            answer.get("undone_in") or "",
+            f"`{answer['setting']}`" if answer.get("setting") else "",
+            sum(last - first + 1 for first, last in spans) or "",
+            patched,
+            result.get("runs", 0) - runs,
             seconds,
         )
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
-        totals.update({mark: 1, "few": few, "runs": result.get("runs", 0), "seconds": seconds})
+        totals.update({mark: 1, "few": few, "runs": runs, "seconds": seconds})
     print(
         f"\n{totals['right']} right, {totals['unproved']} right but unproved, "
         f"{totals['wrong']} wrong, {totals['no answer']} no answer; "
         f"{totals['few']} proved to five functions or fewer; "
-        f"{totals['runs']} runs in {totals['seconds']} seconds."
+        f"{totals['runs']} runs before the advice; {totals['seconds']} seconds in all."
     )
     return 1 if totals["wrong"] else 0
 

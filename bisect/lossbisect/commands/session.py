@@ -181,6 +181,8 @@ class Session:
         for position in (n for n in leading if n is not None):
             own = results[position]
             if found := releases.pop((own.change.packages, own.change.first_bad), None):
+                release, runs = own.change.first_bad, self.runner.started
+                log.info("Looking for what to do about %s, after %d runs", release, runs)
                 results[position] = own.advised_as(advised(self.catalog, judge, found, sources))
         return results
 

@@ -26,7 +26,6 @@ def advised(catalog: Catalog, judge: Judge, found: Finding, sources: Mapping[str
     """`sources` are the user's own files. A part that fails is noted, and the rest go on."""
     if found.status != "found" or found.one_release:
         return found
-    log.info("Looking for what to do about %s", found.change.first_bad)
     judge = replace(judge, experiment=found.experiment, sought=found.verdict)
     cures = Cures(judge, found.good, found.bad, found.change.packages[0])
     parts: dict[str, Callable[[Finding], Finding]] = {"A pin": partial(with_pin, good=found.good)}
