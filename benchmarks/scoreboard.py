@@ -68,6 +68,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*")
     parser.add_argument("--no-explain", action="store_true")
     parser.add_argument("--no-advice", action="store_true")
+    parser.add_argument("--jobs", help="1 makes no run on a guess.")
     parser.add_argument("--dry-run", action="store_true", help="Only resolve each case's range.")
     parser.add_argument("--clones", type=Path)
     parser.add_argument("--out", type=Path, default=Path("results/scoreboard"))
@@ -83,6 +84,7 @@ def main() -> int:
         commits = bool(arguments.clones and case["commits"])
         extra = ["--no-explain"] * arguments.no_explain + ["--dry-run"] * arguments.dry_run
         extra += ["--no-advice"] * arguments.no_advice
+        extra += ["--jobs", arguments.jobs] if arguments.jobs else []
         if commits:
             extra += ["--repo", str((arguments.clones / case["package"]).resolve())]
         started = time.monotonic()

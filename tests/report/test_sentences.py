@@ -3,11 +3,11 @@ from typing import get_args
 import pytest
 
 from lossbisect.evidence import Agreement, Coverage, Observation, shown
-from lossbisect.report import sentences
+from lossbisect.report import advice, sentences
 
 
 def test_every_claim_has_its_words():
-    assert set(sentences._WORDS) == {*get_args(Agreement), *get_args(Observation)}
+    assert {*sentences._WORDS, *advice._WORDS} == {*get_args(Agreement), *get_args(Observation)}
 
 
 @pytest.mark.parametrize("covered", [None, Coverage((), 0)])

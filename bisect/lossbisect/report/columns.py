@@ -58,7 +58,7 @@ def pair_name(table: Table) -> str:
 def side_by_side(table: Table, curve: Curve, limit: int) -> Grid:
     """About `limit` rows: both ends, and the steps around the first divergence."""
     count, first = len(curve.steps), first_divergence(curve)
-    start = max(min((first or 0) - 2, count - limit + 4), 0)
+    start = max(min((first or 0) - min(2, (limit - 4) // 2), count - limit + 4), 0)
     wanted = {0, 1, *range(start, start + limit - 4), count - 2, count - 1}
     rows: list[tuple[str, ...]] = []
     previous = -1

@@ -77,7 +77,7 @@ def _answer(outcome: Outcome, index: int) -> Iterator[list[Text]]:
         if title == wording.WHAT:
             title = f"{title}: {wording.change_title(change)}"
             tables = [t for t in outcome.tables if t.change == index and change.metric != TEXT]
-            for grid in (grid for t in tables for grid in columns.number_grids(outcome, t, 6)[-1:]):
+            for grid in (grid for t in tables for grid in columns.number_grids(outcome, t, 7)[-1:]):
                 lines += [Text("  ") + line for line in _grid(grid, numbers=range(5))]
         elif title == wording.WHY and (change.patch or change.diff):
             what = f"{wording.patch_name(result, index)}:" if change.patch else "From good to bad:"
