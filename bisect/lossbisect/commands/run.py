@@ -126,9 +126,7 @@ def _explained(
         if answer is not None:
             log.info("%s", conclude.headline(found[answer]))
         return [
-            one
-            if one.verdict.better or (one.is_rounding and position != answer)
-            else session.explain(judge, one)
+            session.explain(judge, one) if position == answer or not one.is_rounding else one
             for position, one in enumerate(found)
         ]
 

@@ -41,10 +41,7 @@ def _scan(session: Session, space: Space) -> Outcome:
     line = line if len(line.candidates) > 2 else space.listed()
     findings, doubts = walk(judge, space, line)
     findings = with_undoing(findings, judge)
-    findings = [
-        one if one.is_rounding or one.verdict.better else session.explain(judge, one)
-        for one in findings
-    ]
+    findings = [one if one.is_rounding else session.explain(judge, one) for one in findings]
     if (answer := choose_answer(findings, None)) is not None:
         session.suggest_repo(findings[answer])
     findings = to_commits(session.ends, judge, findings, answer, session.explain)

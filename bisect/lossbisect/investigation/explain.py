@@ -35,7 +35,7 @@ class Explainer:
     def __call__(self, judge: Judge, found: Finding) -> Finding:
         """The finding with all that could be learnt. An experiment that fails is noted in it."""
         judge = replace(judge, experiment=found.experiment, sought=found.verdict)
-        if self.enabled and found.settled:
+        if self.enabled and found.settled and not found.verdict.better:
             found = self._explained(judge, found)
         if self.seeds and found.change.metric and not found.is_rounding:
             question = partial(across_seeds, count=self.seeds)

@@ -131,7 +131,7 @@ class LocalExecutor:
             if self._keep_data_sets:
                 data_sets.keep(self.builder.cache, scratch)
             self._slots.saw_memory(ending.peak_memory)
-            seconds = time.time() - started
+            seconds = ending.ended - ending.began
             journal = read_journal(scratch / "journal", folder / "fingerprints.jsonl")
             guard.check(watch, ending, journal, task.probe.named_paths())
             run = collect(task, setting, ending, journal, folder, started)
