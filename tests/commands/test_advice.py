@@ -45,7 +45,7 @@ def test_the_patch_holds_only_the_guilty_line_and_works_without_lossbisect(
     done = bisect_toy("1.0", "1.1")
     assert done.answer["lines"] == ["toy/__init__.py:7-7"]
     assert (done.answer["pin"], done.answer["undone_in"]) == ("toy<1.1", None)
-    for words in ("uv add 'toy<1.1'", "1.2 still has it", "1.3 doesn't", "doubled in 1.1"):
+    for words in ("uv add 'toy<1.1'", "up to 1.2, which", "1.3, can't be tried", "doubled in 1.1"):
         assert words in advice(done)
     titles = [line for line in done.stdout.splitlines() if line[:1].isalpha()]
     assert titles[1:5] == ["What changed: toy 1.0 -> 1.1", "Why", "What to do", "How sure"]

@@ -20,7 +20,7 @@ def _pin(requirements: list[str], ran: list[str]) -> str:
 
 def _undone(release: str, newest: str, onward: bool, how: str | Ratio, over: str) -> str:
     rest = f" So does {newest}." if onward else f" {newest} doesn't, for whatever reason."
-    return f"Upgrading to {release} {cures(how, over)}.{rest * (release != newest)}"
+    return f"Upgrading to {release} {cures(how, over)}.{rest * bool(newest)}"
 
 
 def _setting(setting: Setting, release: str, how: str | Ratio, over: str) -> str:
@@ -51,15 +51,18 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     "before it when that is patched. Another change came first, so the old numbers don't return.",
     "lines are back": "{release} undoes this change: it has the old lines again, and the new ones "
     "would move its numbers. Another change comes with it, so the old numbers don't return.",
-    "still there": "Upgrading doesn't help: {newest} still has it.",
+    "still there": lambda newest, following=None: (
+        f"Upgrading doesn't help up to {newest}, which still has it. {following} doesn't run."
+        if following
+        else f"Upgrading doesn't help: {newest} still has it."
+    ),
     "lines still there": "Upgrading doesn't help: {newest} still has these lines, and the patch "
     "still makes a difference there.",
     "trail lost": "Whether a later release undoes it is open: {release} and {newest} give results "
     "like neither side's, and the patch can't tell why.",
     "nothing newer": "There is no newer {package} than {release} to try.",
-    "newest won't run": lambda newest, runs, cause: (
-        f"{runs} is the newest found to run with what is held. {newest} doesn't: "
-        f"{quoted(_first_line(cause))}."
+    "newest won't run": lambda newest, cause: (
+        f"The newest, {newest}, can't be tried with what is held: {quoted(_first_line(cause))}."
     ),
     "no setting": lambda tried: (
         f"These settings didn't help: {listed(list(map(quoted, dict.fromkeys(tried))), 8)}."

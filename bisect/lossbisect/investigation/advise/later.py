@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from lossbisect.candidates.index import Release
 from lossbisect.environments.model import Candidate
 from lossbisect.environments.source_builds import SLACK
 from lossbisect.environments.stack import Stack
-from lossbisect.evidence import Evidence, shown
+from lossbisect.evidence import shown
 from lossbisect.investigation.advise import patch
 from lossbisect.investigation.advise.pin import with_pin
 from lossbisect.investigation.catalog import Catalog
@@ -46,7 +47,7 @@ def with_later_releases(catalog: Catalog, cures: Cures, found: Finding) -> Findi
     stack = found.stack.holding(found.bad.environment())
     line = [found.bad, *(_on(stack, cures.package, release) for release in later)]
     try:
-        return _Later(catalog, cures, found).searched(line)
+        return _Later(catalog, cures, found, line[-1]).searched(line)
     except _Spent:
         what = "Whether a later release undoes it"
         return found.advising(shown("no advice", what=what, cause="no more runs were allowed"))
@@ -71,34 +72,39 @@ def _first(line: Sequence[Candidate], holds: Callable[[Candidate], bool | None])
 
 
 class _Later:
-    def __init__(self, catalog: Catalog, cures: Cures, found: Finding) -> None:
+    def __init__(self, catalog: Catalog, cures: Cures, found: Finding, newest: Candidate) -> None:
+        self._newest = newest
         self._builder, self._cures, self._found = catalog.builder, cures, found
         self._brief: Judge = cures.brief
 
     def searched(self, line: Sequence[Candidate]) -> Finding:
-        notes: list[Evidence] = []
+        found = self._followed(line)
         if failure := self._obstacle(line[-1]):
-            newest, _ = _first(line, lambda one: bool(self._obstacle(one)))
-            facts = {"newest": line[-1].label, "runs": line[newest].label, "cause": failure.cause}
-            notes.append(shown("newest won't run", None, **facts))
-            line = line[: newest + 1]
-        found = self._followed(line) if len(line) > 1 else self._found
-        if notes and (found.change.pin or "").count(">="):  # It would resolve to one not tried.
-            fix = next(one for one in line if one.label == found.change.undone_in)
-            found = with_pin(found, fix)
-        return found.advising(*notes)
+            return found.advising(
+                shown("newest won't run", newest=line[-1].label, cause=failure.cause)
+            )
+        return found
 
     def _followed(self, line: Sequence[Candidate]) -> Finding:
         found, newest, reference = self._found, line[-1], self._found.good
+        # If the newest doesn't run, one bisection finds a change or else the last that does.
+        runs = not self._obstacle(newest)
+
+        def unlike(anchor: Candidate, one: Candidate) -> bool | None:
+            return True if not runs and self._obstacle(one) else self._differ(anchor, one)
+
         for _ in range(MOST_OTHER_CHANGES + 1):
             anchor = line[0]
-            if (moved := self._differ(anchor, newest)) is False:
+            if (moved := unlike(anchor, newest)) is False:
                 return found.advising(shown("still there", newest=newest.label))
             if moved is None:
                 break
-            _, index = _first(line, lambda one, anchor=anchor: self._differ(anchor, one))  # type: ignore[misc]
+            last, index = _first(line, partial(unlike, anchor))
+            if self._obstacle(line[index]):
+                there = shown("still there", newest=line[last].label, following=line[index].label)
+                return found.advising(there)
             release, line = line[index], line[index:]
-            if undone := self._undone(reference, anchor, release, newest):
+            if undone := self._undone(reference, anchor, release):
                 return undone
             mended = self._moved_by_the_patch(release)
             if mended is None:
@@ -111,17 +117,19 @@ class _Later:
 
     def _at_the_end(self, line: Sequence[Candidate]) -> Finding:
         """The trail is lost at the line's start, but the newest release may speak for itself."""
+        if self._obstacle(line[-1]):
+            line = line[: _first(line, lambda one: bool(self._obstacle(one)))[0] + 1]
         found, good, newest = self._found, self._found.good, line[-1]
         if len(line) > 1 and self._differ(good, newest) is False:
             _, index = _first(line, lambda one: _negated(self._differ(good, one)))
-            if undone := self._undone(good, found.bad, line[index], newest):
+            if undone := self._undone(good, found.bad, line[index]):
                 return undone
         if self._moved_by_the_patch(newest):
             return found.advising(shown("lines still there", newest=newest.label))
         return found.advising(shown("trail lost", release=line[0].label, newest=newest.label))
 
     def _undone(
-        self, reference: Candidate, before: Candidate, release: Candidate, newest: Candidate
+        self, reference: Candidate, before: Candidate, release: Candidate
     ) -> Finding | None:
         trial = replace(self._cures, good=reference, bad=before).trial(release)
         if trial.outcome == "spent":
@@ -133,8 +141,10 @@ class _Later:
             return found.advising(
                 shown("undone beside others", trial.covered, release=release.label)
             )
+        newest = self._newest
         onward = release is newest or self._cures.trial(newest).outcome == "good"
-        facts = {"release": release.label, "newest": newest.label, "onward": onward}
+        others = release is not newest and not self._obstacle(newest)
+        facts = {"release": release.label, "newest": others and newest.label, "onward": onward}
         found = found.advising(shown("undone", trial.covered, how=trial.how, **facts))
         return with_pin(found, release, onward)
 
