@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,6 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-import tomli
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -20,9 +20,9 @@ from lossbisect.environments.pythons import Python
 from lossbisect.environments.scripts import copy_scripts
 from lossbisect.environments.stack import without_extras
 from lossbisect.environments.uv import uv
-from lossbisect.errors import SetupError, Untestable, UsageError
+from lossbisect.errors import SetupError, Untestable
 from lossbisect.readers.environments import read_environment
-from lossbisect.readers.text import read_text
+from lossbisect.readers.pyproject import read_pyproject
 
 BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _MAX_COPIED_FILE = 4_000_000
@@ -31,11 +31,7 @@ _NO_HISTORY = {"SETUPTOOLS_SCM_PRETEND_VERSION": "0.0.0", "PDM_BUILD_SCM_VERSION
 
 
 def settings_of(folder: Path) -> dict[str, Any]:
-    file = folder / "pyproject.toml"
-    try:
-        return tomli.loads(read_text(file, 1 << 20)) if file.is_file() else {}
-    except tomli.TOMLDecodeError as error:
-        raise UsageError(f"{file} is not valid TOML: {error}.", "Correct it.") from error
+    return read_pyproject(folder / "pyproject.toml")
 
 
 def root_above(folder: Path) -> Path | None:
@@ -60,24 +56,19 @@ def local_packages(root: Path) -> dict[str, Path]:
             found[name_in(folder)] = folder
         sources = {canonicalize_name(n): s for n, s in own.get("sources", {}).items()}
         for name in (canonicalize_name(Requirement(text).name) for text in stated_in(folder)):
-            source = sources.get(name)
-            path = source.get("path") if isinstance(source, dict) else None
-            place = (folder / path).resolve() if path else members.get(name)
-            if place and place.is_dir() and place not in pending:
+            source = sources.get(name, [])
+            # A list gives a source for each platform.
+            choices = source if isinstance(source, list) else [source]
+            paths = [(folder / one["path"]).resolve() for one in choices if one.get("path")]
+            place = next(filter(Path.is_dir, paths), members.get(name))
+            if place and place not in pending:
                 pending.append(place)
     return found
 
 
 def stated_in(folder: Path) -> list[str]:
-    try:
-        return [str(Requirement(r)) for r in settings_of(folder)["project"]["dependencies"]]
-    except KeyError:
-        return []
-    except (TypeError, ValueError) as error:
-        raise UsageError(
-            f"The dependencies in {folder / 'pyproject.toml'} can't be read: {error}",
-            "Give them as a list of requirements, under [project].",
-        ) from error
+    stated = settings_of(folder).get("project", {}).get("dependencies", ())
+    return [str(Requirement(text)) for text in stated]
 
 
 def name_in(folder: Path) -> str:
@@ -89,10 +80,17 @@ def name_in(folder: Path) -> str:
 def _workspace(root: Path) -> Iterator[tuple[str, Path]]:
     for top in (root, *root.parents):
         if workspace := settings_of(top).get("tool", {}).get("uv", {}).get("workspace"):
-            folders = (place for glob in workspace.get("members", ()) for place in top.glob(glob))
+            listed, left = (_matching(top, workspace.get(k, ())) for k in ("members", "exclude"))
+            folders = sorted(listed - left)
             yield from ((name_in(place), place) for place in (top, *folders) if settings_of(place))
         if workspace or (top / ".git").exists():
             return
+
+
+def _matching(top: Path, patterns: Sequence[str]) -> set[Path]:
+    # Path.glob refuses "." and absolute patterns, which uv takes.
+    found = (glob.glob(pattern, root_dir=top, recursive=True) for pattern in patterns)
+    return {(top / name).resolve() for names in found for name in names}
 
 
 def names_offered(folder: Path) -> set[str]:
@@ -146,7 +144,7 @@ def _has_sources(folder: Path, depth: int) -> bool:
         return False
     patterns = ["*.py", "*.c", "*.cpp", "*.cu", "*/*.py", "*/*/*.py"] if depth < 2 else ["*.py"]
     named = depth == 0 and folder.name in ("src", "docs", "requirements", "LICENSES")
-    code = (path for glob in patterns for path in folder.glob(glob))
+    code = (path for pattern in patterns for path in folder.glob(pattern))
     return named or any(code)
 
 

@@ -1,0 +1,83 @@
+"""A user's pyproject.toml, with the types of the keys that are read from it checked."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import tomli
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from lossbisect.errors import UsageError
+from lossbisect.readers.text import read_text
+
+_MAX_BYTES = 1 << 20
+_EXPECTED = {
+    "model_type": "it must be a table",
+    "dict_type": "it must be a table",
+    "list_type": "it must be a list",
+    "string_type": "it must be a string",
+    "bool_type": "it must be true or false",
+}
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(strict=True, defer_build=True)
+
+
+class _Package(_Table):
+    name: str = ""
+    scripts: dict[str, Any] = {}
+    dependencies: list[Annotated[str, AfterValidator(Requirement)]] = []
+    python: Annotated[str, AfterValidator(SpecifierSet)] = Field("", alias="requires-python")
+
+
+class _Poetry(_Table):
+    name: str = ""
+    scripts: dict[str, Any] = {}
+
+
+class _Source(_Table):
+    path: str = ""
+
+
+class _Workspace(_Table):
+    members: list[str] = []
+    exclude: list[str] = []
+
+
+class _Uv(_Table):
+    package: bool = False
+    sources: dict[str, _Source | list[_Source]] = {}
+    workspace: _Workspace | None = None
+    groups: list[str] | str = Field("", alias="default-groups")
+
+
+class _Tools(_Table):
+    uv: _Uv | None = None
+    poetry: _Poetry | None = None
+
+
+class _File(_Table):
+    project: _Package | None = None
+    tool: _Tools | None = None
+
+
+def read_pyproject(file: Path) -> dict[str, Any]:
+    """Empty if there is no such file."""
+    try:
+        settings = tomli.loads(read_text(file, _MAX_BYTES)) if file.is_file() else {}
+        _File.model_validate(settings)
+    except tomli.TOMLDecodeError as error:
+        raise UsageError(f"{file} is not valid TOML: {error}.", "Correct it.") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        # The rest are places in a list, and the names of a union's members.
+        keys = (key for key in first["loc"] if isinstance(key, str))
+        place = ".".join(key for key in keys if not key.startswith(("_", "list[")))
+        why = _EXPECTED.get(first["type"], first["msg"].removeprefix("Value error, "))
+        raise UsageError(
+            f"{file}: {place} can't be {repr(first['input'])[:80]}: {why.splitlines()[0]}.",
+            "Correct it.",
+        ) from error
+    return settings
