@@ -87,15 +87,17 @@ def test_a_full_disk_is_no_fact_about_the_candidate():
         (
             1,
             "ValueError: We now require users to upgrade torch to at least v2.6",
-            "torch>=2.6",
+            "--with torch==2.6.0 ",
             None,
         ),
         (
             1,
             "Disabling PyTorch because PyTorch >= 2.4 is required\nNameError: nn",
-            "torch>=2.4",
+            "--with torch==2.4.0 ",
             None,
         ),
+        (1, "ImportError: It requires torch>=2.1.1.", "--with torch==2.1.1 ", None),
+        (1, "Skipping a kernel that needs torch 2.5\nFileNotFoundError: a", "relative paths", None),
         (1, "AttributeError: module 'torch' has no attribute 'uint64'", "too old", None),
     ],
 )

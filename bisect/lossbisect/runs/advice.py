@@ -34,8 +34,9 @@ _MISSING = re.compile(
 )
 _NEWER_TORCH = re.compile(
     r"(?i)(?:upgrade |requires? |needs? |because )(?:`?(?:py)?torch`?)"
-    r"(?: version)?(?: ?>= ?| to at least v?| )(\d+\.\d+)"
+    r"(?: version)?(?: ?>= ?| to at least v?| )(\d+\.\d+)(\.\d+)?"
 )
+_INSTEAD = ", in place of any other --with for torch."
 _LACKING_IN_TORCH = re.compile(
     r"module 'torch[\w.]*' has no attr|cannot import name \S+ from 'torch"
 )
@@ -55,10 +56,10 @@ def _missing(cause: str) -> str:
 
 def advise(code: int, cause: str, ending: str) -> str:
     """`ending` is the end of the run's output. Empty if nothing particular can be said."""
-    if newer := _NEWER_TORCH.search(ending):
-        return f'The torch that is held is too old. Add --with "torch>={newer[1]}".'
+    if too_old := _too_old(cause):
+        return too_old
     if _LACKING_IN_TORCH.search(cause):
-        return "The torch that is held is probably too old. Add --with torch==VERSION for a newer."
+        return f"The torch that is held is probably too old. Give --with torch==VERSION{_INSTEAD}"
     if name := _missing(cause):
         if known := missing_distribution(cause) or _AMBIGUOUS.get(name):
             return f"{name} is missing. Add --with {known}."
@@ -74,8 +75,17 @@ def advise(code: int, cause: str, ending: str) -> str:
     if cause.startswith("FileNotFoundError") or "No such file or directory" in cause:
         return (
             "The probe can't find a file. Its relative paths start from the folder that lossbisect "
-            "is run in, so run it from where you start the script."
+            "is run in, or from a notebook's own. Change folder, or correct the path."
         )
     if code == 2 and re.search(r"(?im)^usage: ", ending):
         return "The script refuses its arguments. Give them at the end, after `--`."
-    return ""
+    # Last, since a warning may ask for a newer torch in a run that fails for another reason.
+    return _too_old(ending)
+
+
+def _too_old(text: str) -> str:
+    """Only an exact version overrules the torch of an environment file, so no range is given."""
+    if not (newer := _NEWER_TORCH.search(text)):
+        return ""
+    version = newer[1] + (newer[2] or ".0")
+    return f"The torch that is held is too old. Give --with torch=={version} or later{_INSTEAD}"
