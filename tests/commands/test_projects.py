@@ -160,3 +160,12 @@ def test_the_output_folder_does_not_outdate_the_runs_of_a_script_that_lists_the_
     index.history([1.0, 1.0, 1.0, 2.0])
     (project / "train.py").write_text(f"import os\nos.listdir(){TRAIN}")
     assert [bisect_toy("1.0", "1.3", "--no-explain").result["runs"] for _ in "12"] == [4, 2]
+
+
+def test_a_release_takes_the_other_ends_packages_though_they_are_younger(index, project, cli):
+    for version, day in (("1.0", "2024-01-10"), ("2.0", "2024-06-10")):
+        index.release("toy", version, scaled(1.0), day=day)
+        index.release("part", version, "", day=day)
+    (project / "pins.txt").write_text("toy==2.0\npart==2.0\n")
+    words = ("--package=toy", "--good=1.0", "--bad=pins.txt", "--probe=train.py", "--dry-run")
+    assert "Held: all but toy" in cli("run", *words).stdout.replace("  - ", "").splitlines()

@@ -13,7 +13,7 @@ from lossbisect.environments.blends import Blends
 from lossbisect.environments.files import Described, install_as_described, install_as_of
 from lossbisect.environments.model import Candidate, Environment
 from lossbisect.environments.project import declared_in
-from lossbisect.environments.resolve import name_of
+from lossbisect.environments.resolve import exact_version, name_of
 from lossbisect.errors import SetupError, Untestable
 from lossbisect.evidence import shown
 from lossbisect.investigation.bisect import changes_along
@@ -43,6 +43,9 @@ def describe(
     try:
         if isinstance(end, Release):
             assert like and other
+            with contextlib.suppress(Untestable):
+                return _with_release(catalog, like, end)
+            # It needs what is newer than that stack, or another torch.
             names = (pin.name for pin in other.pins if pin.name in like.stated)
             file = EnvironmentFile((*names, label), other.python.short, ())
             described = install_as_described(chooser, file, essential, other)
@@ -55,6 +58,23 @@ def describe(
     for note in described.notes:
         catalog.note(f"{label}: {note}")
     return described
+
+
+def _with_release(catalog: Catalog, like: Described, release: Release) -> Described:
+    """Only what the release rules out moves, however much older than the rest it is."""
+    package, recipe = catalog.package, like.stack.recipe
+    held = catalog.chooser.requested.requirements
+    others = (text for text in recipe.requirements if name_of(text) != package)
+    loose = (name_of(text) if exact_version(text) and text not in held else text for text in others)
+    recipe = replace(
+        recipe,
+        requirements=(*loose, f"{package}=={release.version}"),
+        constraints=tuple(text for text in recipe.constraints if name_of(text) != package),
+        overrides=(),
+    )
+    stack = replace(like.stack, recipe=recipe).holding(like.environment)
+    environment = stack.with_release(package, release).environment()
+    return Described(stack, environment, like.stated | {package}, ())
 
 
 class Packages(Space):
