@@ -185,4 +185,7 @@ def _settings_in(file: Path) -> Table | None:
         if file.name == "pyproject.toml":
             return None  # uv passes over a broken one too.
         raise UsageError(f"uv's settings in {file} are not valid TOML: {error}.") from error
-    return table.get("tool", {}).get("uv") if file.name == "pyproject.toml" else table
+    match table:
+        case {"tool": {"uv": dict(own)}} if file.name == "pyproject.toml":
+            return own
+    return None if file.name == "pyproject.toml" else table

@@ -106,6 +106,7 @@ class Session:
         """Start over for a stale run or a lacking package. After Ctrl-C, write what is known."""
         chooser = self.catalog.chooser
         while True:
+            noted = len(self._notes)
             try:
                 return self.oracle.until_sound(investigate)
             except Lacking as error:
@@ -115,6 +116,7 @@ class Session:
                     or error.package == self.catalog.package
                 ):
                     raise
+                del self._notes[noted:]  # They describe environments that are now given up.
                 self.note(f"Added {error.package}, which the probe needs.")
                 chooser.requested = replace(
                     requested, declared=(*requested.declared, error.package)

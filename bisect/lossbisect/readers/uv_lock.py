@@ -6,13 +6,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import tomli
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from lossbisect.errors import UsageError
 from lossbisect.readers.pins import LOCAL, Pins
-from lossbisect.readers.text import read_text
+from lossbisect.readers.pyproject import read_pyproject
 
 # An "extra" or a "group", and its name.
 Choice = tuple[str, str]
@@ -77,9 +75,6 @@ def export(
 
 def _default_groups(pyproject: Path) -> str | list[str]:
     """Only newer locks record them."""
-    try:
-        settings = tomli.loads(read_text(pyproject, 1 << 20)) if pyproject.is_file() else {}
-    except tomli.TOMLDecodeError as error:
-        raise UsageError(f"{pyproject} is not valid TOML: {error}.", "Correct it.") from error
+    settings = read_pyproject(pyproject)
     groups: str | list[str] = settings.get("tool", {}).get("uv", {}).get("default-groups", ["dev"])
     return groups

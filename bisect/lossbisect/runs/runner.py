@@ -178,27 +178,32 @@ class Runner:
             if run is SPENT:
                 return run
             self.typical_seconds = run.seconds
-            if self._broken_by_the_recorder(executor, task, run):
-                assert run.failure
-                cause = (
-                    f"it runs by itself, but lossbisect's recorder breaks it: {run.failure.cause}"
-                )
-                hint = "The release is not at fault. Please report this as a bug in lossbisect."
-                run = replace(run, failure=Failure("ours", cause, hint))
+            if ours := self._broken_by_the_recorder(executor, task, run):
+                run = replace(run, failure=ours)
             return self.store.keep(key, run, folder)
 
-    def _broken_by_the_recorder(self, executor: Executor, task: Task, run: Run) -> bool:
+    def _broken_by_the_recorder(self, executor: Executor, task: Task, run: Run) -> Failure | None:
         """The recorder reaches deep into torch, so a crash there is tried without it."""
         crashed = run.failure and run.failure.kind in ("crash", "lasting") and run.used_torch
         plain = Mode(deterministic=task.probe.deterministic)
         if not crashed or task.experiment.mode != plain or task.environment.patch:
-            return False
-        # Nothing else stops a bare run, which only has to get past the crash.
-        probe = replace(task.probe, timeout=2 * run.seconds + 30)
+            return None
+        # Nothing else stops a bare run, which only has to get past the crash. It has no stored
+        # bytecode, so its imports can take minutes.
+        probe = replace(task.probe, timeout=2 * run.seconds + 180)
         bare = replace(task, probe=probe, experiment=Experiment(Mode(bare=True)), must_import=False)
         with self.store.draft() as folder:
             failure = self._counted(executor, bare, folder).failure
-        return failure is None or failure.kind in ("usage", "timeout")
+        assert run.failure
+        if failure is None or failure.kind == "usage":
+            cause = f"it runs by itself, but lossbisect's recorder breaks it: {run.failure.cause}"
+            hint = "The release is not at fault. Please report this as a bug in lossbisect."
+            return Failure("ours", cause, hint)
+        if failure.kind == "timeout":
+            cause = f"{run.failure.cause} (without lossbisect's recorder, {failure.cause})"
+            hint = "If the probe runs without lossbisect, please report this as a bug in it."
+            return Failure("ours", cause, hint)
+        return None
 
     def _counted(self, executor: Executor, task: Task, folder: Path, alone: bool = False) -> Run:
         with self._lock:
