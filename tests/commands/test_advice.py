@@ -96,6 +96,12 @@ def test_no_advice_stops_at_the_function(bisect_toy, index):
     assert not (done.out / "fix.patch").exists()
 
 
+def test_an_edited_line_is_a_hunk_apart_from_the_rewritten_ones_beside_it():
+    before = {"a.py": "cache(length, device, dtype)\nresult = (\n    cos.to(dtype),\n)\n"}
+    after = {"a.py": "cache(length, device)\nresult = cos\n"}
+    assert [hunk.place for hunk in hunks.hunks_between(before, after)] == ["a.py:1-1", "a.py:2-4"]
+
+
 def test_hunks_that_are_needed_together_are_both_kept():
     before = {"a.py": "".join(f"x{n} = 0\n" for n in range(12))}
     after = {"a.py": before["a.py"].replace("0\n", "1\n")}

@@ -99,6 +99,8 @@ def _run(session: Session, space: Space) -> Outcome:
             session.oracle.history, line.candidates, findings, judge.experiment.mode
         )
         result = replace(result, timeline=entries)
+    else:
+        _mention_untestable(session, findings)
     return session.finish(result, tables)
 
 
@@ -123,7 +125,7 @@ def _explained(
     def explain_each(judge: Judge, found: Sequence[Finding]) -> list[Finding]:
         found = with_undoing(found, judge)
         answer = choose_answer(found, judge.sought)
-        if answer is not None:
+        if answer is not None and session.options.explain:
             log.info("%s", conclude.headline(found[answer]))
         return [
             session.explain(judge, one) if position == answer or not one.is_rounding else one
@@ -159,3 +161,11 @@ def _mention_costs(session: Session, judge: Judge, line: Line) -> None:
     ):
         if after > max(1.5 * before, before + least):
             session.note(headlines.costs_more(line.ends[1].label, symptom, before, after))
+
+
+def _mention_untestable(session: Session, findings: Sequence[Finding]) -> None:
+    """For releases that no timeline shows."""
+    hidden = [label for found in findings for label in found.change.untested][:3]
+    for (candidate, _), run in session.oracle.history.items():
+        if run.failure and candidate.label in hidden:
+            session.note(f"{candidate.label} can't be tested: {quoted(run.failure.cause)}")

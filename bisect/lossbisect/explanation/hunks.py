@@ -17,6 +17,7 @@ from lossbisect.search.subsets import by_prefixes, one_minimal
 
 Files = Mapping[str, str]
 _TRIED_ALONE = 3
+_ALIKE = 0.75
 
 
 @dataclass(frozen=True)
@@ -42,15 +43,31 @@ def hunks_between(before: Files, after: Files) -> list[Hunk]:
         old, new = _lines(before[file]), _lines(text)
         idle = _idle_lines(before[file]), _idle_lines(text)
         for tag, i, i_end, j, j_end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
-            spans = [(range(i, i_end), range(j, j_end))] if tag != "equal" else []
-            if spans and i_end - i == j_end - j:
-                spans = [(range(a, a + 1), range(b, b + 1)) for a, b in zip(*spans[0], strict=True)]
+            spans = _pieces(old, new, range(i, i_end), range(j, j_end)) if tag != "equal" else []
             hunks += [
                 Hunk(file, a.start, tuple(old[a.start : a.stop]), tuple(new[b.start : b.stop]))
                 for a, b in spans
                 if not (old and idle[0].issuperset(a) and idle[1].issuperset(b))
             ]
     return hunks
+
+
+def _pieces(old: list[str], new: list[str], a: range, b: range) -> list[tuple[range, range]]:
+    """A changed block, with each line that was only edited as a piece of its own."""
+
+    def edited(end: int) -> bool:
+        likeness = difflib.SequenceMatcher(None, old[a[end]].strip(), new[b[end]].strip()).ratio()
+        return len(a) == len(b) or likeness > _ALIKE
+
+    first: list[tuple[range, range]] = []
+    last: list[tuple[range, range]] = []
+    while a and b and edited(0):
+        first.append((a[:1], b[:1]))
+        a, b = a[1:], b[1:]
+    while a and b and edited(-1):
+        last.insert(0, (a[-1:], b[-1:]))
+        a, b = a[:-1], b[:-1]
+    return [*first, *[(a, b)] * bool(a or b), *last]
 
 
 def _lines(text: str) -> list[str]:

@@ -18,8 +18,9 @@ def _pin(requirements: list[str], ran: list[str]) -> str:
     return f"Use {' and '.join(ran)}, as was run: {command}, or the same with `pip install`."
 
 
-def _undone(release: str, newest: str, onward: bool, how: str | Ratio, over: str) -> str:
-    rest = f" So does {newest}." if onward else f" {newest} doesn't, for whatever reason."
+def _undone(release: str, newest: str, onward: str | Ratio, how: str | Ratio, over: str) -> str:
+    """`onward` is how the newest release agrees, if it does."""
+    rest = f" {newest} {cures(onward, over)} too." if onward else f" {newest} differs again."
     return f"Upgrading to {release} {cures(how, over)}.{rest * bool(newest)}"
 
 
@@ -34,7 +35,7 @@ def _setting(setting: Setting, release: str, how: str | Ratio, over: str) -> str
 def _patch(release: str, minimal: bool, how: str | Ratio, over: str) -> str:
     return (
         f"On {release}, fix.patch {cures(how, over)}. Apply it with `patch -p1` in "
-        f"site-packages.{'' if minimal else ' Fewer of its hunks may do.'}"
+        f"site-packages. It was tested on this probe alone.{'' if minimal else ' Fewer of its hunks may do.'}"
     )
 
 

@@ -80,9 +80,10 @@ def led_by(main: Change, headline: str, first: Change) -> str:
 
 def no_change(good: str, bad: str, steps: int, metrics: Sequence[str]) -> str:
     names = dict.fromkeys(quoted(metric.partition("[")[0]) for metric in metrics)
+    count = "their one step" if steps == 1 else f"all {steps} steps"
     if list(metrics) == [TEXT]:
         return f"No change: {good} and {bad} print the same {steps} line{'s' * (steps != 1)}."
-    return f"No change: {good} and {bad} agree on all {steps} steps, in {listed(list(names), 6)}."
+    return f"No change: {good} and {bad} agree on {count}, in {listed(list(names), 6)}."
 
 
 def no_worse(good: str, bad: str, symptom: str, better: bool) -> str:

@@ -142,9 +142,11 @@ class _Later:
                 shown("undone beside others", trial.covered, release=release.label)
             )
         newest = self._newest
-        onward = release is newest or self._cures.trial(newest).outcome == "good"
+        latest = self._cures.trial(newest)
+        onward = latest.outcome == "good"
         others = release is not newest and not self._obstacle(newest)
-        facts = {"release": release.label, "newest": others and newest.label, "onward": onward}
+        facts: dict[str, object] = {"release": release.label, "newest": others and newest.label}
+        facts |= {"onward": onward and latest.how}
         found = found.advising(shown("undone", trial.covered, how=trial.how, **facts))
         return with_pin(found, release, onward)
 
