@@ -8,7 +8,14 @@ from dataclasses import dataclass
 
 from lossbisect.quoting import quoted
 
-EPSILON = {"bfloat16": 2**-7, "float16": 2**-10, "float32": 2**-23, "float64": 2**-52}
+# From the narrowest. No tensor is held in tf32, but a GPU may multiply float32 ones in it.
+EPSILON = {
+    "bfloat16": 2**-7,
+    "float16": 2**-10,
+    "tf32": 2**-10,
+    "float32": 2**-23,
+    "float64": 2**-52,
+}
 # Module class or function to operation to dtype to how often. "held" lists all that any was given.
 Operations = Mapping[str, Mapping[str, Mapping[str, int]]]
 _HELD = "held"

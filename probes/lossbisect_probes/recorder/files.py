@@ -7,7 +7,7 @@ import sys
 import threading
 from typing import Any
 
-from lossbisect_probes.recorder import copies, hub, imports
+from lossbisect_probes.recorder import compiling, copies, hub, imports
 from lossbisect_probes.recorder.journal import Journal
 from lossbisect_probes.recorder.wrappers import wrap
 
@@ -114,7 +114,7 @@ def _watch_variables(journal: Journal) -> None:
     seen: set[str] = set()
 
     def getitem(mapping: Any, name: Any) -> Any:
-        if isinstance(name, str) and name not in seen:
+        if not compiling.is_tracing() and isinstance(name, str) and name not in seen:
             frame: Any = sys._getframe(1)
             while frame.f_back and frame.f_code.co_name in ("get", "getenv", "__contains__"):
                 frame = frame.f_back

@@ -1,12 +1,12 @@
-"""Module calls: their dtypes in every run, and moving the weights by one ulp."""
+"""Module calls: their dtypes and devices in every run, and moving the weights by one ulp."""
 
 from __future__ import annotations
 
-import os
 import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from lossbisect_probes.recorder import compiling
 from lossbisect_probes.recorder.journal import Journal
 from lossbisect_probes.recorder.steps import Observer
 
@@ -47,13 +47,13 @@ class ModuleWatcher(Observer):
         self.names: dict[int, str] = {}
         self.running: list[Any] = []
         self.dtypes: dict[str, set[str]] = {}
+        self.devices: set[str] = set()
         self.models: dict[str, int] = {}
         self.calls = 0
         self.original = torch.nn.Module.__call__
-        compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
 
         def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if compiling() or type(module).__hash__ is None:
+            if compiling.is_tracing() or type(module).__hash__ is None:
                 return self.original(module, *args, **kwargs)
             return self.call(module, args, kwargs)
 
@@ -69,8 +69,10 @@ class ModuleWatcher(Observer):
             if id(module) not in self.names:
                 self.meet(module)
             self.calls += 1
-            tired = self.calls > MAX_CALLS and not self.journal.settings.operations
-            if tired or type(module).__name__ == "OptimizedModule":
+            settings = self.journal.settings
+            tired = self.calls > MAX_CALLS and not settings.operations
+            compiled = type(module).__name__ == "OptimizedModule" and not compiling.is_off(settings)
+            if tired or compiled:
                 self.uninstall()
             for listener in self.listeners:
                 listener.before_call(module, (args, kwargs), not self.running)
@@ -131,6 +133,12 @@ class ModuleWatcher(Observer):
     def saw(self, name: str, tensors: list[Any]) -> None:
         for tensor in tensors:
             self.dtypes.setdefault(name, set()).add(dtype_name(tensor.dtype))
+            self.saw_device(tensor.device.type)
+
+    def saw_device(self, kind: str) -> None:
+        if kind not in self.devices and kind != "meta":
+            self.devices.add(kind)
+            self.journal.write("device", kind=kind)
 
     def made_optimizer(self, parameters: list[Any]) -> None:
         # Tensors trained outside any module are met nowhere else.
@@ -139,8 +147,6 @@ class ModuleWatcher(Observer):
     def before_backward(self, loss: Any) -> None:
         if not self.journal.steps:
             self.saw("<loss>", [loss])
-            if os.environ.get("LOSSBISECT_DEVICE") == "cuda" and loss.device.type == "cpu":
-                self.journal.note("A GPU was on offer, but the probe computed its loss on the CPU.")
 
     def after_step(self, parameters: list[Any]) -> None:
         settings = self.journal.settings
@@ -150,3 +156,7 @@ class ModuleWatcher(Observer):
     def report(self) -> None:
         joined = {name: ",".join(sorted(seen)) for name, seen in self.dtypes.items()}
         self.journal.write("dtypes", dtypes=joined)
+        # A probe with no module and no loss shows its tensors only to CUDA's allocator.
+        cuda = self.torch.cuda
+        if not self.devices and cuda.is_initialized() and cuda.max_memory_allocated():
+            self.saw_device("cuda")

@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from typing import Any
 
+from lossbisect_probes.recorder import compiling
 from lossbisect_probes.recorder.journal import Journal
 from lossbisect_probes.recorder.modes import enter_for_good
 from lossbisect_probes.recorder.modules import ModuleWatcher, dtype_name, tensors_in
@@ -27,12 +28,17 @@ _UNTOUCHED = (
 _BOOKKEEPERS = ("torch.optim.", "torch.amp.grad_scaler", "torch.cuda.amp.grad_scaler")
 # Operations that round, as opposed to those that only move or cast values.
 _ARITHMETIC = frozenset(
-    """add sub rsub mul div truediv rtruediv rdiv pow rpow matmul rmatmul mm bmm addmm baddbmm
-    einsum outer linear conv1d conv2d conv3d sum mean var std norm cumsum exp log log1p sqrt rsqrt
-    sin cos tanh erf sigmoid silu gelu softmax log_softmax logsigmoid log_sigmoid logsumexp
-    layer_norm rms_norm group_norm batch_norm cross_entropy nll_loss mse_loss
+    """add sub rsub mul div truediv rtruediv rdiv pow rpow outer sum mean var std norm cumsum exp
+    log log1p sqrt rsqrt sin cos tanh erf sigmoid silu gelu softmax log_softmax logsigmoid
+    log_sigmoid logsumexp layer_norm rms_norm group_norm batch_norm cross_entropy nll_loss
+    mse_loss""".split()  # noqa: SIM905
+)
+# These round too, and each of the two kinds has its own switch for TF32.
+_PRODUCTS = frozenset(
+    """matmul rmatmul mm bmm addmm baddbmm einsum linear
     scaled_dot_product_attention""".split()  # noqa: SIM905
 )
+_CONVOLUTIONS = frozenset(f"conv{kind}{n}d" for kind in ("", "_transpose") for n in "123")
 
 
 def widen(torch: Any, journal: Journal) -> None:
@@ -69,7 +75,8 @@ def widen(torch: Any, journal: Journal) -> None:
         ) -> Any:
             name = getattr(function, "__name__", "")
             kwargs = dict(kwargs or {})
-            caller = sys._getframe(1).f_globals.get("__name__", "")
+            traced = compiling.is_tracing()
+            caller = "" if traced else sys._getframe(1).f_globals.get("__name__", "")
             if journal.busy or name in _UNTOUCHED or caller.startswith(_BOOKKEEPERS):
                 return function(*args, **kwargs)
             if name in _CASTS:
@@ -98,10 +105,23 @@ def widen(torch: Any, journal: Journal) -> None:
     enter_for_good(torch, Wider())
 
 
+def computed_in(torch: Any, name: str, result: Any) -> str:
+    """The dtype of an operation's arithmetic. Under TF32 it is narrower than its result's."""
+    if not (result.is_cuda and result.dtype == torch.float32 and name in _PRODUCTS | _CONVOLUTIONS):
+        return dtype_name(result.dtype)
+    cudnn = torch.backends.cudnn
+    switch = torch.backends.cuda.matmul if name in _PRODUCTS else getattr(cudnn, "conv", cudnn)
+    # From torch 2.9, reading the older flag raises once a script has set the newer one.
+    newer = hasattr(torch.backends, "fp32_precision")
+    allowed = switch.fp32_precision == "tf32" if newer else switch.allow_tf32
+    able = torch.cuda.get_device_capability(result.device) >= (8, 0)
+    return "tf32" if allowed and able and os.getenv("NVIDIA_TF32_OVERRIDE") != "0" else "float32"
+
+
 def record_operations(torch: Any, journal: Journal, watcher: ModuleWatcher) -> None:
     """Record the dtypes that each module or function computes in, which its output may not show."""
     seen: dict[str, dict[str, Counter[str]]] = {}
-
+    rounding = _ARITHMETIC | _PRODUCTS | _CONVOLUTIONS
     libraries = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
 
     def place() -> str:
@@ -122,7 +142,7 @@ def record_operations(torch: Any, journal: Journal, watcher: ModuleWatcher) -> N
             floating = isinstance(result, torch.Tensor) and result.is_floating_point()
             if floating and not journal.busy:
                 cast = name in (*_CASTS, "to", "type", "type_as") and args[0].is_floating_point()
-                if name in _ARITHMETIC or (cast and args[0].dtype != result.dtype):
+                if name in rounding or (cast and args[0].dtype != result.dtype):
                     module = seen.setdefault(place(), {})
                     touched = (
                         t for t in tensors_in(torch, (args, result)) if t.is_floating_point()
@@ -131,7 +151,7 @@ def record_operations(torch: Any, journal: Journal, watcher: ModuleWatcher) -> N
                         dtype_name(t.dtype) for t in touched
                     )
                     if not cast:
-                        module.setdefault(name, Counter())[dtype_name(result.dtype)] += 1
+                        module.setdefault(name, Counter())[computed_in(torch, name, result)] += 1
             return result
 
     def report() -> None:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from lossbisect_probes.recorder import compiling
 from lossbisect_probes.recorder.journal import Journal
 from lossbisect_probes.recorder.weights import Weights
 from lossbisect_probes.recorder.wrappers import wrap
@@ -16,6 +17,8 @@ from lossbisect_probes.recorder.wrappers import wrap
 # Set on a scaled loss, to the loss that it was made from.
 _UNSCALED = "_lossbisect_unscaled"
 _CLIPPERS = ("clip_grad_norm_", "clip_grads_with_norm_")
+# cuBLAS counts a dot product's elements in 32 bits.
+_LONGEST_DOT = 1 << 30
 
 
 class Observer:
@@ -130,6 +133,8 @@ class StepRecorder:
         return norm / float(scale)
 
     def clip(self, original: Any, parameters: Any, *args: Any, **kwargs: Any) -> Any:
+        if compiling.is_tracing():
+            return original(parameters, *args, **kwargs)
         parameters = [parameters] if isinstance(parameters, self.torch.Tensor) else list(parameters)
         norm = self.gradient_norm([p for p in parameters if id(p) not in self.clipped])
         self.clipped.update(map(id, parameters))
@@ -166,15 +171,18 @@ class StepRecorder:
                     "gradients are not recorded. The loss is."
                 )
                 return None
-            squares = []
+            squares: dict[Any, list[Any]] = {}
             for gradient in gradients:
                 dense = gradient.coalesce().values() if gradient.is_sparse else gradient
                 flat = (torch.view_as_real(dense) if dense.is_complex() else dense).reshape(-1)
-                flat = flat.float() if flat.element_size() < 4 else flat
-                # On a CPU, dot is both faster than torch's norm and ten times as accurate.
-                squares.append(torch.dot(flat, flat))
+                for part in flat.split(_LONGEST_DOT) if len(flat) > _LONGEST_DOT else [flat]:
+                    part = part.float() if part.element_size() < 4 else part
+                    # On a CPU, dot is both faster than torch's norm and ten times as accurate.
+                    squares.setdefault(part.device, []).append(torch.dot(part, part))
+            # Each read waits for its GPU, so they are made together.
+            read = [square for some in squares.values() for square in torch.stack(some).tolist()]
             # fsum, so that the order of the parameters plays no part.
-            return math.sqrt(math.fsum(map(float, squares))) if squares else None
+            return math.sqrt(math.fsum(read)) if read else None
 
     def end_step(self, parameters: list[Any], norm: float | None) -> None:
         journal = self.journal
