@@ -20,6 +20,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from lossbisect_probes.recorder import imports
+from lossbisect_probes.recorder.dropout import Dropout
 from lossbisect_probes.recorder.journal import Journal
 from lossbisect_probes.recorder.modes import enter_for_good
 from lossbisect_probes.recorder.wrappers import wrap
@@ -156,7 +157,7 @@ def steer_torch(torch: Any, journal: Journal) -> None:
         state = generator.get_state()
         return hash(ctypes.string_at(state.data_ptr(), state.numel()))
 
-    def line_up(name: str, args: Any, kwargs: Any) -> None:
+    def line_up(name: str, shape: tuple[int, ...], kwargs: Any) -> None:
         generator = kwargs.get("generator")
         if generator is not None:
             caller: Any = sys._getframe()
@@ -169,45 +170,17 @@ def steer_torch(torch: Any, journal: Journal) -> None:
         seed = next((seed for _, left in passes for seed in left), None)
         if seed is None:
             state = state_of(generator or torch.default_generator)
-            seed = streams.seed_for(name, shape_of(args, kwargs), state, name == "dropout")
+            seed = streams.seed_for(name, shape, state, name == "dropout")
         for seeds, _ in passes:
             seeds.append(seed)
         if generator is not None:  # It must move on, as if it had been drawn from.
             torch.rand(1, generator=generator, device=generator.device)
         torch.default_generator.manual_seed(seed)
-        if torch.cuda.is_initialized():
+        # This very draw may be what starts CUDA.
+        if torch.cuda.is_initialized() or str(kwargs.get("device")).startswith("cuda"):
             torch.cuda.manual_seed_all(seed)
 
-    def dropout(
-        input: Any, p: float = 0.5, training: bool = True, inplace: bool = False, train: bool = True
-    ) -> Any:
-        """One mask for the last dimension, so that padding or reshaping a batch leaves it alone."""
-        if not (p and training and train):
-            return input
-        line_up("dropout", (input,), {})
-        kept = torch.rand(input.shape[-1:], dtype=torch.float32, device="cpu") >= p
-        mask = kept.to(input.device, input.dtype) / ((1 - p) or 1)
-        return input.mul_(mask) if inplace else input * mask
-
-    def attention(*args: Any, **kwargs: Any) -> Any:
-        """Fused attention with its dropout spelled out, to draw as eager attention does."""
-        names = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
-        given = {**dict(zip(names, args)), **kwargs}
-        query, key, value = given["query"], given["key"], given["value"]
-        if given.get("enable_gqa"):
-            groups = query.size(-3) // key.size(-3)
-            key, value = key.repeat_interleave(groups, -3), value.repeat_interleave(groups, -3)
-        scores = query @ key.transpose(-2, -1) * (given.get("scale") or query.size(-1) ** -0.5)
-        mask = given.get("attn_mask")
-        if given.get("is_causal"):
-            mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril()
-        if mask is not None:
-            boolean = mask.dtype == torch.bool
-            scores = scores.masked_fill(~mask, -math.inf) if boolean else scores + mask
-        # From torch 2.5, a query that may attend to nothing gives zeros, and callers rely on it.
-        blind = scores.isneginf().all(-1, keepdim=True)
-        weights = scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0)
-        return dropout(weights, given["dropout_p"]) @ value
+    dropout = Dropout(torch, lambda shape: line_up("dropout", shape, {}))
 
     class Aligned(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         def __torch_function__(
@@ -218,15 +191,18 @@ def steer_torch(torch: Any, journal: Journal) -> None:
             if journal.busy:
                 return function(*args, **kwargs)
             if name == "scaled_dot_product_attention":
-                if args[4] if len(args) > 4 else kwargs.get("dropout_p"):
-                    return attention(*args, **kwargs)
-            elif name == "dropout":
-                return dropout(*args, **kwargs)
-            elif name in DRAWS and kwargs.get("p") != 0 and kwargs.get("training") is not False:
+                return dropout.in_sdpa(function, *args, **kwargs)
+            if name == "dropout":
+                return dropout.plain(*args, **kwargs)
+            if name in DRAWS and kwargs.get("p") != 0 and kwargs.get("training") is not False:
                 on_meta = any(getattr(a, "is_meta", False) for a in (*args, *kwargs.values()))
                 if not on_meta:
-                    line_up(name, args, kwargs)
+                    line_up(name, shape_of(args, kwargs), kwargs)
+            if name == "multi_head_attention_forward" and not kwargs.get("need_weights", True):
+                # No mode sees inside it, and only its path with weights drops as eager code does.
+                return function(*args, **{**kwargs, "need_weights": True})[0], None
             return function(*args, **kwargs)
 
     imports.after_import("torch.utils.checkpoint", lambda m: wrap(m, "checkpoint", checkpoint))
+    imports.after_import("flash_attn.flash_attn_interface", dropout.watch_flash_attention)
     enter_for_good(torch, Aligned())
