@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+BUNDLE := dist/gpu-bundle
 
-.PHONY: demo test test-quick lint gpu-check example clean
+.PHONY: demo test test-quick lint gpu-check gpu-bundle example clean
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -27,6 +28,18 @@ lint: $(READY)
 gpu-check: $(READY)
 	$(BIN)/lossbisect doctor
 	$(BIN)/pytest -m gpu
+
+dist/packages.tar.xz: benchmarks/gpu_bundle/pack.py pyproject.toml | $(READY)
+	mkdir -p dist
+	$(BIN)/python $< $@
+
+gpu-bundle: dist/packages.tar.xz
+	rm -rf $(BUNDLE)
+	cp -R benchmarks/gpu_bundle $(BUNDLE)
+	cp $< $(BUNDLE)
+	cp benchmarks/lockstep.py $(BUNDLE)/project
+	$(BIN)/uv --quiet build --wheel --no-create-gitignore --out-dir $(BUNDLE)
+	du -sk $(BUNDLE) | awk '{ mb = $$1 * 1024 / 1e6; printf "%.1f MB, of at most 60\n", mb; exit mb > 60 }'
 
 example: $(READY)
 	rm -rf results/example
