@@ -47,11 +47,25 @@ def test_a_leaky_cache_is_carried_state(on_gpu):
 
 
 def test_each_sdpa_kernel_really_runs_and_none_is_accused(on_gpu):
-    kernels = "sdpa-kernel=math,efficient"
-    done = on_gpu("compare", "--vary", kernels, *TINY, "--attention", "sdpa")
-    assert done.code == 0
-    for kernel in ("math", "efficient"):
-        assert any(f"attention: sdpa ({kernel})" in log for log in logs(done))
+    for kernel, dtype in [("efficient", "float32"), ("cudnn", "float16")]:
+        switches = ("--attention", "sdpa", "--dtype", dtype)
+        done = on_gpu("compare", "--vary", f"sdpa-kernel=math,{kernel}", *TINY, *switches)
+        if kernel == "cudnn" and "has no cudnn" in done.stdout:
+            pytest.skip("this torch lacks cuDNN's attention")
+        assert done.code == 0
+        for name in ("math", kernel):
+            assert any(f"attention: sdpa ({name})" in log for log in logs(done))
+
+
+def test_tf32_is_a_change_of_precision(on_gpu, project):
+    (project / "train.py").write_text(
+        "import sys, torch\ntorch.manual_seed(0)\n"
+        "torch.set_float32_matmul_precision(sys.argv[-1])\n"
+        "torch.nn.Linear(256, 256).cuda()(torch.randn(256, 256).cuda()).square().mean().backward()"
+    )
+    done = on_gpu("compare", "--probe", "train.py", "--vary", "level=highest,high")
+    assert done.result["system"]["device"].startswith("cuda")
+    assert "from float32 to tf32" in " ".join(done.answer["evidence"])
 
 
 def test_sdpa_in_low_precision_is_as_good_as_eager(on_gpu):
