@@ -56,8 +56,9 @@ def _pieces(old: list[str], new: list[str], a: range, b: range) -> list[tuple[ra
     """A changed block, with each line that was only edited as a piece of its own."""
 
     def edited(end: int) -> bool:
-        likeness = difflib.SequenceMatcher(None, old[a[end]].strip(), new[b[end]].strip()).ratio()
-        return len(a) == len(b) or likeness > _ALIKE
+        pair = old[a[end]].strip(), new[b[end]].strip()
+        whole = all(line.count("(") == line.count(")") for line in pair)
+        return len(a) == len(b) or (whole and difflib.SequenceMatcher(None, *pair).ratio() > _ALIKE)
 
     first: list[tuple[range, range]] = []
     last: list[tuple[range, range]] = []

@@ -33,9 +33,10 @@ def _setting(setting: Setting, release: str, how: str | Ratio, over: str) -> str
 
 
 def _patch(release: str, minimal: bool, how: str | Ratio, over: str) -> str:
+    fewer = "" if minimal else " Fewer of its hunks may do."
     return (
         f"On {release}, fix.patch {cures(how, over)}. Apply it with `patch -p1` in "
-        f"site-packages. It was tested on this probe alone.{'' if minimal else ' Fewer of its hunks may do.'}"
+        f"site-packages. It was tested on this probe alone.{fewer}"
     )
 
 
