@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+# Many tests start the program afresh, which without bytecode takes twice as long.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal
 BUNDLE := dist/gpu-bundle
 
 .PHONY: demo test test-quick lint gpu-check gpu-bundle example clean
@@ -15,10 +17,10 @@ demo: $(READY)
 	$(BIN)/python -m bisect run --good 4.35.1 --bad 4.36.0
 
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(PYTEST)
 
 test-quick: $(READY)
-	$(BIN)/pytest -n 2 --dist worksteal -m 'not real and not gpu'
+	$(PYTEST) -m 'not real and not gpu'
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -49,7 +49,7 @@ def planted(project, tmp_path, shared, monkeypatch, cli):
             source = {"planted/__init__.py": LIBRARY.format(**PLAIN | change)}
             write_wheel(tmp_path / "wheels", "lossbisect-planted", f"1.{minor}", source)
         ends = ("--good=1.0", f"--bad=1.{len(changes)}", "--package=lossbisect-planted")
-        return cli("run", *ends, "--probe=train.py", *HELD, *more)
+        return cli("run", *ends, "--probe=train.py", "--no-advice", *HELD, *more)
 
     return bisect
 
@@ -123,3 +123,22 @@ def test_code_that_runs_only_in_a_worker_is_proved(planted, project):
         "    x.requires_grad_().square().sum().backward()"
     )
     assert planted({"mix": "2 * x"}).answer["functions"] == ["planted/__init__.py::Mixer.forward"]
+
+
+def test_a_noisy_end_is_tried_with_deterministic_kernels(planted):
+    noise = "(0 if torch.are_deterministic_algorithms_enabled() else __import__('os').getpid())"
+    done = planted({"mix": f"2 * x + 1e-6 * {noise}"}, more=["--no-explain"])
+    assert (done.answer["first_bad"], done.answer["confidence"]) == ("1.1", None)
+    assert "every run asks for deterministic kernels" in done.stdout
+
+
+def test_a_probe_that_leaves_its_gpu_unused_is_reported_as_on_the_cpu(
+    planted, tmp_path, monkeypatch
+):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU-1, H100, 575.57, 9.0'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    done = planted({}, more=["--device=cuda", "--max-steps=1"])
+    assert done.result["system"]["device"] == "cpu"
+    assert "although it was given cuda" in done.stdout

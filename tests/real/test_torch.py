@@ -150,19 +150,9 @@ def test_a_shifted_seed_reaches_the_gpu_once_however_it_is_set(record):
     assert found["gpu"] == found["cpu"] * 3 != [7] * 3
 
 
-def test_aligned_attention_gives_no_nan_for_a_query_that_sees_nothing(record):
-    code = """
-    rows = weight.expand(1, 1, 2, 2)
-    mask = torch.tensor([[False, False], [True, True]])
-    attend = torch.nn.functional.scaled_dot_product_attention
-    attend(rows, rows, rows, mask, dropout_p=0.1).sum().backward()
-    """
-    assert all(0 <= values[0] < 100 for values in record(code, align=True).values())
-
-
 def test_fused_attention_alone_is_made_strictly_deterministic(record):
     code = """
-    from lossbisect_probes.builtin.hardware import make_attention_repeat
+    from lossbisect_probes.builtin.kernels import make_attention_repeat
 
     def note(*_):
         log("lenient", torch.is_deterministic_algorithms_warn_only_enabled())

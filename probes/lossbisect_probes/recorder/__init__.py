@@ -13,7 +13,7 @@ import sys
 from types import FrameType
 from typing import Any
 
-from lossbisect_probes.recorder import arguments, chatter, costs, files, hub, imports
+from lossbisect_probes.recorder import arguments, chatter, compiling, costs, files, hub, imports
 from lossbisect_probes.recorder.journal import Journal
 from lossbisect_probes.recorder.settings import Settings
 
@@ -41,6 +41,7 @@ def start(settings_file: str) -> None:
         randomness.steer_python_and_numpy(journal)
     if setting := os.environ.get(arguments.VARIABLE):
         arguments.add(settings, setting)
+    imports.after_import("torch", lambda torch: _set_up_torch(torch, journal))
     if settings.measure:
         costs.watch(journal)
     else:
@@ -58,6 +59,14 @@ def _stop(journal: Journal, frame: FrameType | None) -> None:
     if journal.settings.measure == "failure":
         costs.show_stack(frame)
     journal.stop()
+
+
+def _set_up_torch(torch: Any, journal: Journal) -> None:
+    compiling.watch(torch, journal)
+    if journal.settings.deterministic:
+        from lossbisect_probes.recorder import determinism
+
+        determinism.ask_for(torch, journal)
 
 
 def _watch_torch(torch: Any, journal: Journal) -> None:
