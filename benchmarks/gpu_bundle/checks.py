@@ -86,7 +86,7 @@ def memory(trial: Trial) -> str:
     line = f"run {ends} --symptom memory --probe train.py -- llama --context 8192"
     result = trial.call(line, 0).result
     found = result.changes[0].first_bad, result.symptom
-    return expect(found == ("4.38.2", "memory"), result.message[:100])
+    return expect(found == ("4.38.2", "memory"), result.message.partition(" (95%")[0])
 
 
 def isolation(trial: Trial) -> str:

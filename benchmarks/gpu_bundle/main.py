@@ -90,9 +90,9 @@ def main(out: Path, work: Path, started: float) -> int:
 
     failed = sum(not row.passed for row in rows)
     held = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers"))
-    where = machine.device if machine.gpus else "the CPU, since no GPU was found"
+    where = f"with {machine.device}" if machine.gpus else "on the CPU, since no GPU was found"
     ending = f"{len(rows) - failed} of {len(rows)} passed in {time.time() - started:.0f} s"
-    text = f"{table(rows)}\n\n{ending}, over {held}, on {where}.\n"
+    text = f"{table(rows)}\n\n{ending}, over {held}, {where}.\n"
     print(text, end="")
     (out / "table.txt").write_text(text)
     (out / "log.txt").write_text("\n".join(part for t in trials.values() for part in t.log))
