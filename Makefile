@@ -2,10 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 # Many tests start the program afresh, which without bytecode takes twice as long.
-PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist worksteal
 BUNDLE := dist/gpu-bundle
 
-.PHONY: demo test test-quick lint gpu-check gpu-bundle example clean
+.PHONY: demo test test-slow test-quick lint gpu-check gpu-bundle example clean
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -17,10 +17,13 @@ demo: $(READY)
 	$(BIN)/python -m bisect run --good 4.35.1 --bad 4.36.0
 
 test: $(READY)
-	$(PYTEST)
+	$(PYTEST) -m 'not slow'
+
+test-slow: $(READY)
+	$(PYTEST) -m slow
 
 test-quick: $(READY)
-	$(PYTEST) -m 'not real and not gpu'
+	$(PYTEST) -m 'not real and not gpu and not slow'
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -50,8 +50,8 @@ def shared(tmp_path, monkeypatch):
 @pytest.fixture
 def cli(project, capsys, monkeypatch, request):
     """Runs a command line in this process. Output goes to ./out unless --out says otherwise."""
-    # Drawing is a third of a toy search's time, so it is left to tests/report and the real tests.
-    if not request.node.get_closest_marker("real"):
+    # Drawing is a third of a toy search's time, so it is left to the tests that are about it.
+    if not (request.node.get_closest_marker("real") or "released" in request.path.parts):
         blank = [plots.Plot("loss.png", "", b"")]
         monkeypatch.setattr(plots, "draw_plots", lambda outcome: blank)
 

@@ -32,6 +32,7 @@ def free_port():
         return server.getsockname()[1]
 
 
+@pytest.mark.slow
 def test_a_two_process_accelerate_launch_is_bisected_rank_by_rank(cli, project):
     (project / "train.py").write_text(SHUFFLED)
     # With --cpu, accelerate starts one process whatever --num_processes says.

@@ -193,6 +193,7 @@ def test_two_nodes_scan_as_this_machine_does(call, cluster, project, tmp_path):
     assert (local.out / "divergence.csv").read_text() == table
 
 
+@pytest.mark.slow
 def test_stored_runs_hold_until_a_file_or_variable_that_they_read_changes(call, project):
     (project / "shift.txt").write_text("1")
     (project / "train.py").write_text(
@@ -249,6 +250,7 @@ def test_a_release_that_nodes_cannot_install_is_untestable(call, tmp_path):
     assert (done.code, done.result["changes"][0]["untested"]) == (4, ["1.1.5"]), done.stderr
 
 
+@pytest.mark.slow
 def test_a_port_that_is_not_rays_is_given_up_on(call):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"127.0.0.1:{silent.getsockname()[1]}"
@@ -264,6 +266,7 @@ def test_an_interrupt_ends_the_remote_probe(stalled, ending):
     eventually(lambda: has_ended(pid))
 
 
+@pytest.mark.slow
 def test_waiting_for_a_node_that_other_work_holds_is_announced(stalled, start):
     waiting, finish = start(*SCAN, "--cmd", "python train.py no-gate", "--out", "other")
     assert any("Waiting for Ray node" in line for line in waiting.stderr)
@@ -282,6 +285,7 @@ def test_a_node_killed_midway_changes_no_answer(stalled, cluster):
     eventually(lambda: has_ended(pid))
 
 
+@pytest.mark.slow
 def test_losing_every_node_is_trouble_and_no_verdict(stalled, cluster):
     for node in list(cluster.alive):
         cluster.kill(node)
@@ -308,6 +312,7 @@ def test_without_an_address_a_loopback_instance_comes_and_goes(start, tmp_path):
 
 
 # Last, since the cluster doesn't survive it.
+@pytest.mark.slow
 def test_losing_the_head_is_trouble_and_no_verdict(stalled, cluster):
     cluster.kill("head")
     done = stalled[1]()

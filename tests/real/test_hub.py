@@ -67,7 +67,13 @@ def hub(tmp_path, monkeypatch):
         server.shutdown()
 
 
-@pytest.fixture(params=["0.14.1", "0.23.5", "1.33.0", "2.8.0"])
+@pytest.fixture(
+    params=[
+        "0.14.1",
+        *(pytest.param(v, marks=pytest.mark.slow) for v in ("0.23.5", "1.33.0")),
+        "2.8.0",
+    ]
+)
 def against(request, hub, project, tmp_path, monkeypatch, cli):
     """Compares release 1.0 with another. All of them compute the same."""
     (tmp_path / "wheels").mkdir()

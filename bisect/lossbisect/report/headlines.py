@@ -82,7 +82,10 @@ def no_change(good: str, bad: str, steps: int, metrics: Sequence[str]) -> str:
     names = dict.fromkeys(quoted(metric.partition("[")[0]) for metric in metrics)
     count = "their one step" if steps == 1 else f"all {steps} steps"
     if list(metrics) == [TEXT]:
-        return f"No change: {good} and {bad} print the same {steps} line{'s' * (steps != 1)}."
+        lines = f"{steps} lines" if steps != 1 else "line"
+        return (
+            f"No change: {good} and {bad} print the same {lines}. They give no number to compare."
+        )
     return f"No change: {good} and {bad} agree on {count}, in {listed(list(names), 6)}."
 
 

@@ -16,6 +16,7 @@ from lossbisect.errors import Breach, LossbisectError, SetupError, Untestable
 from lossbisect.progress import log
 from lossbisect.runs.model import WHOLE, Executor, Experiment, Failure, Mode, Run, Task
 from lossbisect.runs.probe import Probe
+from lossbisect.runs.process import Interrupted
 from lossbisect.runs.store import Store
 
 SPENT = Run(failure=Failure("spent", "--max-runs was spent"))
@@ -218,6 +219,10 @@ class Runner:
                     self._breach = error
                 else:  # The probe never started.
                     self.started -= 1
+            raise
+        except Interrupted:
+            with self._lock:
+                self.started -= bool(self._breach)  # It was waiting for its turn.
             raise
 
 

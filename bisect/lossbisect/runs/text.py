@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from lossbisect.readers.names import is_incidental, words_of
+from lossbisect.storage import digest
 
 MAX_BYTES = 2_000_000
 MAX_LINES = 5000
@@ -14,14 +15,15 @@ MAX_LINES = 5000
 VARIES = "…"
 
 _COLOURS = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
+_LONG_WORD = re.compile(r"(?<!\S)\S{250,}")
 _NOISE = re.compile(
-    r"\d+%\||\d ?(?:it/s|s/it|[kMG]?B/s)\b|\w*Warning: |^\W*(?:WARN(?:ING)?|Warning)\b\W"
+    r"\d+%\||\d ?(?:it/s|s/it|[kMG]?B/s)\b|Warning: |^\W*(?:WARN(?:ING)?|Warning)\b\W"
     r"|^\s*warnings\.warn\(|^=+ .* =+$|^platform \w+ -- Python"
 )
 _VARYING = re.compile(
     r"\d{4}-\d\d-\d\d(?:T\S+)?|\b\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?\b|\b0x[0-9a-f]{6,}"
     r"|\b\d+(?:\.\d+)? ?(?:[mµun]?s|secs?|seconds?|mins?|minutes?|[kKMG]i?B)\b"
-    r"|\S*/lossbisect[-/]\S*|\S*/site-packages\S*"
+    r"|(?<!\S)\S*/(?:lossbisect[-/]|site-packages)\S*"
 )
 # Beside numbers that are compared: lines of such numbers, and the reprs of models and settings.
 _NO_TEXT = re.compile(
@@ -54,7 +56,9 @@ def text_of(
 
 def _lines(text: str) -> Iterable[str]:
     """As a terminal leaves them."""
-    return (line.rstrip().rpartition("\r")[2] for line in _COLOURS.sub("", text).split("\n"))
+    # The patterns take a time that grows with the square of a word's length.
+    text = _LONG_WORD.sub(lambda word: f"{word[0][:60]}[{digest(word[0])}]", _COLOURS.sub("", text))
+    return (line.rstrip().rpartition("\r")[2] for line in text.split("\n"))
 
 
 def says_something(line: str) -> bool:

@@ -57,8 +57,8 @@ class Proof:
     # The bad release's files with `functions` restored.
     patch: Mapping[str, str] = field(default_factory=dict)
     # The definitions behind `functions` or `suspects`, and the release that has them.
-    swaps: Sequence["Swap"] = ()
-    bad: "Release | None" = None
+    swaps: Sequence["Swap"] = field(default=(), compare=False)
+    bad: "Release | None" = field(default=None, compare=False)
 
 
 TryPatches = Callable[[Sequence[Mapping[str, str]]], Sequence[Trial]]
