@@ -144,7 +144,8 @@ def _cause(found: Change, seeds: Collection[str]) -> Iterator[str]:
         yield "Other seeds show no difference in the results." if seeds else unknown
     if found.functions:
         names = [quoted(name.partition("::")[2]) for name in found.functions]
-        yield f"Restoring {_span(names)} {_CURES.get(_symptom(found), 'undoes that')}."
+        which = ", ".join(names) if len(names) <= 6 else f"{len(names)} definitions"
+        yield f"Restoring {which} {_CURES.get(_symptom(found), 'undoes that')}."
 
 
 def what_changes(found: Change) -> str:
