@@ -1,6 +1,6 @@
 """How often a search on time or memory accuses identical releases, or misses a slowdown.
 
-python benchmarks/false_alarms.py [--searches 100] [--at-once 4] [--load 1]
+python benchmarks/false_alarms.py [--row slower|time|memory] [--searches 100] [--at-once 4] [--load 1]
 
 The probe computes for 0.1 s and waits for 0.4 s, as for a GPU or a disk. A slow release takes 1.3
 times as long over both. The searches run side by side, and beside `--load` processes that are busy
@@ -22,6 +22,11 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from toys import write_wheel
 
 RELEASES = 4
+ROWS = {
+    "slower": ("Time, 1.3 times slower", "time", range(1, RELEASES)),
+    "time": ("Time, identical releases", "time", [RELEASES]),
+    "memory": ("Memory, identical releases", "memory", [RELEASES]),
+}
 LIBRARY = """
 import time
 
@@ -61,6 +66,7 @@ def search(task: tuple[str, int, Path]) -> tuple[str, int]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--row", dest="rows", action="append", choices=ROWS)
     parser.add_argument("--searches", type=int, default=100)
     parser.add_argument("--at-once", type=int, default=4)
     parser.add_argument("--load", type=int, default=1)
@@ -82,11 +88,7 @@ def main() -> int:
                 "| Searches | Found | Wrongly accused | No change | No answer | Runs each | Load |"
             )
             print("|---|---|---|---|---|---|---|")
-            for name, symptom, firsts in (
-                ("Time, 1.3 times slower", "time", range(1, RELEASES)),
-                ("Time, identical releases", "time", [RELEASES]),
-                ("Memory, identical releases", "memory", [RELEASES]),
-            ):
+            for name, symptom, firsts in (ROWS[row] for row in arguments.rows or ROWS):
                 count = arguments.searches
                 tasks = [(symptom, firsts[n % len(firsts)], folder) for n in range(count)]
                 answers, runs = zip(*pool.map(search, tasks), strict=True)

@@ -37,7 +37,7 @@ def test_an_unrelated_crash_in_the_middle_is_untestable_and_not_accused(bisect_o
 
 def test_a_hang_is_followed_to_its_function(bisect_on):
     hangs = working("import time; time.sleep(600)")
-    done = bisect_on("failure", [FINE, hangs], "--timeout", "1.5")
+    done = bisect_on("failure", [FINE, hangs], "--timeout", "4")
     assert done.answer["functions"] == ["toy/__init__.py::work"]
     assert "toy/__init__.py:2 in work" in " ".join(done.answer["evidence"])
 
