@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import astuple, replace
 
 from lossbisect.comparison.difference import differ
@@ -97,6 +97,9 @@ def changes_along(
         move, _ = _bisect(brief, candidates, suspects)
         suspects = [boundary.first_bad for boundary in move.found]
     move, seen = _bisect(judge, candidates, suspects)
+    if ends.ratio and not all(_holds(judge, candidates, boundary) for boundary in move.found):
+        # The cheap test that steers is wrong at times, and the full one puts that right.
+        move, seen = _bisect(judge, candidates, suspects, judge.compare)
     boundaries = [*move.found, *([move.narrowing] if move.narrowing else [])]
     anchors = [0, *(boundary.first_bad for boundary in boundaries)]
     findings = []
@@ -110,12 +113,20 @@ def changes_along(
     return findings
 
 
+def _holds(judge: Judge, candidates: Sequence[Candidate], boundary: Boundary) -> bool:
+    verdict = judge.compare(*(candidates[index] for index in astuple(boundary)))
+    return isinstance(verdict, Blocked) or verdict.relation == "diverged"
+
+
 def _bisect(
-    judge: Judge, candidates: Sequence[Candidate], suspects: Collection[int]
+    judge: Judge,
+    candidates: Sequence[Candidate],
+    suspects: Collection[int],
+    compare: Callable[[Candidate, Candidate], Verdict | Blocked] | None = None,
 ) -> tuple[Move, Known]:
     def relate(anchor: int, index: int, move: Move, seen: Known) -> Outcome:
         _announce(judge, candidates, move, seen, suspects)
-        verdict = judge.screen(candidates[anchor], candidates[index])
+        verdict = (compare or judge.screen)(candidates[anchor], candidates[index])
         if isinstance(verdict, Verdict):
             unsure = verdict.relation == "unsure"
             return "unsure" if unsure else "agree" if verdict.agrees_for(judge.sought) else "differ"
