@@ -1,6 +1,6 @@
 """How often a search on time or memory accuses identical releases, or misses a slowdown.
 
-python benchmarks/false_alarms.py [--row slower|time|memory] [--searches 100] [--at-once 4] [--load 1]
+python benchmarks/false_alarms.py [--row slower|time|memory] [--searches 100] [--load 1]
 
 The probe computes for 0.1 s and waits for 0.4 s, as for a GPU or a disk. A slow release takes 1.3
 times as long over both. The searches run side by side, and beside `--load` processes that are busy

@@ -23,9 +23,9 @@ from lossbisect.trace import Trace
 # A smaller gap is no change, unless --rtol says otherwise.
 LEAST_GAP = 0.10
 # The numbers of pairs after which the test is made.
-LOOKS = (1, 2, 3, 4, 6, 8, 11, 15, 20, 26, 33, 40)
+LOOKS = (1, 2, 3, 4, 6, 8, 11, 15, 20, 26, 33, 42, 60)
 # One-sided confidences. Over all the looks, equal candidates pass the first in under 1 of 200.
-_TO_ACCUSE, _TO_PLACE, _TO_DECIDE, _BEYOND_THE_LEAST = 0.9999, 0.999, 0.99, 0.9
+_TO_ACCUSE, _TO_DECIDE, _BEYOND_THE_LEAST = 0.9999, 0.99, 0.9
 
 _Relation = Literal["same", "diverged", "unsure"]
 
@@ -48,8 +48,7 @@ class Cost:
             tested = [r for r in ratios if r.metric != STARTUP]
             tested = [r for r in tested if sought and r.metric == sought.metric] or tested
             relations = [
-                self._steered(r, known, seen.proving) if known else self._tested(r, sought)
-                for r in tested
+                self._steered(r, known, seen.proving) if known else self._tested(r) for r in tested
             ]
             if "diverged" in relations or "unsure" not in relations:
                 break
@@ -64,10 +63,9 @@ class Cost:
         drawn = self._drawn(ratios, ratio if apart else None)
         return Verdict(relation, drawn, (why,), ratio=ratio, better=bool(apart) and ratio.gap < 0)
 
-    def _tested(self, ratio: Ratio, sought: Ratio | None) -> _Relation:
-        """Where the ends have shown a gap already, it only has to be placed."""
-        size, sure = abs(ratio.gap), _TO_PLACE if sought else _TO_ACCUSE
-        if size > max(ratio.reach(sure), self.least + ratio.reach(_BEYOND_THE_LEAST)):
+    def _tested(self, ratio: Ratio) -> _Relation:
+        size = abs(ratio.gap)
+        if size > max(ratio.reach(_TO_ACCUSE), self.least + ratio.reach(_BEYOND_THE_LEAST)):
             return "diverged"
         return "same" if size + ratio.reach(_TO_DECIDE) < self.least else "unsure"
 
