@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+import resource
 import shlex
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,6 +26,7 @@ def launch(
     command: str = "",
     max_steps: int | None = None,
     stop_after: tuple[int, str] | None = None,
+    show_costs: bool = False,
 ) -> None:
     """Exits as the probe does. `stop_after` is a count of printed lines, and their pattern."""
     environment = {**defaults, **os.environ, "PYTHONUNBUFFERED": "1"}
@@ -46,7 +49,13 @@ def launch(
             Path(scratch, source.name).symlink_to(source)
         stopped = Path(scratch, ".repro-stopped")
         environment["REPRO_STOPPED"] = str(stopped)
+        began = time.monotonic()
         status = _run(program, scratch, environment, stop_after)
+        if show_costs:
+            peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+            megabytes = peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+            seconds = time.monotonic() - began
+            print(f"[repro] {seconds:.2f} s; the largest process held {megabytes:.0f} MB")
         sys.exit(0 if stopped.exists() else status)
 
 

@@ -6,7 +6,6 @@ import glob
 import os
 import random
 import re
-from typing import Any
 
 import numpy
 import torch
@@ -15,7 +14,6 @@ from lossbisect_probes.builtin.exits import CannotRun
 
 # Another process has the GPU for now, which says nothing about this torch.
 _TAKEN = re.compile("out of memory|busy or unavailable")
-_FUSED_ATTENTION = ("ScaledDotProductFlashAttention", "ScaledDotProductEfficientAttention")
 
 
 def choose_device(wanted: str) -> torch.device:
@@ -48,31 +46,6 @@ def _gpu_is_visible() -> bool:
     if os.environ.get("CUDA_VISIBLE_DEVICES", "0")[:1] in ("", "-"):
         return False
     return bool(glob.glob("/dev/nvidia[0-9]*") or torch.cuda.is_available())
-
-
-def make_attention_repeat(loss: torch.Tensor) -> None:
-    """Have the fused attention behind `loss` take its deterministic backward pass.
-
-    Under `warn_only` it warns and keeps its racing one, so that is lifted just while it runs.
-    """
-    if not torch.are_deterministic_algorithms_enabled():
-        return
-
-    def insist(*_gradients: Any) -> None:
-        torch.use_deterministic_algorithms(True)
-
-    def relent(*_gradients: Any) -> None:
-        torch.use_deterministic_algorithms(True, warn_only=True)
-
-    pending, seen = [loss.grad_fn], set()
-    while pending:
-        node = pending.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            pending.extend(following for following, _ in node.next_functions)
-            if node.name().startswith(_FUSED_ATTENTION):
-                node.register_prehook(insist)
-                node.register_hook(relent)
 
 
 def seed_everything(seed: int) -> None:

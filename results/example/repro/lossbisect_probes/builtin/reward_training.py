@@ -11,7 +11,7 @@ import torch
 
 from lossbisect_probes.builtin.attention import watch_attention
 from lossbisect_probes.builtin.exits import BadInput, CannotRun
-from lossbisect_probes.builtin.hardware import make_attention_repeat
+from lossbisect_probes.builtin.kernels import avoid_cudnn_attention, make_attention_repeat
 from lossbisect_probes.builtin.loading import Loaded, load, precision, widen
 from lossbisect_probes.builtin.pairs import Pair
 from lossbisect_probes.builtin.switches import Switches
@@ -45,6 +45,8 @@ class RewardModel(torch.nn.Module):  # type: ignore[misc]
 def train(switches: Switches, schedule: Schedule, pairs: list[Pair]) -> Iterator[float]:
     """Each optimizer step's loss."""
     loaded = load(switches, "AutoModel", backward=True)
+    if switches.sdpa_kernel == "default":
+        avoid_cudnn_attention()
     if schedule.gradient_checkpointing:
         if not loaded.model.supports_gradient_checkpointing:
             raise CannotRun(f"{type(loaded.model).__name__} has no gradient checkpointing.")
