@@ -18,7 +18,7 @@ app.add_typer(checks.app)
 app.add_typer(nightly.app, name="nightly")
 app.add_typer(cache.app, name="cache")
 
-_END = "A release, a git revision, an environment file, REV:PATH or a date."
+_END = "Give a release, a git revision, a lock file, HEAD~1:uv.lock or a date."
 
 
 def _print_version(asked: bool) -> None:
@@ -47,12 +47,12 @@ def root(
 @probing
 def run(
     options: Options,
-    good: Annotated[str, Option(metavar="X", help=f"Where the numbers were right. {_END}")],
-    bad: Annotated[str, Option(metavar="Y", help="Where they aren't.")],
+    good: Annotated[str, Option(metavar="X", help=f"Where all was well. {_END}")],
+    bad: Annotated[str, Option(metavar="Y", help="Where it went wrong, in the same way.")],
 ) -> "Outcome":
     """Find what made Y differ from X.
 
-    Whatever follows `--` goes to the probe.
+    Whatever follows `--` goes to the script.
     """
     from lossbisect.commands.run import run
 
@@ -68,7 +68,7 @@ def scan(
 ) -> "Outcome":
     """Find every change from X to Y, by running every release.
 
-    Whatever follows `--` goes to the probe.
+    Whatever follows `--` goes to the script.
     """
     from lossbisect.commands.scan import scan
 

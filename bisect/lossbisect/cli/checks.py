@@ -35,7 +35,7 @@ def compare(
     """Tell whether two things agree, or the variants of one.
 
     A and B are releases, git revisions, environment files, stored runs or logs. Whatever follows
-    `--` goes to the probe.
+    `--` goes to the script.
     """
     from lossbisect.commands.compare import compare
     from lossbisect.commands.compare.grid import read_axes
@@ -50,9 +50,9 @@ def repeat(
     options: Options,
     times: Annotated[int, Option(metavar="N", help="How many fresh processes.")] = 3,
 ) -> "Outcome":
-    """Tell whether a probe agrees with itself, and if not, why.
+    """Tell whether a script gives the same numbers each time, and if not, why.
 
-    Whatever follows `--` goes to the probe.
+    Whatever follows `--` goes to the script.
     """
     from lossbisect.commands.repeat import repeat
 
@@ -65,10 +65,11 @@ def doctor(
         list[str] | None, Option("--with", metavar="REQ", help="Check this torch against the GPU.")
     ] = None,
     files: Annotated[
-        list[Path] | None, Option("--with-file", metavar="FILE", help="Or this file's.")
+        list[Path] | None,
+        Option("--with-file", metavar="FILE", help="Check the torch in this file."),
     ] = None,
-    base: Annotated[str | None, Option(metavar="PYTHON", help="Or this interpreter's.")] = None,
-    python: Annotated[str | None, Option(metavar="VERSION", help="The interpreter.")] = None,
+    base: Annotated[str | None, Option(metavar="PYTHON", help="Check this Python's torch.")] = None,
+    python: Annotated[str | None, Option(metavar="VERSION", help="The Python to check.")] = None,
     package: Annotated[
         str, Option(metavar="NAME", help="What to ask the index for.")
     ] = "transformers",

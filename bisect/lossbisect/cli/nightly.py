@@ -33,7 +33,7 @@ def nightly(
         bool, Option("--allow-known", help="Exit 0 for a divergence that was reported before.")
     ] = False,
     device: Annotated[str, Option(metavar="auto|cpu|cuda[:N]", help="Where runs happen.")] = "auto",
-    jobs: Annotated[int | None, Option(metavar="N", min=1, help="Runs at once.")] = None,
+    jobs: Annotated[int | None, Option(metavar="N", min=1, help="Make N runs at once.")] = None,
     out: _Out = None,
     as_json: Annotated[bool, Option("--json", help="Print result.json.")] = False,
 ) -> None:

@@ -24,64 +24,100 @@ def _many(*names: str, metavar: str, help: str) -> Any:
 
 
 def _declared(
-    package: Annotated[str, Option(metavar="NAME", help="What varies.")] = "transformers",
+    package: Annotated[
+        str, Option(metavar="NAME", help="The package whose versions are tried.")
+    ] = "transformers",
     probe: Annotated[
         str | None,
-        Option(metavar="NAME_OR_SCRIPT", help="reward-model, gradients, logits, or your script."),
+        Option(
+            metavar="NAME_OR_SCRIPT",
+            help="Your script or notebook; or reward-model, gradients or logits.",
+        ),
     ] = None,
     cmd: Annotated[
-        str | None, Option(metavar="COMMAND", help="A whole command as the probe.")
+        str | None, Option(metavar="COMMAND", help="A shell command to run in place of a script.")
     ] = None,
     symptom: Annotated[
         str, Option(metavar="numbers|failure|time|memory", help="What got worse.")
     ] = "numbers",
     requirements: Annotated[
-        list[str] | None, _many("--with", metavar="REQ", help="Hold a package. Repeatable.")
+        list[str] | None,
+        _many(
+            "--with",
+            metavar="REQ",
+            help="Install this in every environment, as in torch==2.1.2. Repeatable.",
+        ),
     ] = None,
     requirement_files: Annotated[
-        list[Path] | None, _many("--with-file", metavar="FILE", help="Hold a file's packages.")
+        list[Path] | None,
+        _many("--with-file", metavar="FILE", help="The same, for each package in a file."),
     ] = None,
     build: Annotated[
         list[str] | None,
-        _many(metavar="NAME", help="Allow a source build, against the held torch."),
+        _many(metavar="NAME", help="Allow this package to be compiled, against the torch in use."),
     ] = None,
     variables: Annotated[
-        list[str] | None, _many("--env", metavar="NAME=VALUE", help="Set a variable for the probe.")
+        list[str] | None,
+        _many("--env", metavar="NAME=VALUE", help="Set an environment variable for the script."),
     ] = None,
     max_steps: Annotated[
-        int | None, Option(metavar="N", help="Stop any probe after N steps.")
+        int | None, Option(metavar="N", help="Stop the script after N training steps.")
     ] = None,
     max_runs: Annotated[
-        int | None, Option(metavar="N", help="Stop searching after N runs.")
+        int | None, Option(metavar="N", help="Stop after N runs. The same command carries on.")
     ] = None,
     timeout: Annotated[
-        float | None, Option(metavar="SECONDS", help="The limit for one run.")
+        float | None, Option(metavar="SECONDS", help="End a run that takes longer than this.")
     ] = None,
     full: Annotated[bool, Option("--full", help="Never stop a run early.")] = False,
     seeds: Annotated[
-        int | None, Option(metavar="N", help="Tell worse from merely different, under N seeds.")
+        int | None,
+        Option(metavar="N", help="Try N seeds, to tell worse results from different ones."),
     ] = None,
     repo: Annotated[
-        str | None, Option(metavar="URL_OR_PATH", help="Go on to the commit. Or `auto`.")
+        str | None,
+        Option(
+            metavar="URL_OR_PATH",
+            help="Go on to the commit in this repository. `auto` looks it up.",
+        ),
     ] = None,
-    python: Annotated[str | None, Option(metavar="VERSION", help="The interpreter.")] = None,
+    python: Annotated[
+        str | None, Option(metavar="VERSION", help="The Python to run the script on.")
+    ] = None,
     base: Annotated[
-        str | None, Option(metavar="PYTHON", help="Lay this one's packages under every candidate.")
+        str | None,
+        Option(metavar="PYTHON", help="Use the torch and other packages that this Python has."),
     ] = None,
     device: Annotated[str, Option(metavar="auto|cpu|cuda[:N]", help="Where runs happen.")] = "auto",
-    gpus_per_run: Annotated[int, Option(metavar="N", help="For multi-process probes.")] = 1,
-    threads: Annotated[int | None, Option(metavar="N", help="CPU threads of each run.")] = None,
-    jobs: Annotated[int | None, Option(metavar="N", help="Runs at once.")] = None,
-    executor: Annotated[str, Option(metavar="local|ray", help="What starts the runs.")] = "local",
-    address: Annotated[str | None, Option(metavar="HOST:PORT", help="A Ray cluster.")] = None,
-    metrics: Annotated[
-        list[str] | None, _many("--metric", metavar="NAME", help="Compare only this. Repeatable.")
+    gpus_per_run: Annotated[int, Option(metavar="N", help="How many GPUs each run gets.")] = 1,
+    threads: Annotated[
+        int | None, Option(metavar="N", help="How many CPU threads each run gets.")
     ] = None,
-    rtol: Annotated[float | None, Option(metavar="X", help="A relative tolerance.")] = None,
-    atol: Annotated[float | None, Option(metavar="X", help="An absolute tolerance.")] = None,
-    exact: Annotated[bool, Option("--exact", help="Any difference counts.")] = False,
+    jobs: Annotated[
+        int | None, Option(metavar="N", help="Make N runs at once, some of them on a guess.")
+    ] = None,
+    executor: Annotated[
+        str, Option(metavar="local|ray", help="Run on this machine, or on Ray.")
+    ] = "local",
+    address: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="The Ray cluster to use.")
+    ] = None,
+    metrics: Annotated[
+        list[str] | None,
+        _many("--metric", metavar="NAME", help="Compare only this metric. Repeatable."),
+    ] = None,
+    rtol: Annotated[
+        float | None,
+        Option(
+            metavar="X", help="Allow this relative difference, in place of the measured tolerance."
+        ),
+    ] = None,
+    atol: Annotated[
+        float | None, Option(metavar="X", help="Allow this absolute difference.")
+    ] = None,
+    exact: Annotated[bool, Option("--exact", help="Count any difference, even rounding.")] = False,
     no_explain: Annotated[
-        bool, Option("--no-explain", help="Stop at the release or commit.")
+        bool, Option("--no-explain", help="Name the release or commit, and skip why.")
     ] = False,
     no_advice: Annotated[
         bool, Option("--no-advice", help="Explain, but look for no fix, setting or patch.")

@@ -18,7 +18,7 @@ from lossbisect.comparison.observations import Observations, need
 from lossbisect.comparison.verdict import Overrides
 from lossbisect.environments.model import Candidate
 from lossbisect.errors import UsageError
-from lossbisect.investigation.explain import place_between
+from lossbisect.investigation.inspection import place_between
 from lossbisect.investigation.oracle import Blocked
 from lossbisect.investigation.records import run_name
 from lossbisect.quoting import quoted

@@ -63,10 +63,12 @@ def _run(session: Session, space: Space) -> Outcome:
     if not isinstance(judge.ask(first_other_bit, line.ends), Blocked | None):
         _say_the_cost(session, judge, space, good)
     guess = guess_first_bad(judge, line.candidates)
-    if guess is None and not session.probe.deterministic:
+    if not session.probe.deterministic:
         steady = without_noise(judge, good, bad, session.note)
-        judge, guess = steady, None if steady is judge else guess_first_bad(steady, line.candidates)
-    judge, ends = check_ends(judge, good, bad)
+        if steady is not judge:
+            judge, guess = steady, guess or guess_first_bad(steady, line.candidates)
+    likely = line.candidates[guess - 1 : guess + 1] if guess else ()
+    judge, ends = check_ends(judge, good, bad, likely)
     if isinstance(ends, Blocked):
         if session.oracle.halted and (
             known := as_far_as_guessed(judge, line.candidates, line.package)

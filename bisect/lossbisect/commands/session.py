@@ -33,6 +33,7 @@ from lossbisect.investigation.ends import End, Ends
 from lossbisect.investigation.explain import Explainer
 from lossbisect.investigation.finding import Finding, choose_answer
 from lossbisect.investigation.judge import Judge
+from lossbisect.investigation.likeness import Likeness
 from lossbisect.investigation.oracle import Blocked, Oracle
 from lossbisect.investigation.records import probe_record, run_records
 from lossbisect.investigation.resolve import space_between
@@ -86,7 +87,8 @@ class Session:
         chooser.requested = replace(
             requested, gpu=next(iter(self.runner.executor.machine.gpus), None)
         )
-        self.oracle = Oracle(self.runner, self.overrides, self.note)
+        spare = options.jobs is not None or options.executor != "local"
+        self.oracle = Oracle(self.runner, self.overrides, self.note, guessing=spare)
         self.explain = Explainer(builder, self.overrides.metrics, options.explain, options.seeds)
 
     def note(self, text: str | None) -> None:
@@ -138,6 +140,8 @@ class Session:
     def judge(self, ends: Sequence[Candidate]) -> Judge:
         """One whose runs go as far as a first look at these ends suggests."""
         judge = Judge(self.oracle, self._criterion, self.experiment)
+        if self.options.executor == "local":  # A hint isn't worth installing torch on this machine.
+            judge = replace(judge, alike=Likeness(self.catalog.builder, self.oracle))
         if self.options.full or not judge.on_numbers:
             return judge
         return replace(judge, experiment=first_look(self.oracle, ends, self.options.timeout))
@@ -189,7 +193,7 @@ class Session:
         return results
 
     def suggest_repo(self, found: Finding) -> None:
-        # A hint isn't worth installing torch on this machine.
+        # Its metadata isn't worth installing torch on this machine.
         wanted = not self.ends.source and self.options.executor == "local"
         if not (wanted and found.status == "found" and found.blames_its_package):
             return

@@ -126,7 +126,8 @@ class Observations:
 
     def shortened(self, step: int) -> Observations:
         saving = self.good.runs()[0].seconds_between(step + STEPS_PAST, self.experiment.steps)
-        worthwhile = saving > max(1.0, self.good.runs()[0].seconds / 3)
+        # A short run may have to be made again whole, so it must save more than it costs.
+        worthwhile = saving > max(1.5, self.good.runs()[0].seconds / 2)
         return self.until(step + STEPS_PAST) if worthwhile else self
 
     def coverage(self, difference: Difference) -> Coverage:

@@ -37,7 +37,7 @@ def classify(seen: Observations, chosen: Names = ()) -> Classification:
         verdict = measured if measured.relation == "diverged" else verdict
     if verdict.relation == "rounding":
         return Classification("rounding")
-    for view in seen.growing(verdict.step):
+    for view in seen.growing(None if verdict.dtype_change else verdict.step):
         if (found := _by_randomness(view, verdict, chosen)).kind == "behaviour":
             break
     return found

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from lossbisect.comparison.observations import Observations
 from lossbisect.evidence import Coverage, shown
+from lossbisect.investigation.bisect import first_other_bit
 from lossbisect.investigation.finding import Finding
 from lossbisect.investigation.judge import Judge
 from lossbisect.investigation.oracle import Blocked
@@ -22,6 +24,9 @@ def behind_the_random_numbers(
     position = next((n for n, one in enumerate(found) if one.change.kind == "rng"), None)
     if position is None or len(line.candidates) == 2:
         return found
+    sides = found[position].good, found[position].bad
+    if all(judge.ask(_identical, pair) is True for pair in zip(line.ends, sides, strict=True)):
+        return found  # No bit changes anywhere else in the range.
     aligned = judge.but(align=True)
     ends = aligned.screen(*line.ends)
     more: list[Finding] | Blocked = []
@@ -43,3 +48,7 @@ def behind_the_random_numbers(
     found += explain(aligned, [one for one in more if one.bad.label not in known])
     labels = [candidate.label for candidate in line.candidates]
     return sorted(found, key=lambda one: labels.index(one.bad.label))
+
+
+def _identical(seen: Observations) -> bool:
+    return first_other_bit(seen) is None and len({run.text.lines for run in seen.runs()}) == 1

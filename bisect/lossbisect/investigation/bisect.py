@@ -16,28 +16,41 @@ from lossbisect.investigation.finding import Finding, finding
 from lossbisect.investigation.judge import Judge
 from lossbisect.investigation.oracle import Blocked
 from lossbisect.progress import log
-from lossbisect.search.bisection import Boundary, Known, Move, Outcome, bisect, next_move
+from lossbisect.search.bisection import Alike, Boundary, Known, Move, Outcome, bisect, next_move
+
+# Among so few candidates, no hint can save a run.
+_FEW = 4
+_MUCH_NEARER = 100
 
 
 def guess_first_bad(judge: Judge, candidates: Sequence[Candidate]) -> int | None:
-    """Bisect on exact equality, which takes no experiments. No guess if one equals neither end.
+    """Bisect on nearness to the ends, which takes no experiments. No guess if one is near neither.
 
-    The search proper then needs only the guess and the one before it, and their equalling the ends
-    shows that the probe is repeatable.
+    The search proper then needs only the guess and the one before it. Where they equal the ends,
+    that shows that the probe is repeatable.
     """
     step = judge.ask(first_other_bit, (candidates[0], candidates[-1]))
     if len(candidates) == 2 or step is None or isinstance(step, Blocked) or judge.oracle.limited:
         return None
-    for boundary in _by_equality(judge.shortened(candidates[0], step), candidates).found[:1]:
+    brief = judge.shortened(candidates[0], step)
+    if len(candidates) > _FEW:
+        brief.ask(_traced_floor, candidates[:1])
+    for boundary in _by_nearness(brief, candidates).found[:1]:
         judge.oracle.observe([candidates[index] for index in astuple(boundary)], judge.experiment)
         return boundary.first_bad
     return None
 
 
+def _traced_floor(seen: Observations) -> None:
+    """The verdict needs this run in any case. Made first, it tells the search what code runs."""
+    if seen.traces()[0].dtypes:
+        seen.but(perturb=1).attempts()
+
+
 def as_far_as_guessed(
     judge: Judge, candidates: Sequence[Candidate], package: str | None
 ) -> list[Finding]:
-    """For a search that was cut short before its ends were judged: where the first bit differs."""
+    """For a search that was cut short before its ends were judged: how far the guess had come."""
 
     def exact(seen: Observations) -> Verdict:
         good, bad = seen.traces()
@@ -47,7 +60,7 @@ def as_far_as_guessed(
     step, verdict = judge.ask(first_other_bit, ends), judge.ask(exact, ends)
     if step is None or isinstance(step, Blocked) or isinstance(verdict, Blocked):
         return []
-    move = _by_equality(judge.shortened(ends[0], step), candidates)
+    move = _by_nearness(judge.shortened(ends[0], step), candidates)
     boundary = move.found[0] if move.found else move.narrowing or Boundary(0, len(candidates) - 1)
     good, bad = (candidates[index] for index in astuple(boundary))
     untested = [candidates[index].label for index in boundary.untested]
@@ -56,17 +69,29 @@ def as_far_as_guessed(
     ]
 
 
-def _by_equality(judge: Judge, candidates: Sequence[Candidate]) -> Move:
+def _by_nearness(judge: Judge, candidates: Sequence[Candidate]) -> Move:
     def relate(_: int, index: int, move: Move, seen: Known) -> Outcome:
         _announce(judge, candidates, move, seen)
-        good, bad = (
-            judge.ask(first_other_bit, (candidates[index], candidates[n])) for n in (0, -1)
-        )
-        if isinstance(good, Blocked):
-            return "stop" if good.spent else "untestable"
-        return "agree" if good is None else "differ" if bad is None else "stop"
+        side = judge.ask(_nearer_end, (candidates[index], candidates[0], candidates[-1]))
+        if isinstance(side, Blocked):
+            return "stop" if side.spent else "untestable"
+        return side
 
-    return bisect(len(candidates), relate, first_only=True)[0]
+    return bisect(len(candidates), relate, first_only=True, alike=_looks(judge, candidates))[0]
+
+
+def _nearer_end(seen: Observations) -> Outcome:
+    """Of a candidate and the two ends. Later steps are left out, as they amplify any difference."""
+    tried, good, bad = seen.traces()
+    metrics = metrics_of(good, bad)
+    step = differ(good, bad, metrics.training).first_step
+    names = metrics.training if step else metrics.results
+    to_good, to_bad = (
+        differ(end.until(step), tried.until(step), names).largest_relative for end in (good, bad)
+    )
+    if min(to_good, to_bad) * _MUCH_NEARER >= max(to_good, to_bad):
+        return "stop"
+    return "agree" if to_good < to_bad else "differ"
 
 
 def first_other_bit(seen: Observations) -> int | None:
@@ -136,7 +161,11 @@ def _bisect(
             raise verdict.error()
         return "untestable"
 
-    return bisect(len(candidates), relate, suspects)
+    return bisect(len(candidates), relate, suspects, alike=_looks(judge, candidates))
+
+
+def _looks(judge: Judge, candidates: Sequence[Candidate]) -> Alike:
+    return lambda one, other: judge.alike(candidates[one], candidates[other])
 
 
 def _announce(

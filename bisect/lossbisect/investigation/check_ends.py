@@ -53,6 +53,11 @@ def without_noise(
     return steady
 
 
+def _is_change(judge: Judge, verdict: Verdict | Blocked) -> bool:
+    relations = ("diverged", "rounding") if judge.experiment.steps is None else ("diverged",)
+    return isinstance(verdict, Verdict) and verdict.relation in relations
+
+
 def _is_noisy(seen: Observations) -> bool:
     return all(run.used_torch for run in seen.runs()) and _repeats(seen) is False
 
@@ -74,8 +79,17 @@ def _repeats(seen: Observations) -> bool | None:
     return not any(differ(*pair, metrics.results).exceeded for pair in pairs)
 
 
-def check_ends(judge: Judge, good: Candidate, bad: Candidate) -> tuple[Judge, Verdict | Blocked]:
-    """Compare over ever more steps, until the two diverge or the whole probe has run."""
+def check_ends(
+    judge: Judge, good: Candidate, bad: Candidate, boundary: Sequence[Candidate] = ()
+) -> tuple[Judge, Verdict | Blocked]:
+    """Compare over ever more steps, until the two diverge or the whole probe has run.
+
+    A likely `boundary` needs experiments of its own, and these may do for the ends as well.
+    """
+    if boundary and _is_change(judge, judge.compare(*boundary)):
+        ends = judge.screen(good, bad)
+        if _is_change(judge, ends):
+            return judge, ends
     while True:
         verdict, steps = judge.compare(good, bad), judge.experiment.steps
         if isinstance(verdict, Blocked) or verdict.relation == "diverged":

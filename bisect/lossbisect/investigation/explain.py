@@ -5,23 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
-from lossbisect.comparison.failure import failures
-from lossbisect.comparison.observations import Observations
 from lossbisect.environments.build import Builder
 from lossbisect.evidence import shown
-from lossbisect.explanation.functions import Hint, Side, Trial, find_functions
+from lossbisect.explanation.functions import Proof, Side, Trial, find_functions
 from lossbisect.explanation.kind import classify
-from lossbisect.explanation.location import Place, locate
 from lossbisect.explanation.seeds import across_seeds
-from lossbisect.explanation.suspicion import hints_from
 from lossbisect.investigation.finding import Finding
+from lossbisect.investigation.inspection import Inspection, cheapest_inspection, inspect
 from lossbisect.investigation.judge import Judge
 from lossbisect.investigation.oracle import Blocked
 from lossbisect.investigation.trials import Cures, root_of, traced
 from lossbisect.progress import log
-from lossbisect.runs.model import Run
+
+_INCOMPLETE = ("no code changed", "bad numbers stay", "third numbers")
 
 
 @dataclass(frozen=True)
@@ -49,23 +46,34 @@ class Explainer:
     def _explained(self, judge: Judge, found: Finding) -> Finding:
         change, pair = found.change, (found.good, found.bad)
         log.info("Explaining %s -> %s", change.last_good, change.first_bad)
-        watched = [traced(c, change.packages[0]) if found.blames_its_package else c for c in pair]
         if not (judge.on_numbers or found.blames_its_package):
             return found
-        runs, hints = judge.ask(_inspected, watched), list[Hint]()
-        if isinstance(runs, Blocked):
-            found = _failed(found, "The place", runs)
-        elif not judge.on_numbers:
-            hints = hints_from(*runs)
-        elif place := place_between(runs, found.verdict.relation == "rounding"):
-            found = found.changed(location=place.location)
-            names = dict.fromkeys((place.location.module_class, *place.callers))
-            hints = [Hint(class_name=name) for name in names if name]
+        watched = [traced(c, change.packages[0]) if found.blames_its_package else c for c in pair]
+        cheapest = cheapest_inspection(judge, watched)
+        look = inspect(cheapest, watched)
+        if isinstance(look, Blocked):
+            found = _failed(found, "The place", look)
+        elif look.place:
+            found = found.changed(location=look.place.location)
         if judge.on_numbers:
             found = self._with_kind(judge, found)
-        if isinstance(runs, Blocked) or not found.blames_its_package:
+        if isinstance(look, Blocked) or not found.blames_its_package:
             return found
-        return self._with_functions(judge, found, runs, hints)
+        cures = Cures(judge, found.good, found.bad, change.packages[0])
+        if not (proof := self._proof(cures, look)):
+            return found
+        # Code that only the probe's own random numbers or later steps reach may have a part in it.
+        if proof.evidence.claim in _INCOMPLETE and cheapest is not judge:
+            whole = inspect(judge, watched)
+            if isinstance(whole, Inspection) and whole.reaches_beyond(look):
+                cheapest, look, proof = judge, whole, self._proof(cures, whole) or proof
+        found = found.changed(functions=proof.functions, suspects=proof.suspects, diff=proof.diff)
+        # The earliest difference may be a harmless one, which the proved swap leaves in place.
+        if proof.functions and not (found.verdict.noisy or look.is_borne_out_by(proof)):
+            again = inspect(cheapest, (cures.patched(proof.patch), watched[1]))
+            if isinstance(again, Inspection):
+                found = found.changed(location=again.place.location if again.place else None)
+        return replace(found, proof=proof).adding(proof.evidence)
 
     def _with_kind(self, judge: Judge, found: Finding) -> Finding:
         kind = judge.ask(partial(classify, chosen=self.metrics), (found.good, found.bad))
@@ -73,51 +81,25 @@ class Explainer:
             return _failed(found, "The kind", kind)
         return found.changed(kind=kind.kind).adding(*kind.evidence)
 
-    def _with_functions(
-        self, judge: Judge, found: Finding, runs: list[Run], hints: list[Hint]
-    ) -> Finding:
-        cures = Cures(judge, found.good, found.bad, found.change.packages[0])
-        roots = [root_of(self.builder, side, cures.package) for side in (found.good, found.bad)]
+    def _proof(self, cures: Cures, look: Inspection) -> Proof | None:
+        roots = [root_of(self.builder, side, cures.package) for side in (cures.good, cures.bad)]
         sides = [
             # A run that was killed has left no record, so the other's has to do.
-            Side(root, frozenset(run.imported or runs[0].imported), frozenset(run.executed))
-            for root, run in zip(roots, runs, strict=True)
+            Side(root, frozenset(run.imported or look.runs[0].imported), frozenset(run.executed))
+            for root, run in zip(roots, look.runs, strict=True)
             if root
         ]
         if len(sides) < 2:
-            return found
+            return None
+        oracle = cures.judge.oracle
 
         def try_patches(patches: Sequence[Mapping[str, str]]) -> list[Trial]:
             candidates = list(map(cures.patched, patches))
-            judge.oracle.begin(candidates, cures.brief.experiment)
+            oracle.begin(candidates, cures.brief.experiment)
             return list(map(cures.trial, candidates))
 
-        log.info("Swapping old code into %s", found.change.first_bad)
-        proof = find_functions(sides[0], sides[1], hints, try_patches, width=judge.oracle.slots)
-        found = found.changed(functions=proof.functions, suspects=proof.suspects, diff=proof.diff)
-        # The earliest difference may be a harmless one, which the proved swap leaves in place.
-        if proof.functions and judge.on_numbers and not found.verdict.noisy:
-            pair = cures.patched(proof.patch), traced(found.bad, cures.package)
-            if not isinstance(again := judge.ask(_inspected, pair), Blocked):
-                place = place_between(again, found.verdict.relation == "rounding")
-                found = found.changed(location=place.location if place else None)
-        return replace(found, proof=proof).adding(proof.evidence)
-
-
-def _inspected(seen: Observations) -> list[Run]:
-    """With fingerprints around the step that differs, or else around the end of the training."""
-    if seen.experiment.mode.measure:
-        failures(watched := seen.but(inspect=1))
-        return watched.attempts()
-    step = (seen.sought and seen.sought.step) or seen.of(seen.sides[-1]).traces()[
-        0
-    ].training_steps + 1
-    return seen.but(inspect=step).runs()
-
-
-def place_between(runs: Sequence[Run], rounding: bool) -> Place | None:
-    good, bad = (Path(run.folder or "") / "fingerprints.jsonl" for run in runs)
-    return locate(good, bad, rounding)
+        log.info("Swapping old code into %s", cures.bad.label)
+        return find_functions(sides[0], sides[1], look.hints, try_patches, width=oracle.width)
 
 
 def _failed(found: Finding, what: str, blocked: Blocked) -> Finding:

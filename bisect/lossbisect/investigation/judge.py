@@ -22,6 +22,8 @@ class Judge:
     experiment: Experiment = WHOLE
     # The difference that the search is after, once its ends have shown one.
     sought: Verdict | None = None
+    # A guess at whether two candidates agree. It only orders a search.
+    alike: Callable[[Candidate, Candidate], bool] = lambda *_: False
     _verdicts: dict[object, Verdict | Blocked] = field(default_factory=dict, init=False, repr=False)
 
     @property

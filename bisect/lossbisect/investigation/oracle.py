@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -59,8 +60,16 @@ class _Stale(BaseException):
 
 
 class Oracle:
-    def __init__(self, runner: Runner, overrides: Overrides, note: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        overrides: Overrides,
+        note: Callable[[str], None],
+        guessing: bool = False,
+    ) -> None:
+        """With `guessing`, spare slots make runs that may turn out not to be needed."""
         self._runner, self._overrides, self._note = runner, overrides, note
+        self._guessing = guessing
         # The longest run of each candidate in each mode, in the order in which they were wanted.
         self.history: dict[tuple[Candidate, Mode], Run] = {}
         # Whether --max-runs has kept a wanted run from being made.
@@ -75,8 +84,9 @@ class Oracle:
         return self._runner.halted
 
     @property
-    def slots(self) -> int:
-        return self._runner.executor.slots
+    def width(self) -> int:
+        """How many alternatives to try at once, where one of them may be enough."""
+        return self._runner.executor.slots if self._guessing else 1
 
     def ask(
         self,
@@ -121,7 +131,7 @@ class Oracle:
         if runner.expected:
             return
         runner.expected = runner.started + more
-        minutes = more * like.seconds / self.slots / 60
+        minutes = more * like.seconds / self.width / 60
         duration = f"{minutes:.0f} minutes" if minutes >= 1.5 else "a minute"
         log.info(
             "The ends differ. About %d more runs are likely, which take about %s.", more, duration
@@ -132,7 +142,8 @@ class Oracle:
         if experiment.mode.measure == "time":  # Even an install would disturb it.
             return
         self._runner.prepare(likely[:1])
-        if not self.limited and self._runner.typical_seconds > _WORTH_GUESSING_SECONDS:
+        slow = self._runner.typical_seconds > _WORTH_GUESSING_SECONDS
+        if self._guessing and slow and not self.limited:
             self.begin(likely[: self._runner.idle_slots], experiment)
 
     def reproduce(self, candidates: Sequence[Candidate], experiment: Experiment) -> Blocked | None:
@@ -176,10 +187,10 @@ class Oracle:
             return investigate()
 
     def _made(self, jobs: Sequence[Job]) -> list[Run]:
-        self._runner.start(jobs)
+        self._runner.start(map(self._shared, jobs))
         runs = []
         for job in jobs:
-            runs.append(run := self._runner.run(job))
+            runs.append(run := self._runner.run(self._shared(job)))
             key = job.candidate, job.experiment.mode
             self.spent |= _is_spent(run)
             if not _is_spent(run) and (
@@ -187,6 +198,15 @@ class Oracle:
             ):
                 self.history[key] = run
         return runs
+
+    def _shared(self, job: Job) -> Job:
+        """An aligned run that was inspected has the numbers of one that wasn't."""
+        wanted = job.experiment
+        for (candidate, mode), run in self.history.items() if wanted.mode.align else ():
+            alike = candidate == job.candidate and replace(mode, inspect=0) == wanted.mode
+            if alike and mode.inspect and run.trace and length(run) >= (wanted.steps or math.inf):
+                return Job(candidate, replace(wanted, mode=mode))
+        return job
 
     def _job(self, candidates: Sequence[Candidate], request: Request) -> Job:
         candidate = candidates[request.side]

@@ -3,6 +3,7 @@
 import ast
 import gc
 import threading
+import warnings
 
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -13,7 +14,8 @@ def parse(source: str | bytes, file: str = "<unknown>") -> ast.Module:
     CPython 3.11 and 3.12 keep one depth counter for all threads while they build a tree. A garbage
     collection can hand over to another thread in the middle, which ends in a `SystemError`.
     """
-    with _ONE_AT_A_TIME:
+    with _ONE_AT_A_TIME, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Old releases are full of invalid escapes.
         collecting = gc.isenabled()
         gc.disable()
         try:

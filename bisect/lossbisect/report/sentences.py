@@ -129,7 +129,8 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     "vanishes": "No changed dtype was seen, and the difference falls from {before:.1e} to "
     "{after:.1e} {over} when both sides run in {dtype}.",
     "within the floor": "The probe runs in no wider dtype, so the measured tolerance decided: no "
-    "changed dtype was seen, and moving each weight by one ulp moves the numbers as far {over}.",
+    "changed dtype was seen, and moving each weight by its last bit moves the numbers as far "
+    "{over}.",
     "within the noise": lambda over, **test: (
         f"Repeats differ, and the two sides agree within that noise {over}: {_tested(**test)}"
     ),
@@ -176,11 +177,12 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
         f"{quoted(metric)} is {'missing' if what == 'missing' else 'NaN or infinite'} on one side "
         f"only at step {step}."
     ),
-    "decisive": "The difference is far more than moving each weight by one ulp makes.",
+    "decisive": "The difference is far more than rounding: moving each weight by its last bit "
+    "makes much less.",
     "retyped": "A dtype changed, so it is not rounding: {change}.",
     "remains": "The difference remains when both sides run in {dtype}, so it is not rounding.",
     "beyond the floor": "The probe runs in no wider dtype, so the measured tolerance decided: the "
-    "difference is over ten times what moving each weight by one ulp makes.",
+    "difference is over ten times what moving each weight by its last bit makes.",
     "significant": lambda **test: f"Repeats differ, but {_tested(**test)}",
     "one side repeats": "The {side} side repeats exactly in {runs} runs, and the other never does.",
     "swamped": lambda **test: f"Noise swamps any difference: {_tested(**test)}",
@@ -234,9 +236,9 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     "seeds apart": _seeds_apart,
     "swap control": "The bad release gave the good numbers with nothing swapped, so swapping "
     "proves nothing.",
-    "swaps unfinished": "The budget was spent after {trials} trials: restoring {count} of the "
+    "swaps unfinished": "Swapping stopped after {trials} tries: restoring {count} of the "
     "changed definitions may be enough, but the proof that each is needed is unfinished.",
-    "swaps spent": "The budget was spent after {trials} trials, of which {crashed} would not run, "
+    "swaps spent": "Swapping stopped after {trials} tries, of which {crashed} would not run, "
     "before any brought the good numbers back.",
     "no code changed": lambda unreadable: (
         f"None of the Python code that ran has changed; {_elsewhere(unreadable)}"

@@ -33,7 +33,7 @@ def start(settings_file: str) -> None:
     if not (settings.measure == "time" and settings.repeat):
         files.watch(journal)
     hub.watch(journal)
-    if settings.inspect:
+    if settings.inspect or settings.perturb:
         imports.trace_calls(journal)
     if settings.align or settings.seed:
         from lossbisect_probes.recorder import randomness

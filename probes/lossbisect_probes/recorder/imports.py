@@ -18,6 +18,7 @@ from typing import Any
 
 from lossbisect_probes.recorder.journal import Journal
 from lossbisect_probes.recorder.settings import Settings
+from lossbisect_probes.recorder.wrappers import wrap
 
 
 class _AfterImport:
@@ -155,11 +156,17 @@ def trace_calls(journal: Journal) -> None:
         threading.settrace(in_a_worker)
         sys.settrace(in_a_worker)
 
+    def give_way(original: Any, *args: Any, **kwargs: Any) -> Any:
+        profile.disable()
+        return original(*args, **kwargs)
+
     os.register_at_fork(after_in_child=become_a_worker)
     if "--multiprocessing-fork" in getattr(sys, "argv", ()):
         become_a_worker()
         return
     profile.enable()
+    # From Python 3.12, a probe's own profiler refuses to start beside another.
+    wrap(cProfile.Profile, "enable", give_way)
     threading.settrace(on_call)
     journal.summaries.append(report)
 

@@ -31,6 +31,7 @@ class Hint:
     line: int | None = None
     side: Literal["good", "bad"] = "bad"
     class_name: str | None = None
+    weight: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from lossbisect.explanation.functions.search import by_evidence, find_good, mini
 from lossbisect.explanation.functions.swaps import Difference, Swap
 from lossbisect.explanation.functions.trials import BudgetSpent, Trials
 from lossbisect.explanation.functions.units import Unit, first_line
+from lossbisect.progress import log
 
 _SUSPECTS = 5
 
@@ -29,11 +30,12 @@ def find_functions(
 ) -> Proof:
     """Find a 1-minimal set of definitions whose old versions bring the good numbers back.
 
-    At most `budget` patches are tried, at most `width` in a call. One may be empty, as a control.
+    At most `budget` patches are tried, at most `width` in a call. One may be a control.
     """
     with _collector_paused():
         difference = Difference(Release(good), Release(bad))
     trials = Trials(difference, rank(difference, hints), try_patches, budget, width)
+    log.debug("  Ranked: %s", ", ".join(swap.name for swap in trials.ranked[:12]))
     try:
         found = find_good(trials)
         if not found:

@@ -33,7 +33,7 @@ def rank(difference: Difference, hints: Sequence[Hint]) -> list[Swap]:
         in_class = [u for u in release.ran if hint.class_name and u.owner == hint.class_name]
         around = [pointed] if pointed else in_class
         for swap in scores:
-            scores[swap] += _closeness(swap, hint, pointed, around) / (1 + index)
+            scores[swap] += hint.weight * _closeness(swap, hint, pointed, around) / (1 + index)
     return sorted(scores, key=lambda swap: (swap.remote, -scores[swap], swap.label))
 
 

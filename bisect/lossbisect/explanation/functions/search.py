@@ -1,7 +1,7 @@
 """Find a set of swaps that brings the good numbers back, then make it 1-minimal."""
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, takewhile
 
 from lossbisect.explanation.functions.swaps import Swap
 from lossbisect.explanation.functions.trials import Swaps, Trials
@@ -10,6 +10,10 @@ from lossbisect.search.subsets import by_prefixes, one_minimal
 _TRIED_ALONE = 3
 _FIRST_GROUP = 8
 _SMALL_SET = 5
+# A set of up to this many is reduced one by one, once halving it has crashed twice.
+_TANGLED_SET = 12
+# After this many trials that moved no number, the search ends if most of them crashed.
+_FRUITLESS = 20
 
 
 def find_good(trials: Trials) -> Swaps | None:
@@ -20,26 +24,44 @@ def find_good(trials: Trials) -> Swaps | None:
     groups = [frozenset(near[:_FIRST_GROUP]), *islice(_by_file(near), 1)]
     if good := _first_mended(trials, alone[:_TRIED_ALONE] + groups, pool, repairs=2):
         return good
+    if _mostly_crashed(trials):  # Then larger mixtures will too, and single swaps may not.
+        free = [swaps for swaps in alone if trials.linked(swaps, pool) == swaps]
+        if good := _first_mended(trials, free[:_FIRST_GROUP], pool, repairs=0):
+            return good
     for whole in filter(None, (pool, everything)):
         [tried] = trials.mended([whole], whole, repairs=5, shed=True)
         if trials.results[tried].outcome == "good":
             return tried
+        if _hopeless(trials):
+            return None
     if trials.results.get(pool) and trials.results[pool].outcome == "bad":
         return None
-    if good := _first_mended(trials, [*islice(_by_file(near), 4), *alone], pool, repairs=1):
+    rest = takewhile(lambda _: not _hopeless(trials), [*islice(_by_file(near), 4), *alone])
+    if good := _first_mended(trials, rest, pool, repairs=1):
         return good
     # Changes that each moved the numbers part of the way may be the whole of it together.
     return _first_mended(trials, [frozenset().union(*trials.that_gave("other"))], pool, repairs=2)
 
 
+def _mostly_crashed(trials: Trials) -> bool:
+    return 2 * len(trials.that_gave("crashed")) > len(trials.results)
+
+
+def _hopeless(trials: Trials) -> bool:
+    return trials.count >= _FRUITLESS and _mostly_crashed(trials) and not trials.that_gave("other")
+
+
 def minimise(trials: Trials, good: Swaps) -> Swaps:
     """A good subset from which no one swap can be left out, as tried."""
-    found = good
+    found, crashes = good, len(trials.that_gave("crashed"))
 
     def restores(swaps: Swaps) -> bool:
         """A patch that can't be mended counts as not good, which may keep too much."""
         nonlocal found
-        mended = _first_mended(trials, [swaps], found, repairs=2)
+        small = len(found) <= _TANGLED_SET
+        if small and len(trials.that_gave("crashed")) >= crashes + 2:
+            return swaps >= found
+        mended = _first_mended(trials, [swaps], found, repairs=1 if small else 2)
         found = mended or found
         return mended is not None
 
@@ -64,26 +86,35 @@ def _by_file(swaps: Sequence[Swap]) -> Iterator[Swaps]:
         yield frozenset(swap for swap in swaps if swap.file == file)
 
 
-def _first_mended(trials: Trials, sets: list[Swaps], pool: Swaps, repairs: int) -> Swaps | None:
-    sets = [swaps for swaps in dict.fromkeys(sets) if swaps]
-    for start in range(0, len(sets), trials.width):
-        for tried in trials.mended(sets[start : start + trials.width], pool, repairs):
+def _first_mended(trials: Trials, sets: Iterable[Swaps], pool: Swaps, repairs: int) -> Swaps | None:
+    waiting = filter(None, sets)
+    while batch := list(islice(waiting, trials.width)):
+        for tried in trials.mended(batch, pool, repairs):
             if trials.results[tried].outcome == "good":
                 return tried
     return None
 
 
 def _reductions(trials: Trials, good: Swaps) -> list[Swaps]:
-    """Proper subsets worth trying, boldest first. They include each that lacks a single swap."""
+    """Proper subsets worth trying, likeliest first. They include each that lacks a single swap."""
     order = by_evidence(trials, good)
     known = [swaps for swaps in trials.that_gave("good") if swaps < good]
     # Pieces that crash when one is left out may still hold one that works by itself.
-    alone = [frozenset([swap]) for swap in (order if len(order) <= _SMALL_SET else order[:2])]
+    alone = [frozenset([swap]) for swap in (order if len(order) <= _SMALL_SET else order[:1])]
+    # What a larger set couldn't do without is likely to be needed still.
+    needed = {
+        swap
+        for larger in trials.that_gave("good")
+        for swap in good
+        if larger - {swap} in trials.results
+    }
+    leaving = sorted(order, key=lambda swap: (swap in needed, -order.index(swap)))
+    without_one = [good - {swap} for swap in leaving]
     # A caller and its callee can only leave together.
     without_users = [
         frozenset(other for other in good if swap not in trials.linked([other], good))
         for swap in reversed(order)
     ]
-    without_one = [good - {swap} for swap in reversed(order)]
-    options = known + alone + sorted(without_users, key=len) + without_one
+    hopeful = [swaps for swaps in without_users if order[0] in swaps]
+    options = known + alone + sorted(hopeful, key=len) + without_one
     return [swaps for swaps in dict.fromkeys(options) if swaps and swaps != good]

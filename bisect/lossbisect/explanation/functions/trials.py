@@ -1,6 +1,5 @@
 """Try sets of swaps within a budget, never the same patch twice, and mend those that crash."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
 from lossbisect.explanation.functions.contract import Trial, TryPatches
@@ -8,6 +7,7 @@ from lossbisect.explanation.functions.crashes import Crash, read_crash
 from lossbisect.explanation.functions.links import find_links
 from lossbisect.explanation.functions.patching import build_patch
 from lossbisect.explanation.functions.swaps import Difference, Swap
+from lossbisect.progress import log
 from lossbisect.readers.python import parse
 
 Swaps = frozenset[Swap]
@@ -86,9 +86,16 @@ class Trials:
                         pools[index] -= {blamed}
         return current
 
+    def _patch(self, swaps: Swaps) -> dict[str, str]:
+        """With no swap it is a control: the release is copied as for any patch, and not altered."""
+        if swaps:
+            return build_patch(self._difference, swaps)
+        module = self._difference.bad.module(self.ranked[0].file)
+        return {module.file: module.text} if module else {}
+
     def _run(self, sets: Sequence[Swaps]) -> None:
         """Record the results of as many of the sets as the budget allows."""
-        patches = {swaps: build_patch(self._difference, swaps) for swaps in sets}
+        patches = {swaps: self._patch(swaps) for swaps in sets}
         fresh = {}
         for patch in patches.values():
             key = tuple(patch.items())
@@ -104,6 +111,9 @@ class Trials:
             key = tuple(patch.items())
             if trial := self._by_patch.get(key):
                 self.results[swaps] = trial
+                log.debug(
+                    "  %s: %s", trial.outcome, ", ".join(s.name for s in self.in_order(swaps))
+                )
                 if trial.outcome == "crashed":
                     bad = self._difference.bad
                     files = sorted({*bad.imported, *self._difference.files, *patch})
@@ -114,10 +124,8 @@ class Trials:
 
 def parses(patch: Mapping[str, str]) -> bool:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            for text in patch.values():
-                parse(text)
+        for text in patch.values():
+            parse(text)
     except SyntaxError:
         return False
     return True

@@ -2,7 +2,6 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -108,9 +107,7 @@ class Module:
         self.text = text if text.endswith("\n") else text + "\n"
         self.lines = self.text.split("\n")
         self._offsets = [0, *accumulate(len(line) + 1 for line in self.lines)]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Old releases are full of invalid escapes.
-            self._body = parse(self.text, file).body
+        self._body = parse(self.text, file).body
         self.units: dict[str, Unit] = {}
         self.stars: list[str] = []
         for node in self._body:
