@@ -22,13 +22,16 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from toys import TRAIN, ToyIndex
 
 PROGRAM = [sys.executable, "-m", "lossbisect"]
+MOUNTS = Path("/proc/self/mountinfo")
+MARK = "ENDURANCE_FOLDER"
+FIRST_BAD = "1.11"
 
 
 def start(folder: Path, cache: str, *words: str) -> subprocess.Popen[str]:
     return subprocess.Popen(
         [*PROGRAM, *words],
         cwd=folder / "project",
-        env=os.environ | {"LOSSBISECT_CACHE_DIR": str(folder / cache)},
+        env=os.environ | {"LOSSBISECT_CACHE_DIR": str(folder / cache), MARK: str(folder)},
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         text=True,
@@ -48,11 +51,27 @@ def answer(process: subprocess.Popen[str]) -> tuple[str, ...]:
     )
 
 
-def kills(folder: Path, count: int = 50) -> None:
-    started = time.monotonic()
+def contents(folder: Path) -> dict[Path, bytes]:
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def leftovers(folder: Path) -> set[str]:
+    """Processes and mounts that belong to an invocation under `folder`."""
+    found = {line for line in MOUNTS.read_text().splitlines() if str(folder) in line}
+    for process in psutil.process_iter(["cmdline", "environ"]):
+        command = " ".join(process.info["cmdline"] or ())
+        if str(folder) in command or (process.info["environ"] or {}).get(MARK) == str(folder):
+            found.add(f"{process.pid}: {command}")
+    return found
+
+
+def kills(folder: Path, count: int = 200) -> None:
+    started, project = time.monotonic(), contents(folder / "project")
     expected = answer(search(folder, "reference", "reference-out", 15))
+    assert expected[0].startswith(FIRST_BAD), expected
     whole = time.monotonic() - started
-    chance, wrong, lost, left, done, rounds = random.Random(0), 0, 0, 0, 0, 0
+    chance, wrong, lost, done, rounds = random.Random(0), 0, 0, 0, 0
+    left: set[str] = set()
     while done < count:
         rounds += 1
         cache, out = f"cache{rounds}", folder / f"out{rounds}"
@@ -65,21 +84,20 @@ def kills(folder: Path, count: int = 50) -> None:
             process.send_signal(chance.choice([signal.SIGINT, signal.SIGTERM, signal.SIGKILL]))
             process.communicate()
         wrong += answer(search(folder, cache, out.name, 15)) != expected
-        lost += (out / "notes.txt").read_text() != "mine"
-        running = (" ".join(p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"]))
-        left += sum(str(folder / cache) in line for line in running)
-    print(
-        f"{done} kills in {rounds} searches: {wrong} wrong, {lost} files lost, {left} left running"
-    )
+        lost += (out / "notes.txt").read_text() != "mine" or contents(folder / "project") != project
+        left |= leftovers(folder)
+    print(f"{done} kills in {rounds} searches: {wrong} wrong, {lost} with a file lost or changed")
+    print(f"Mounts and processes left: {sorted(left) or 'none'}")
 
 
-def crowd(folder: Path, count: int = 8) -> None:
+def crowd(folder: Path, count: int = 16) -> None:
     processes = [search(folder, "shared", f"crowd{n}", 15) for n in range(count)]
     prunes = 0
     while any(process.poll() is None for process in processes):
         start(folder, "shared", "cache", "prune", "--max-size=0").communicate()
         prunes += 1
     print(f"{count} at once beside {prunes} prunes answered: {set(map(answer, processes))}")
+    print(f"Mounts and processes left: {sorted(leftovers(folder)) or 'none'}")
 
 
 def growth(folder: Path) -> None:
@@ -106,7 +124,8 @@ def main() -> None:
         index = ToyIndex(folder / "wheels")
         index.history([1.0] * 11 + [2.0] * 1489)
         (folder / "project").mkdir()
-        (folder / "project" / "train.py").write_text(TRAIN)
+        (folder / "project" / "train.py").write_text(f"{TRAIN}\nopen('last.pt', 'w').close()\n")
+        (folder / "project" / "last.pt").write_text("a checkpoint that each run overwrites")
         os.environ.update(UV_DEFAULT_INDEX=index.url, UV_CACHE_DIR=str(folder / "uv"))
         for part in (kills, crowd, growth):
             if part.__name__ in (sys.argv[1:] or [part.__name__]):

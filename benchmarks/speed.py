@@ -1,9 +1,9 @@
 """Time lossbisect beside the loops that a user could script, on one machine in one go.
 
-python benchmarks/speed.py [--steps 10 200 2000] [--peft CLONE]
+python benchmarks/speed.py [--steps 10 200 2000] [--peft CLONE] [--no-recording]
 
-uv's cache is warmed first, and lossbisect's starts empty each time. The loop at 2,000 steps takes
-about 20 minutes on two cores; --estimate-above N works it out from the shorter loops instead.
+uv's cache is warmed first, and lossbisect's starts empty each time. From 1,000 steps on, lossbisect
+also explains the change. The loop at 2,000 steps takes about 25 minutes on two cores.
 """
 
 import argparse
@@ -29,6 +29,7 @@ CASES = Path(__file__).parent.resolve() / "cases"
 PINS = ["torch==2.1.2", "numpy==1.26.4"]
 GOOD, BEFORE_BAD, BAD = "4.30.1", "4.41.1", "4.41.2"
 UV = find_uv_bin()
+EXPLAINED_FROM = 1000
 
 
 def call(*command: object, cwd: Path = CASES, **variables: str) -> str:
@@ -68,8 +69,9 @@ def loop(releases: Sequence[str], steps: int, scratch: Path) -> tuple[float, str
     return time.monotonic() - started, releases[high]
 
 
-def ours(cache: Path, *words: object) -> tuple[float, dict[str, str]]:
-    command = (sys.executable, "-m", "lossbisect", "run", "--no-explain", "--json")
+def ours(cache: Path, *words: object, explain: bool = False) -> tuple[float, dict[str, str]]:
+    depth = "--no-advice" if explain else "--no-explain"
+    command = (sys.executable, "-m", "lossbisect", "run", depth, "--json")
     held = [f"--with={pin}" for pin in PINS]
     out = cache.with_suffix(".out")
     seconds, output = timed(*command, *held, "--out", out, *words, LOSSBISECT_CACHE_DIR=str(cache))
@@ -77,7 +79,7 @@ def ours(cache: Path, *words: object) -> tuple[float, dict[str, str]]:
     return seconds, result["changes"][result["answer"]]
 
 
-def releases_rows(counts: Sequence[int], estimate_above: int, scratch: Path) -> Iterator[str]:
+def releases_rows(counts: Sequence[int], scratch: Path) -> Iterator[str]:
     listed = Index(read_sources(), Cache(scratch / "listing")).releases("transformers")
     releases = [r.version for r in listed if Version(GOOD) <= r.number <= Version(BAD)]
     words = ("--good", GOOD, "--bad", BAD, "--probe", "pythia_reward.py", "--", "--steps")
@@ -87,20 +89,17 @@ def releases_rows(counts: Sequence[int], estimate_above: int, scratch: Path) -> 
             UV, "pip", "install", "--target", scratch / "warm", f"transformers=={release}", PINS[1]
         )
     call(virtualenv(scratch / "loop", f"transformers=={BAD}"), "pythia_reward.py", "--steps", 1)
-    measured: dict[int, float] = {}
     for steps in counts:
-        seconds, answer = ours(scratch / f"cache{steps}", *words, steps)
-        if steps > estimate_above and len(measured) > 1:
-            (few, short), *_, (many, long) = measured.items()
-            theirs, how = long + (long - short) / (many - few) * (steps - many), ", estimated"
-        else:
-            theirs, found = loop(releases, steps, scratch)
-            measured[steps], how = theirs, ""
-            assert found == answer["first_bad"]
+        cache, explain = scratch / f"cache{steps}", steps >= EXPLAINED_FROM
+        seconds, answer = ours(cache, *words, steps, explain=explain)
+        theirs, found = loop(releases, steps, scratch)
+        assert found == answer["first_bad"]
+        assert answer["functions"] or not explain
+        covered = f", explained over {answer['steps_compared']}" if explain else ""
         ratio = theirs / seconds
-        yield f"{steps} steps | {seconds:.1f} s | {theirs:.0f} s{how} | {ratio:.1f} times"
-    cache = scratch / f"cache{counts[0]}"
-    yield f"The same command again | {ours(cache, *words, counts[0])[0]:.2f} s | |"
+        yield f"{steps} steps{covered} | {seconds:.1f} s | {theirs:.0f} s | {ratio:.1f} times"
+        if steps == counts[0] and not explain:
+            yield f"The same command again | {ours(cache, *words, steps)[0]:.1f} s | |"
     sizes = [int(call("du", "-sk", env).split()[0]) for env in cache.glob("environments/env-*")]
     yield f"Disk for each further release | {max(sizes) / 1024:.0f} MB at most | |"
 
@@ -162,18 +161,19 @@ def commits_row(clone: Path, scratch: Path) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, nargs="*", default=[10, 200, 2000])
-    parser.add_argument("--estimate-above", type=int, default=sys.maxsize)
     parser.add_argument("--peft", type=Path, help="a clone of huggingface/peft")
+    parser.add_argument("--no-recording", action="store_true", help="leave out the recorder's cost")
     arguments = parser.parse_args()
     print("| Work | lossbisect | The plain way | Ratio |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         if arguments.steps:
-            for row in releases_rows(arguments.steps, arguments.estimate_above, scratch):
+            for row in releases_rows(arguments.steps, scratch):
                 print(f"| {row} |", flush=True)
         if arguments.peft:
             print(f"| {commits_row(arguments.peft.resolve(), scratch)} |", flush=True)
-        print(f"| {recording_row(scratch)} |", flush=True)
+        if not arguments.no_recording:
+            print(f"| {recording_row(scratch)} |", flush=True)
     quickest = min(timed(sys.executable, "-m", "lossbisect", "--help")[0] for _ in range(5))
     print(f"| `--help` | {quickest:.2f} s | | |")
 
