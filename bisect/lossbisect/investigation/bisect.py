@@ -34,6 +34,7 @@ def guess_first_bad(judge: Judge, candidates: Sequence[Candidate]) -> int | None
         return None
     brief = judge.shortened(candidates[0], step)
     if len(candidates) > _FEW:
+        judge.oracle.anticipate([candidates[len(candidates) // 2]], brief.experiment)
         brief.ask(_traced_floor, candidates[:1])
     for boundary in _by_nearness(brief, candidates).found[:1]:
         judge.oracle.observe([candidates[index] for index in astuple(boundary)], judge.experiment)

@@ -138,10 +138,10 @@ class Oracle:
         )
 
     def anticipate(self, likely: Sequence[Candidate], experiment: Experiment) -> None:
-        """Put a spare slot to use. No answer depends on the guess."""
+        """Get these ready, or put a spare slot to use. No answer depends on the guess."""
         if experiment.mode.measure == "time":  # Even an install would disturb it.
             return
-        self._runner.prepare(likely[:1])
+        self._runner.prepare(likely)
         slow = self._runner.typical_seconds > _WORTH_GUESSING_SECONDS
         if self._guessing and slow and not self.limited:
             self.begin(likely[: self._runner.idle_slots], experiment)
