@@ -96,7 +96,8 @@ def test_untestable_releases_at_the_boundary_make_it_ambiguous(index, bisect_toy
 
 
 def test_max_runs_ends_with_the_range_reached_and_a_rerun_carries_on(index, bisect_toy):
-    index.history([1.0] * 11 + [2.0] * 9)
+    # Each release has code of its own, so no hint shortens the search.
+    index.history([f"{scaled(1.0 if n < 11 else 2.0)}NUMBER = {n}\n" for n in range(20)])
     done = bisect_toy("1.0", "1.19", "--no-explain", "--max-runs", "6")
     assert (done.code, done.result["status"], done.result["runs"]) == (4, "inconclusive", 6)
     assert "1.11" in [*done.answer["untested"], done.answer["first_bad"]]

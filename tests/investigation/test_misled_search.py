@@ -17,7 +17,7 @@ def test_a_search_on_time_recovers_from_a_wrong_turn_of_its_cheap_test():
 
     oracle = SimpleNamespace(has_begun=lambda *_: True, history={})
     oracle.begin = oracle.anticipate = lambda *_: None
-    judge = SimpleNamespace(oracle=oracle, experiment=WHOLE, sought=None)
+    judge = SimpleNamespace(oracle=oracle, experiment=WHOLE, sought=None, alike=lambda *_: False)
     judge.compare = judge.confirm = compare
     judge.screen = lambda good, bad: compare(good, bad, by_chance=[("0", "2")])
     judge.shortened = lambda *_: judge
