@@ -5,7 +5,7 @@ READY := .venv/.installed
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist worksteal
 BUNDLE := dist/gpu-bundle
 
-.PHONY: demo test test-slow test-quick lint gpu-check gpu-bundle example clean
+.PHONY: demo test test-slow test-quick lint gpu-check gpu-bundle example guides clean
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -49,6 +49,9 @@ gpu-bundle: dist/packages.tar.xz
 example: $(READY)
 	rm -rf results/example
 	$(BIN)/lossbisect run --good 4.35.1 --bad 4.36.0 --out results/example
+
+guides: $(READY)
+	$(BIN)/python benchmarks/guides.py $(if $(PEFT),--peft $(PEFT))
 
 clean:
 	rm -rf .venv .mypy_cache .pytest_cache .ruff_cache .hypothesis dist

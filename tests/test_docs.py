@@ -12,11 +12,11 @@ from lossbisect.cli.shared import Invocation
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
-_COMMAND = re.compile(r"^ *(?:\w+=\S+ )*(?:lossbisect|python -m bisect) ([a-z]+(?: .*)?)$", re.M)
+_COMMAND = re.compile(r"^[ $]*(?:\w+=\S+ )*(?:lossbisect|python -m bisect) ([a-z]+(?: .*)?)$", re.M)
 
 
 def commands_in(page):
-    blocks = re.findall(r"(?:^    .*\n)+|^```sh\n[^`]*", page.read_text(), re.M)
+    blocks = re.findall(r"(?:^    .*\n)+|^```(?:sh|console)\n[^`]*", page.read_text(), re.M)
     return _COMMAND.findall("".join(blocks).replace("\\\n", " "))
 
 

@@ -29,7 +29,8 @@ from lossbisect.quoting import quoted
 from lossbisect.report import headlines
 from lossbisect.result import Outcome
 
-_RUNS_TO_EXPLAIN = 15
+_RUNS_TO_EXPLAIN = 10
+_RUNS_TO_ADVISE = 15
 # About how many runs stand in the place of one.
 _REPEATS = {"time": 4, "memory": 2}
 
@@ -107,7 +108,9 @@ def _run(session: Session, space: Space) -> Outcome:
 
 
 def _say_the_cost(session: Session, judge: Judge, space: Space, good: Candidate) -> None:
-    more = space.likely_runs() - 2 + _RUNS_TO_EXPLAIN * session.options.explain
+    more = space.likely_runs() - 2
+    if session.options.explain:
+        more += _RUNS_TO_EXPLAIN + _RUNS_TO_ADVISE * session.options.advice
     more *= _REPEATS.get(session.options.symptom, 1)
     session.oracle.expect(more, like=session.oracle.observe([good], judge.experiment)[0])
 
