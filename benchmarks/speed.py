@@ -109,14 +109,17 @@ def recording_row(scratch: Path) -> str:
 
     Each process keeps a pace of its own, some percent from the next one's, so one pair won't do.
     """
-    python, times = virtualenv(scratch / "loop", f"transformers=={BAD}"), scratch / "times"
+    python = virtualenv(scratch / "loop", f"transformers=={BAD}")
+    times = scratch / "shared" / "times"
+    times.parent.mkdir()
     command = (sys.executable, "-m", "lossbisect", "compare", BEFORE_BAD, BAD, "--jobs=1", "--full")
     held = [f"--with={pin}" for pin in PINS]
     probe = ("--probe", CASES.parent / "lockstep.py", "--", "pythia_reward.py", 30, python, times)
-    cache = str(scratch / "recording")
+    folders = {"LOSSBISECT_CACHE_DIR": scratch / "recording", "LOSSBISECT_SHARED": times.parent}
+    variables = {name: str(folder) for name, folder in folders.items()}
     for turn in range(10):
         more = ("--out", scratch / "compared", f"--env=TURN={turn}")
-        call(*command, *held, *more, *probe, LOSSBISECT_CACHE_DIR=cache)
+        call(*command, *held, *more, *probe, cwd=CASES, **variables)
     runs = [json.loads(line) for line in times.read_text().splitlines()]
     watched, plain = (1000 * median(pair[side] for run in runs for pair in run) for side in (0, 1))
     costs = sorted(median(recorded / alone - 1 for recorded, alone in run) for run in runs)
