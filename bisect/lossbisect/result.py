@@ -100,6 +100,8 @@ class Change:
     patch: str = ""
     # What to do about it, a sentence each.
     advice: tuple[str, ...] = ()
+    # When tensors were compared, the one that `margin` is about: a parameter's name, or "logits".
+    margin_of: str | None = None
 
 
 @dataclass(frozen=True)

@@ -229,6 +229,12 @@ def test_a_kernel_is_judged_by_the_error_of_eager_attention_in_its_dtype(gradien
     assert flagged == [change.variant]
 
 
+def test_the_margin_of_a_tensor_is_not_passed_off_as_the_metrics(gradients, project):
+    result = gradients(by_kernel(0.1, 3), GRID, out=project / "out")
+    assert result.changes[result.answer].margin_of == "body"
+    assert "the tolerance in the tensor for `body`" in (project / "out" / "report.md").read_text()
+
+
 @pytest.mark.parametrize(("eager", "sdpa", "code"), [(0.1, 0.2, 0), (1.0, 1.1, 4)])
 def test_a_kernel_as_good_as_eager_passes_unless_the_dtype_ruins_both(gradients, eager, sdpa, code):
     assert gradients(by_kernel(eager, sdpa), GRID).exit_code == code

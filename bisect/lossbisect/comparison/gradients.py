@@ -43,6 +43,7 @@ class GradientComparison:
     tolerance: float
     # The largest error over what it was allowed, among the parameters and the logits.
     margin: float
+    margin_of: str
     diverged: bool
     forward_diverged: bool
     enters_at: str | None
@@ -95,7 +96,7 @@ def compare_gradients(
         margins[name] = _ratio(_ratio(gap.error, scale), max(tolerance, allowed(own)))
         rows.append(_row(variant, condition, name, gap, typical, margins[name] > 1, order))
     logits_margin = _ratio(_relative([logits]), allowed(_relative([usual_logits])))
-    margin = max([logits_margin, *margins.values()])
+    margin_of, margin = max([("logits", logits_margin), *margins.items()], key=lambda pair: pair[1])
     whole_error, logits_error = _relative(list(gaps.values())), _relative([logits])
     ruins = theirs.low_precision and (yardstick_error or 0) > _RUINED
     diverged = [row.parameter for row in rows if row.diverged]
@@ -119,6 +120,7 @@ def compare_gradients(
         logits_error=logits_error,
         tolerance=tolerance,
         margin=margin,
+        margin_of=margin_of,
         diverged=margin > 1,
         forward_diverged=logits_margin > 1,
         enters_at=diverged[0] if diverged else None,

@@ -177,7 +177,8 @@ def _difference(change: Change) -> str:
         parts.append(f"{quoted(change.metric)}{start}")
     if change.margin is not None:
         margin = f"{change.margin:,.0f}" if 100 <= change.margin < 1e7 else figure(change.margin)
-        parts.append(f"up to {margin} times the tolerance")
+        where = f" in the tensor for {quoted(change.margin_of)}" if change.margin_of else ""
+        parts.append(f"up to {margin} times the tolerance{where}")
     if count := change.steps_compared:
         parts.append(f"{count:,} step{'s' * (count != 1)} compared")
     return "; ".join(parts)

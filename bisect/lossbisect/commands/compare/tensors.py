@@ -84,7 +84,8 @@ def weigh_tensors(
         why = "the dtype alone ruins the gradient, so no kernel can be cleared in it"
         verdict, detail = replace(verdict, relation="unsure"), f"{why} ({detail})"
     found = finding(good, bad, verdict, judge.experiment, package).adding(*evidence)
-    found = found.changed(margin=measured.margin if measured.margin < float("inf") else None)
+    margin = measured.margin if measured.margin < float("inf") else None
+    found = found.changed(margin=margin, margin_of=measured.margin_of)
     if verdict.relation != "diverged":
         rows = tuple(replace(row, diverged=False) for row in measured.rows)
         return Weighed(found, rows, detail, retyped)
