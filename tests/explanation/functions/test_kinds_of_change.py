@@ -158,3 +158,24 @@ def test_a_name_that_was_imported_and_is_now_defined_here(releases):
         def loss(): return Fraction(0.7).value
     """
     assert releases(good, bad).culprits() == {"Fraction", "loss"}
+
+
+CONDITIONAL_VALUES = {
+    "the second branch": "if not ON:\n    from absent import V\n    K = V\nelse:\n    K = 1",
+    "the first branch": "if ON:\n    import math\n    K = 1\nelse:\n    K = 5",
+    "an import": "try:\n    from . import one\n    K = 1\nexcept ImportError:\n    K = 5",
+    "a raise": "try:\n    import math\n    raise KeyError\n    K = 5\nexcept KeyError:\n    K = 1",
+    "a name left unbound": "K = 1\ntry:\n    U = {}[0]\nexcept KeyError:\n    ON = 0",
+}
+
+
+@pytest.mark.parametrize("block", CONDITIONAL_VALUES.values(), ids=CONDITIONAL_VALUES)
+def test_a_removed_value_comes_back_under_its_conditions(releases, block):
+    good = {"__init__.py": f"ON = 1\n{block}\ndef loss(): return K or U", "one.py": ""}
+    pair = releases(good, {"__init__.py": "def loss(): return 2", "one.py": ""})
+    assert (pair.culprits(), "crashed" in pair.outcomes) == ({"loss"}, False)
+
+
+def test_a_removed_value_does_not_bring_its_neighbours_effects(releases):
+    good = "T = []\nif True:\n    import math\n    K = 1\n    T.append(1)\nloss = lambda: (K, *T)"
+    assert releases(good, "T = []\nloss = lambda: (2, *T)").culprits() == {"loss", "T.append(...)"}

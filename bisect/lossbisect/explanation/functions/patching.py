@@ -7,6 +7,7 @@ import ast
 import builtins
 from collections import defaultdict, deque
 from collections.abc import Iterable
+from typing import Any
 
 from lossbisect.explanation.functions import syntax
 from lossbisect.explanation.functions.swaps import Difference, Swap
@@ -109,17 +110,15 @@ class _Patcher:
         if old.kind == "import":
             text = self._import(old)
         else:
-            needs = syntax.loaded(syntax.walk(old.nodes, "body"))
+            nodes = old.module.with_conditions(old.nodes) if old.kind == "value" else [*old.nodes]
+            needs = syntax.loaded(syntax.walk(nodes, "body"))
             if old.kind in ("value", "statement"):
                 called = (old.module.units.get(name) for name in sorted(needs))
                 needs |= {n for u in called if u and u.kind == "function" for n in u.reads}
             offset = max([offset, *(self._need(old.file, n, module) for n in sorted(needs))])
             text = self._source(old, self._in_force(old), module, "") + "\n"
-            if len(old.fellows) > 1:
-                # In a scope of its own, so that the statement's other names keep their values.
-                body = self._source(old, list(old.nodes), module, "    ")
-                text = f"def {old.name}():\n    {body}\n    return {old.name}\n"
-                text += f"{old.name} = {old.name}()\n"
+            if len(old.fellows) > 1 or nodes != [*old.nodes]:
+                text = _binding_only(old.name, nodes)
             self.unsupported.append((old, module))
         self.placed[key] = offset
         self.edits[module].append((offset, offset, text))
@@ -204,6 +203,14 @@ class _Patcher:
                 self._support_elsewhere(unit)
             elif source:
                 self._restore(source, unit.origin[1])
+
+
+def _binding_only(name: str, statements: list[ast.stmt]) -> str:
+    """Run them in a scope of their own, so that their other names keep their values."""
+    scope: Any = ast.parse(f"def _old_{name}(): return locals()").body[0]
+    scope.body[:0] = statements
+    taken = f'if "{name}" in (_old_{name} := _old_{name}()):\n    {name} = _old_{name}["{name}"]\n'
+    return f"{ast.unparse(scope)}\n{taken}"
 
 
 def _optional(statement: str) -> str:

@@ -1,12 +1,13 @@
 """Cut a source file into named units, the pieces that can be swapped one at a time."""
 
 import ast
+import copy
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Literal
+from typing import Any, Literal
 
 from lossbisect.explanation.functions import syntax
 from lossbisect.readers.python import parse
@@ -165,6 +166,33 @@ class Module:
             if line and line.startswith(old) and first_line(node) + index + 1 not in in_string:
                 rest[index] = indent + line[len(old) :]
         return "\n".join([first, *rest])
+
+    def with_conditions(self, nodes: Sequence[ast.stmt]) -> list[ast.stmt]:
+        """The statements inside the `if` and `try` blocks that decide whether they run.
+
+        Of the rest of such a block only imports and raises stay, since they steer a `try`.
+        """
+
+        def stays(node: ast.stmt) -> bool:
+            if isinstance(node, syntax.DEFINITIONS):
+                return False
+            if isinstance(node, _IMPORTS):
+                return node.names[0].name != "*"
+            return node in nodes or isinstance(node, ast.Raise) or any(map(stays, _children(node)))
+
+        def pruned(node: Any) -> Any:
+            if node in nodes:
+                return node
+            if isinstance(node, ast.stmt) and not stays(node):
+                return ast.Pass()
+            if isinstance(node, ast.ImportFrom):
+                return ast.ImportFrom(self.absolute(node), node.names, 0)
+            node = copy.copy(node)
+            for field in {"body", "orelse", "finalbody", "handlers", "cases"} & set(node._fields):
+                setattr(node, field, list(map(pruned, getattr(node, field))))
+            return node
+
+        return [pruned(top) for top in self._body if not {top, *_nested(top)}.isdisjoint(nodes)]
 
     def absolute(self, node: ast.ImportFrom) -> str:
         package = self.file.split("/")[: -node.level] if node.level else []
