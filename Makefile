@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 # Many tests start the program afresh, which without bytecode takes twice as long.
-PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist worksteal
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 4 --dist worksteal
 BUNDLE := dist/gpu-bundle
 
 .PHONY: demo test test-slow test-quick lint gpu-check gpu-bundle example guides clean

@@ -217,6 +217,7 @@ def test_stored_runs_hold_until_a_file_or_variable_that_they_read_changes(call, 
     assert good_loss("20") == (23, True)
 
 
+@pytest.mark.slow
 def test_finds_the_commit_and_the_function(call, tmp_path):
     toy = ToyRepo(tmp_path / "toy")
     good = toy.commit({toy.module("__init__.py"): scaled(1.0)})
@@ -242,6 +243,7 @@ def test_nodes_with_other_probes_are_refused(call, tmp_path):
     assert (done.code, "Install the same lossbisect" in done.stderr) == (5, True), done.stderr
 
 
+@pytest.mark.slow
 def test_a_release_that_nodes_cannot_install_is_untestable(call, tmp_path):
     with contextlib.closing(ToyIndex(tmp_path / "more")) as index:
         index.history([1.0, 1.0, 2.0])
@@ -258,7 +260,9 @@ def test_a_port_that_is_not_rays_is_given_up_on(call):
     assert (done.code, "Can't join" in done.stderr) == (5, True), done.stderr
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "ending", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
+)
 def test_an_interrupt_ends_the_remote_probe(stalled, ending):
     process, finish, _, pid = stalled
     process.send_signal(ending)
@@ -275,6 +279,7 @@ def test_waiting_for_a_node_that_other_work_holds_is_announced(stalled, start):
         assert end().code == 130
 
 
+@pytest.mark.slow
 def test_a_node_killed_midway_changes_no_answer(stalled, cluster):
     _, finish, node, pid = stalled
     cluster.kill(node)
@@ -293,6 +298,7 @@ def test_losing_every_node_is_trouble_and_no_verdict(stalled, cluster):
     assert (done.code, done.result["status"]) == (5, "error"), done.stderr
 
 
+@pytest.mark.slow
 def test_without_an_address_a_loopback_instance_comes_and_goes(start, tmp_path):
     # Too long for Ray's sockets, as a batch system's often is.
     scratch = tmp_path / "scratch"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = [pytest.mark.real, pytest.mark.slow]
+pytestmark = pytest.mark.real
 
 BENCHMARK = Path(__file__).parents[2] / "benchmarks" / "planted_histories.py"
 SEEDS = {

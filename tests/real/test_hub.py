@@ -69,8 +69,7 @@ def hub(tmp_path, monkeypatch):
 
 @pytest.fixture(
     params=[
-        "0.14.1",
-        *(pytest.param(v, marks=pytest.mark.slow) for v in ("0.23.5", "1.33.0")),
+        *(pytest.param(v, marks=pytest.mark.slow) for v in ("0.14.1", "0.23.5", "1.33.0")),
         "2.8.0",
     ]
 )

@@ -75,12 +75,14 @@ def test_runs_are_shared_and_releases_that_change_only_idle_code_are_passed_over
     assert done.result["runs"] == 2 + 1 + 2 + 4 + 2
 
 
+@pytest.mark.slow
 def test_a_real_change_below_the_floor_is_found_past_a_rounding_one(planted):
     done = planted({"mix": "x"}, {"mix": "x * 1.0000005"})
     assert (done.answer["first_bad"], done.answer["kind"]) == ("1.2", "behaviour")
     assert done.answer["functions"] == ["planted/__init__.py::Mixer.forward"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "kind", "place"),
     [
@@ -108,6 +110,7 @@ def test_a_variable_set_before_importing_torch_still_takes_effect(planted, proje
     assert ",2.5,2.5," in (planted({}).out / "divergence.csv").read_text()
 
 
+@pytest.mark.slow
 def test_only_the_last_update_shows_in_the_final_weights(planted, project):
     last = (
         "optimizer.param_groups[0]['lr'] = planted.rate if step == 4 else 0.1\n    optimizer.step()"
@@ -125,6 +128,7 @@ def test_a_crash_that_only_the_recorder_causes_is_not_the_releases(planted):
     assert (done.code, "The release is not at fault" in done.stderr) == (5, True)
 
 
+@pytest.mark.slow
 def test_code_that_runs_only_in_a_worker_is_proved(planted, project):
     (project / "train.py").write_text(
         "import torch, planted\nrows = [torch.ones(2)] * 2\n"
