@@ -1,5 +1,7 @@
 """`run` between two whole environments."""
 
+from lossbisect.runs.runner import Runner
+
 
 def write(project, good, bad):
     for name, pins in (("good.txt", good), ("bad.txt", bad)):
@@ -107,3 +109,18 @@ def test_a_release_can_be_the_other_end(index, project, bisect_toy):
     index.history([1.0, 1.0, 2.0])
     write(project, ["toy==1.0"], [])
     assert bisect_toy("good.txt", "1.2", "--no-explain").boundaries == [("1.1", "1.2")]
+
+
+def test_an_interrupt_keeps_what_the_search_of_the_releases_found(index, project, cli, monkeypatch):
+    run = Runner.run
+
+    def interrupted_at_the_first_swap(self, job):
+        if "patch" in job.candidate.label and not self.halted:
+            raise KeyboardInterrupt
+        return run(self, job)
+
+    monkeypatch.setattr(Runner, "run", interrupted_at_the_first_swap)
+    index.history([1.0, 1.0, 1.0, 1.0, 2.0, 2.0, 2.0])
+    write(project, ["toy==1.0"], ["toy==1.6"])
+    done = search(cli, "--jobs=1")
+    assert (done.code, done.boundaries, done.answer["untested"]) == (130, [("1.3", "1.4")], [])

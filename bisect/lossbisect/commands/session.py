@@ -89,6 +89,7 @@ class Session:
         )
         spare = options.jobs is not None or options.executor != "local"
         self.oracle = Oracle(self.runner, self.overrides, self.note, guessing=spare)
+        self._likeness = Likeness(builder, self.oracle)
         self.explain = Explainer(builder, self.overrides.metrics, options.explain, options.seeds)
 
     def note(self, text: str | None) -> None:
@@ -141,7 +142,7 @@ class Session:
         """One whose runs go as far as a first look at these ends suggests."""
         judge = Judge(self.oracle, self._criterion, self.experiment)
         if self.options.executor == "local":  # A hint isn't worth installing torch on this machine.
-            judge = replace(judge, alike=Likeness(self.catalog.builder, self.oracle))
+            judge = replace(judge, alike=self._likeness)
         if self.options.full or not judge.on_numbers:
             return judge
         return replace(judge, experiment=first_look(self.oracle, ends, self.options.timeout))

@@ -16,16 +16,18 @@ from lossbisect.investigation.trials import root_of
 class Likeness:
     builder: Builder
     oracle: Oracle
-    _known: dict[tuple[Candidate, Candidate], bool] = field(default_factory=dict, init=False)
+    # By label, so that a replay after Ctrl-C gets the same hints, and so takes the same path.
+    _known: dict[tuple[str, str], bool] = field(default_factory=dict, init=False)
 
     def __call__(self, one: Candidate, other: Candidate) -> bool:
         """Whether all that the runs so far have used of their package is the same in both."""
-        if (one, other) not in self._known and not self.oracle.halted:
+        pair = one.label, other.label
+        if pair not in self._known and not self.oracle.halted:
             try:
-                self._known[one, other] = self._look(one, other)
+                self._known[pair] = self._look(one, other)
             except Untestable:
-                self._known[one, other] = False
-        return self._known.get((one, other), False)
+                self._known[pair] = False
+        return self._known.get(pair, False)
 
     def _look(self, one: Candidate, other: Candidate) -> bool:
         moved = one.environment().differences(other.environment())

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lossbisect.environments.build import Builder
-from lossbisect.environments.model import Candidate
+from lossbisect.environments.model import Candidate, Environment
 from lossbisect.errors import Breach, LossbisectError, SetupError, Untestable
 from lossbisect.progress import log
 from lossbisect.runs.model import WHOLE, Executor, Experiment, Failure, Mode, Run, Task
@@ -27,6 +27,22 @@ INTERRUPTED = Run(failure=Failure("spent", "the search was interrupted"))
 class Job:
     candidate: Candidate
     experiment: Experiment = WHOLE
+
+    def is_like(self, other: Job) -> bool:
+        """A search that is replayed makes some of its candidates anew.
+
+        The environments are asked for last, since that can mean a build for one that never ran.
+        """
+        ours, theirs = self.candidate, other.candidate
+        if Job(replace(ours, environment=theirs.environment), self.experiment) != other:
+            return False
+        return _environment_of(ours) == _environment_of(theirs)
+
+
+def _environment_of(candidate: Candidate) -> Environment | None:
+    with contextlib.suppress(Untestable):
+        return candidate.environment()
+    return None
 
 
 class Runner:
@@ -80,7 +96,8 @@ class Runner:
     def run(self, job: Job) -> Run:
         if job not in self._jobs:
             if self.halted:
-                return INTERRUPTED
+                same = (run for done, run in self._jobs.items() if job.is_like(done))
+                return next((run.result() for run in same), INTERRUPTED)
             self._jobs[job] = self._pool.submit(self._obtain, job)
         return self._jobs[job].result()
 
