@@ -162,7 +162,8 @@ class Runner:
             unshown = (label, run.folder) not in self._shown and run is not SPENT
             self._shown.add((label, run.folder))
         if unshown:
-            count = f"[{len(self.store.fresh)} of about {max(self.expected, self.started)}] "
+            done = len(self.store.fresh)
+            count = f"[{done} of about {max(self.expected, self.started, done)}] "
             count, origin = (
                 (count * bool(self.expected), "") if self.is_fresh(run) else ("", " (stored)")
             )
