@@ -40,6 +40,10 @@ class Lacking(SetupError):
     package = ""
 
 
+class NoShield(SetupError):
+    """Nothing here can protect the user's files, and they haven't asked to do without."""
+
+
 class Breach(SetupError):
     """A run met the shield over the user's files, or got past it. No further run may start."""
 

@@ -132,7 +132,7 @@ class Result:
     notes: tuple[str, ...] = ()
     # The command line, without the program's name.
     invocation: tuple[str, ...] = ()
-    # "platform", "processor", "device", "threads", "isolation" and "lossbisect".
+    # "platform", "processor", "device", "threads", "isolation", "unprotected" and "lossbisect".
     system: dict[str, str] = field(default_factory=dict)
     # The change with the largest `share`.
     main: int | None = None

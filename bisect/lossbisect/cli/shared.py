@@ -125,6 +125,9 @@ def _declared(
     deterministic: Annotated[
         bool, Option("--deterministic", help="Ask torch for repeatable kernels.")
     ] = False,
+    allow_uploads: Annotated[
+        bool, Option("--allow-uploads", help="Let every run write to the hub and to trackers.")
+    ] = False,
     prepare: Annotated[
         bool, Option("--prepare", help="Download all that the command needs, to run it offline.")
     ] = False,

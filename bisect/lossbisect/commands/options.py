@@ -56,6 +56,8 @@ class Options:
     deterministic: bool = False
     # Fetch what the command will need, and search nothing.
     prepare: bool = False
+    # Let runs write to the hub, to trackers and to other servers.
+    allow_uploads: bool = False
 
     def __post_init__(self) -> None:
         """Wherever a path is taken, a string is too."""

@@ -24,7 +24,14 @@ from lossbisect.environments.installed import find_installed
 from lossbisect.environments.model import Candidate
 from lossbisect.environments.resolve import Resolver, name_of
 from lossbisect.environments.stack import StackChooser
-from lossbisect.errors import INTERRUPTED, Inconclusive, Lacking, LossbisectError, UsageError
+from lossbisect.errors import (
+    INTERRUPTED,
+    Inconclusive,
+    Lacking,
+    LossbisectError,
+    NoShield,
+    UsageError,
+)
 from lossbisect.investigation.advise import advised
 from lossbisect.investigation.catalog import Catalog
 from lossbisect.investigation.check_ends import first_look
@@ -49,6 +56,7 @@ from lossbisect.runs.machine import this_machine, usable_cores
 from lossbisect.runs.model import Executor
 from lossbisect.runs.probe import Probe
 from lossbisect.runs.runner import Runner
+from lossbisect.runs.safety import with_safety
 
 
 class Session:
@@ -75,7 +83,10 @@ class Session:
             options.timeout,
             options.folder,
         )
-        self.probe = with_project(replace(probe, deterministic=options.deterministic), package)
+        probe = replace(
+            probe, deterministic=options.deterministic, allow_uploads=options.allow_uploads
+        )
+        self.probe = with_project(probe, package)
         requested = read_requested(options, self.probe, builder, self.note)
         chooser = StackChooser(Resolver(builder), builder.index, requested)
         self.catalog = Catalog(package, chooser, builder, self.note)
@@ -234,7 +245,6 @@ class Session:
         if {kind for run in history.values() for kind in run.devices} == {"cpu"} and machine.gpus:
             notes.append(f"The probe computed on the CPU, although it was given {device}.")
             device = "cpu"
-        shields = sorted({run.isolation for run in history.values()} - {""})
         result = replace(
             result,
             runs=self.runner.started,
@@ -246,10 +256,10 @@ class Session:
                 "processor": machine.processor,
                 "device": device,
                 "threads": str(machine.threads),
-                **({"isolation": ", ".join(shields)} if shields else {}),
                 "lossbisect": version("lossbisect"),
             },
         )
+        result = with_safety(result, history.values())
         records = run_records(history, self.probe), probe_record(history, self.probe)
         outcome = Outcome(result, tuple(tables), tuple(gradients), *records)
         if self.options.out is not None and not self.options.dry_run:
@@ -295,6 +305,10 @@ def open_session(
                 except KeyboardInterrupt:
                     uv.stop_all()
                     raise
+                except NoShield as error:
+                    typed = shlex.join(["lossbisect", *(options.invocation or ["..."])])
+                    hint = f"{error.hint}\n    LOSSBISECT_ISOLATION=links {typed}"
+                    raise NoShield(error.message, hint) from None
         except LossbisectError as error:
             error.runs = session.runner.started
             status: Status = "inconclusive" if isinstance(error, Inconclusive) else "error"

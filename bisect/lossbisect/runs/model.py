@@ -153,6 +153,12 @@ class Run:
     notes: tuple[str, ...] = ()
     # How the user's files were shielded from it.
     isolation: str = ""
+    # The folders that it could really write to, although the user didn't share them.
+    unprotected: tuple[str, ...] = ()
+    # The uploads that it tried, which didn't happen.
+    held_back: tuple[str, ...] = ()
+    # The files that it read and an earlier run had made, in a folder that runs share.
+    left_over: tuple[str, ...] = ()
     # The files and variables that it read, with their signatures. It is valid while they hold.
     inputs: dict[str, str] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)

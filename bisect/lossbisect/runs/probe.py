@@ -42,6 +42,8 @@ class Probe:
     project: tuple[Path, ...] = ()
     # Whether every run asks for repeatable kernels.
     deterministic: bool = False
+    # Whether runs may write to the hub, to trackers and to other servers.
+    allow_uploads: bool = False
 
     @classmethod
     def named(

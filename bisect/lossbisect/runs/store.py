@@ -42,7 +42,7 @@ class Store:
             task.packages,
             task.must_import,
             probes_identity(),
-            [probe.arguments, probe.variables, probe.max_steps],
+            [probe.arguments, probe.variables, probe.max_steps, probe.allow_uploads],
             probe.folder if probe.arguments else None,
             [inputs.signature(str(script)) for script in probe.scripts],
             [inputs.signature(str(home / name)) for home in probe.project for name in BUILD_FILES],

@@ -65,6 +65,7 @@ class _Keys(BaseModel):
     explain: Switch = False
     advice: Switch = False
     deterministic: Switch = False
+    allow_uploads: Switch = False
     symptom: Annotated[
         Literal["numbers", "failure", "time", "memory"],
         Field(description='"numbers", "failure", "time" or "memory"'),
