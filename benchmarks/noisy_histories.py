@@ -87,7 +87,7 @@ class History:
 def play(seed: int) -> tuple[str, int]:
     history = History(seed)
     empty = Environment(own_python(), ())
-    candidates = [Candidate(str(n), lambda: empty) for n in range(history.count)]
+    candidates = [Candidate(str(n), empty) for n in range(history.count)]
     runner: Any = history
     judge = Judge(Oracle(runner, Overrides(), print), Numbers())
     ends = judge.compare(candidates[0], candidates[-1])

@@ -1,6 +1,7 @@
-"""Names inside sentences, marked as Markdown marks code, whatever backticks they hold."""
+"""Names inside sentences: listed, cut short, or marked as Markdown marks code."""
 
 import re
+from collections.abc import Sequence
 
 _SPAN = re.compile(r"(?<!`)(`+)(?!`)(.+?)(?<!`)\1(?!`)")
 
@@ -24,3 +25,12 @@ def split_code(text: str) -> list[tuple[str, bool]]:
         for index, piece in enumerate(pieces)
         if piece
     ]
+
+
+def listed(items: Sequence[str], limit: int = 12) -> str:
+    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + more
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."

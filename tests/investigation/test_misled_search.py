@@ -21,7 +21,7 @@ def test_a_search_on_time_recovers_from_a_wrong_turn_of_its_cheap_test():
     judge.compare = judge.confirm = compare
     judge.screen = lambda good, bad: compare(good, bad, by_chance=[("0", "2")])
     judge.shortened = lambda *_: judge
-    line = [Candidate(str(number), lambda: EMPTY) for number in range(5)]
+    line = [Candidate(str(number), EMPTY) for number in range(5)]
     assert [(one.bad.label, one.status) for one in changes_along(judge, line, "toy")] == [
         ("3", "found")
     ]

@@ -33,7 +33,7 @@ def held_candidate(catalog: Catalog) -> Candidate:
         ) from error
     catalog.note(f"Held for every run: {stack.describe()}.")
     names = dict.fromkeys((catalog.package, *requested))
-    return Candidate("", lambda: environment, tuple(n for n in names if n in environment.versions))
+    return Candidate("", environment, tuple(n for n in names if n in environment.versions))
 
 
 class Variants:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Protocol
 
 from lossbisect.environments.pythons import Python
 from lossbisect.errors import Untestable
@@ -67,34 +69,26 @@ class Environment:
         mine, theirs = self.versions, other.versions
         return tuple(sorted(name for name in mine | theirs if mine.get(name) != theirs.get(name)))
 
+    def resolve(self) -> Environment:
+        return self
 
-class _Once:
-    """Resolves on first use, from whichever thread comes first."""
 
-    def __init__(self, resolve: Callable[[], Environment]) -> None:
-        self._resolve = resolve
-        self._lock = threading.Lock()
-        self._outcome: Environment | Untestable | None = None
+class Source(Hashable, Protocol):
+    """A hashable value that says what to install. Equal sources give the same environment."""
 
-    def __call__(self) -> Environment:
-        with self._lock:
-            if self._outcome is None:
-                try:
-                    self._outcome = self._resolve()
-                except Untestable as error:
-                    self._outcome = error
-        if isinstance(self._outcome, Untestable):
-            raise self._outcome
-        return self._outcome
+    def resolve(self) -> Environment:
+        """Raises `Untestable` when it can't be installed."""
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """Anything that can be installed and run: a release, a commit, a blend, a patched release."""
+    """Anything that can be installed and run: a release, a commit, a blend, a patched release.
+
+    It is a value, so one that is made again is equal to the first, and has the same runs.
+    """
 
     label: str
-    # Raises `Untestable` when it can't be installed.
-    environment: Callable[[], Environment]
+    source: Source = field(hash=False, repr=False)
     # The packages whose files each run must prove that it imported from this environment.
     packages: tuple[str, ...] = ()
     # Whether a probe that imports none of them is an error.
@@ -105,12 +99,33 @@ class Candidate:
     variables: tuple[tuple[str, str], ...] = ()
     device: str | None = None
 
-    @classmethod
-    def lazily(
-        cls, label: str, resolve: Callable[[], Environment], package: str, yanked: bool = False
-    ) -> Candidate:
-        return cls(label, _Once(resolve), (package,), must_import=True, yanked=yanked)
+    def environment(self) -> Environment:
+        """Raises `Untestable` when it can't be installed."""
+        return _resolution_of(self.source).get()
 
-    def patched(self, label: str, files: dict[str, str]) -> Candidate:
+    def patched(self, label: str, files: Mapping[str, str]) -> Candidate:
         environment = replace(self.environment(), patch=tuple(sorted(files.items())))
-        return replace(self, label=label, environment=lambda: environment)
+        return replace(self, label=label, source=environment)
+
+
+class _Resolution:
+    """Resolves a source once, in whichever thread asks first."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._lock = threading.Lock()
+        self._outcome: Environment | Untestable | None = None
+
+    def get(self) -> Environment:
+        with self._lock:
+            if self._outcome is None:
+                try:
+                    self._outcome = self._source.resolve()
+                except Untestable as error:
+                    self._outcome = error
+        if isinstance(self._outcome, Untestable):
+            raise self._outcome
+        return self._outcome
+
+
+_resolution_of = functools.lru_cache(maxsize=4096)(_Resolution)

@@ -74,20 +74,29 @@ class Stack:
         return torches.check(environment, self.gpu)
 
     def with_release(self, package: str, release: Release) -> Candidate:
-        def resolve() -> Environment:
-            # The stack's date is for what is left open. A backport can be younger than it.
-            dates = (*((n, d) for n, d in self.recipe.dates if n != package), (package, ANY_DATE))
-            build = (*self.recipe.build, *[package] * release.plain_source)
-            undated = replace(self, recipe=replace(self.recipe, dates=dates, build=build))
-            return undated.environment(f"{package}=={release.version}")
-
-        return Candidate.lazily(release.version, resolve, package, release.yanked)
+        source = ReleaseOnStack(package, release, self)
+        return Candidate(release.version, source, (package,), True, yanked=release.yanked)
 
     def with_layer(self, layer: Layer, requires: Sequence[str]) -> Environment:
         needed = without_extras(requires)
         own = [r for r in self.recipe.requirements if name_of(r) != layer.name]
         recipe = replace(self.recipe, requirements=(*own, *needed), excluded=(layer.name,))
         return replace(self.resolver.resolve(recipe), layer=layer)
+
+
+@dataclass(frozen=True)
+class ReleaseOnStack:
+    package: str
+    release: Release
+    stack: Stack
+
+    def resolve(self) -> Environment:
+        package, recipe = self.package, self.stack.recipe
+        # The stack's date is for what is left open. A backport can be younger than it.
+        dates = (*((n, d) for n, d in recipe.dates if n != package), (package, ANY_DATE))
+        build = (*recipe.build, *[package] * self.release.plain_source)
+        undated = replace(self.stack, recipe=replace(recipe, dates=dates, build=build))
+        return undated.environment(f"{package}=={self.release.version}")
 
 
 class StackChooser:

@@ -76,7 +76,7 @@ def attributed(found: Finding, judge: Judge, stack: Stack) -> Finding:
 
 
 def _on(candidate: Candidate, environment: Environment, label: str) -> Candidate:
-    return replace(candidate, label=label, environment=lambda: environment)
+    return replace(candidate, label=label, source=environment)
 
 
 def _on_two_stacks(found: Finding, stack: Stack) -> Finding:

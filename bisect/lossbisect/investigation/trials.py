@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -25,7 +25,6 @@ class Cures:
     good: Candidate
     bad: Candidate
     package: str
-    _made: dict[str, Candidate] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def brief(self) -> Judge:
@@ -35,7 +34,7 @@ class Cures:
 
     def patched(self, files: Mapping[str, str]) -> Candidate:
         name, bad = digest(files)[:6], traced(self.bad, self.package)
-        return self._made.setdefault(name, bad.patched(f"{bad.label} patch {name}", dict(files)))
+        return bad.patched(f"{bad.label} patch {name}", files)
 
     def trial(self, candidate: Candidate) -> Trial:
         judged = partial(swapped.judge_patch, criterion=self.judge.criterion)

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from lossbisect.comparison.metrics import TEXT
+from lossbisect.quoting import clip as clip
+from lossbisect.quoting import listed as listed
 from lossbisect.quoting import quoted
 from lossbisect.result import Change, GradientRow, Location, Result, TimelineEntry
 
@@ -43,15 +45,6 @@ def answer(result: Result) -> str:
 
 def command_line(result: Result) -> str:
     return shlex.join(["lossbisect", *result.invocation])
-
-
-def listed(items: Sequence[str], limit: int = 12) -> str:
-    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
-    return ", ".join(items[:limit]) + more
-
-
-def clip(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
 def figure(value: float | None, digits: int = 3) -> str:

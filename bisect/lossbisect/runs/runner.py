@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lossbisect.environments.build import Builder
-from lossbisect.environments.model import Candidate, Environment
+from lossbisect.environments.model import Candidate
 from lossbisect.errors import Breach, LossbisectError, SetupError, Untestable
 from lossbisect.progress import log
 from lossbisect.runs.model import WHOLE, Executor, Experiment, Failure, Mode, Run, Task
@@ -27,22 +27,6 @@ INTERRUPTED = Run(failure=Failure("spent", "the search was interrupted"))
 class Job:
     candidate: Candidate
     experiment: Experiment = WHOLE
-
-    def is_like(self, other: Job) -> bool:
-        """A search that is replayed makes some of its candidates anew.
-
-        The environments are asked for last, since that can mean a build for one that never ran.
-        """
-        ours, theirs = self.candidate, other.candidate
-        if Job(replace(ours, environment=theirs.environment), self.experiment) != other:
-            return False
-        return _environment_of(ours) == _environment_of(theirs)
-
-
-def _environment_of(candidate: Candidate) -> Environment | None:
-    with contextlib.suppress(Untestable):
-        return candidate.environment()
-    return None
 
 
 class Runner:
@@ -96,8 +80,7 @@ class Runner:
     def run(self, job: Job) -> Run:
         if job not in self._jobs:
             if self.halted:
-                same = (run for done, run in self._jobs.items() if job.is_like(done))
-                return next((run.result() for run in same), INTERRUPTED)
+                return INTERRUPTED
             self._jobs[job] = self._pool.submit(self._obtain, job)
         return self._jobs[job].result()
 
@@ -193,7 +176,7 @@ class Runner:
             run = self._counted(executor, task, folder)
             if run.failure and run.failure.kind == "passing":
                 log.warning("  A run failed, and is tried once more: %s", run.failure.cause)
-                run = self._counted(executor, task, folder, "memory" in run.failure.cause.lower())
+                run = self._counted(executor, task, folder, alone=run.failure.out_of_memory)
             if run is SPENT:
                 return run
             self.typical_seconds = run.seconds

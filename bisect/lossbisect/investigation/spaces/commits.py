@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
@@ -33,6 +33,27 @@ from lossbisect.progress import log
 from lossbisect.storage import digest
 
 
+@dataclass(frozen=True)
+class CommitOnStack:
+    package: str
+    url: str
+    hash: str
+    stack: Stack
+    layers: CommitLayers = field(compare=False)
+
+    def resolve(self) -> Environment:
+        laid = self.layers.lay(self.hash)
+        inside = f"#subdirectory={laid.subdirectory}" if laid.subdirectory else ""
+        requirement = f"{self.package} @ git+{self.url}@{self.hash}{inside}"
+        layer = Layer(self.package, laid.folder, requirement, self.hash)
+        return self.stack.with_layer(layer, laid.requires)
+
+
+def hash_of(candidate: Candidate) -> str:
+    assert isinstance(candidate.source, CommitOnStack)
+    return candidate.source.hash
+
+
 class Commits:
     def __init__(
         self, builder: Builder, repository: Repository, package: str, stack: Stack
@@ -40,8 +61,6 @@ class Commits:
         self.repository = repository
         self.package = package
         self.stack = stack
-        self.candidate = functools.cache(self._candidate)
-        self._hashes: dict[Candidate, str] = {}
         held = Environment(stack.recipe.python, stack.pins)
         against = digest(repository.public_url, held.python.version, held.versions.get("torch"))
 
@@ -69,17 +88,10 @@ class Commits:
         recipe = replace(stack.recipe, requirements=bare.stack.recipe.requirements)
         return cls(catalog.builder, repository, package, replace(stack, recipe=recipe))
 
-    def _candidate(self, commit: str) -> Candidate:
-        def resolve() -> Environment:
-            laid = self.layers.lay(commit)
-            inside = f"#subdirectory={laid.subdirectory}" if laid.subdirectory else ""
-            requirement = f"{self.package} @ git+{self.repository.public_url}@{commit}{inside}"
-            layer = Layer(self.package, laid.folder, requirement, commit)
-            return self.stack.with_layer(layer, laid.requires)
-
-        candidate = Candidate.lazily(commit[:10], resolve, self.package)
-        self._hashes[candidate] = commit
-        return candidate
+    def candidate(self, commit: str) -> Candidate:
+        url = self.repository.public_url
+        source = CommitOnStack(self.package, url, commit, self.stack, self.layers)
+        return Candidate(commit[:10], source, (self.package,), must_import=True)
 
     def worth_trying(self, path: Sequence[str]) -> list[str]:
         """The path's ends, and the commits that can have changed what is installed."""
@@ -125,7 +137,7 @@ class Commits:
         self, judge: Judge, found: Finding, path: Sequence[str], files: Collection[str] = ()
     ) -> list[Finding]:
         """Run the commit against its own parent, and look inside it if it is a merge."""
-        good, bad = self._hashes[found.good], self._hashes[found.bad]
+        good, bad = hash_of(found.good), hash_of(found.bad)
         if found.change.untested or not found.settled:
             return [found.changed(last_good=good, first_bad=bad)]
         before = path[path.index(bad) - 1]

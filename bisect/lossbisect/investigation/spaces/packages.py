@@ -104,9 +104,7 @@ class Packages(Space):
         shown = ", ".join(names) if len(names) <= 3 else f"{len(names)} packages"
         label = self._labels.get(moved, f"good with the bad {shown}")
         environment = self.blends.taking(moved)
-        return Candidate(
-            label, lambda: environment, tuple(n for n in self.factors if n != "python")
-        )
+        return Candidate(label, environment, tuple(n for n in self.factors if n != "python"))
 
     def _candidate(self, taken: frozenset[str]) -> Candidate:
         return self._by_moved(self.blends.moved(taken))
