@@ -92,7 +92,7 @@ def test_an_unchanged_result_draws_nothing(tmp_path):
 def test_the_same_findings_update_in_place(tmp_path):
     write_outcome(found(), tmp_path)
     write_outcome(replace(found(notes=("A new note.",)), runs=found().runs[:1]), tmp_path)
-    assert "A new note." in (tmp_path / "report.md").read_text()
+    assert "A new note." in (tmp_path / "report.html").read_text()
     assert not (tmp_path / "earlier-1").exists()
     assert not (tmp_path / "runs/toy-1.2").exists()
 
@@ -137,10 +137,10 @@ def test_dying_before_any_one_step_loses_nothing(tmp_path, monkeypatch):
         pass
 
     old, new = replace(found(), runs=found().runs[:1]), replace(found(first=5), runs=())
-    drawn = folder._draw(new)
+    drawn = folder._draw(new, new)
     write_outcome(old, tmp_path / "start")
     before = contents(tmp_path / "start")
-    monkeypatch.setattr(folder, "_draw", lambda outcome: drawn)
+    monkeypatch.setattr(folder, "_draw", lambda *outcomes: drawn)
     for last in count():
         out = shutil.copytree(tmp_path / "start", tmp_path / str(last))
         steps = iter(range(last))
@@ -175,14 +175,14 @@ def test_concurrent_writers_each_leave_a_whole_result(tmp_path):
     assert all(folder._all_intact(f, manifest.read_manifest(f)) for f in folders)
 
 
-def test_the_zip_holds_only_what_we_wrote(tmp_path):
+def test_the_private_zip_holds_only_what_we_wrote(tmp_path):
     write_outcome(found(), tmp_path / "out")
     ours = contents(tmp_path / "out")
     (tmp_path / "out/runs/private.txt").write_text("mine")
     for edit in (False, True):
         if edit:
             (tmp_path / "out/report.md").write_text("edited")
-        with zipfile.ZipFile(zip_bundle(tmp_path / "out")) as bundle:
+        with zipfile.ZipFile(zip_bundle(tmp_path / "out", private=True)) as bundle:
             bundle.extractall(tmp_path / str(edit))
         assert contents(tmp_path / str(edit) / "lossbisect-report") == ours
     assert (tmp_path / "out/report.md").read_text() == "edited"

@@ -1,8 +1,9 @@
+import zipfile
 from dataclasses import replace
 
 import pytest
 
-from lossbisect.report.folder import result_json, write_outcome
+from lossbisect.report.folder import result_json, write_outcome, zip_bundle
 from lossbisect.report.scrub import scrub
 from lossbisect.result import Outcome, ProbeRecord, Result
 from report.outcomes import found
@@ -68,7 +69,7 @@ def test_source_code_still_runs():
     assert scrub(replace(found(), probe=probe)).probe.sources["t.py"] == source % "REDACTED"
 
 
-def test_nothing_private_reaches_any_file(tmp_path):
+def test_no_secret_reaches_any_file_and_no_identity_the_private_zip(tmp_path):
     private = f"{HUB_TOKEN} /mnt/people/jdoe/x opensesame99 swordfish42"
     arguments = ("--env", "DB_PASSWORD=opensesame99", "--api-key", "swordfish42")
     outcome = found(message=private, invocation=arguments)
@@ -78,6 +79,10 @@ def test_nothing_private_reaches_any_file(tmp_path):
     )
     write_outcome(replace(outcome, runs=(run, outcome.runs[1]), probe=probe), tmp_path)
     written = b"".join(file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
-    for word in (HUB_TOKEN, "jdoe", "/mnt/people", "opensesame99", "swordfish42"):
-        assert word.encode() not in written
+    with zipfile.ZipFile(zip_bundle(tmp_path, private=True)) as bundle:
+        zipped = b"".join(map(bundle.read, bundle.namelist()))
+    for word in (HUB_TOKEN, "opensesame99", "swordfish42"):
+        assert word.encode() not in written + zipped
         assert word not in result_json(outcome.result)
+    assert b"/mnt/people/jdoe/x" in written
+    assert b"jdoe" not in zipped and b"/mnt/people" not in zipped

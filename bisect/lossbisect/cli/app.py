@@ -78,14 +78,27 @@ def scan(
 @app.command()
 def report(
     folder: Annotated[Path, Argument(metavar="DIR", help="An output folder.")],
-    zipped: Annotated[bool, Option("--zip", help="Also pack it, to attach.")] = False,
+    zipped: Annotated[bool, Option("--zip", help="Also pack what may be published.")] = False,
+    private: Annotated[
+        bool, Option("--private", help="Add your script, its logs and its printed text to the zip.")
+    ] = False,
 ) -> None:
     """Draw an output folder's reports again from its stored data."""
     from rich.console import Console
 
-    from lossbisect.report.folder import redraw, zip_bundle
+    from lossbisect.errors import UsageError
+    from lossbisect.report.folder import redraw, to_read_before_sharing, zip_bundle
     from lossbisect.report.terminal import print_outcome
 
+    if private and not zipped:
+        raise UsageError("--private says what goes in the zip.", "Add --zip.")
     print_outcome(redraw(folder), Console())
-    if zipped:
-        print(f"\n{zip_bundle(folder)}")
+    if not zipped:
+        return
+    bundle = zip_bundle(folder, private=private)
+    if private:
+        print("\nThe zip holds your own files, and scrubbing can miss a secret. Read these first:")
+        print(*(f"  - {line}" for line in to_read_before_sharing(bundle)), sep="\n")
+    else:
+        print("\nThe zip leaves out your script, arguments and logs. --private adds them.")
+    print(f"\n{bundle}")

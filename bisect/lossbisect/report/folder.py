@@ -1,7 +1,12 @@
-"""The output folder: write it, open it again, redraw it, zip it."""
+"""The output folder: write it, open it again, redraw it, zip it.
+
+The folder is the user's own, and lacks only their secrets. report.md and the default zip are made
+to be published, and are drawn from `public_outcome` alone.
+"""
 
 from __future__ import annotations
 
+import fnmatch
 import io
 import os
 import re
@@ -18,7 +23,8 @@ from lossbisect import storage
 from lossbisect.errors import SetupError, UsageError
 from lossbisect.report import manifest as ledger
 from lossbisect.report.manifest import Manifest
-from lossbisect.report.scrub import scrub, scrub_result
+from lossbisect.report.public import public_outcome
+from lossbisect.report.scrub import scrub
 from lossbisect.report.wording import patch_name
 from lossbisect.result import RESULT_FORMAT, Outcome, Result
 
@@ -28,6 +34,20 @@ TRACE_FORMAT = 1
 DATA = "outcome.json"
 BUNDLE = "lossbisect-report.zip"
 _LOCK = ".lossbisect.lock"
+# Raise it when files that an earlier release drew must not be kept for an unchanged result.
+_DRAWING = 2
+_MOST_NAMED = 6
+_PRIVATE_FILES = {
+    "repro/probe/*": "your code",
+    "repro/good.py": "your arguments, variables and packages, which bad.py has too",
+    "repro/README.md": "the names of your data files and models",
+    "runs/*/log.txt": "what each run printed",
+    "runs/*/packages.txt": "every installed package, and its address if it has one",
+    "runs/*/trace.json": "every number that was read, and the names of your modules",
+    "*.csv": "every compared number, under your own names, which the plots show too",
+    "result.json": "your command line and quoted lines of output, which report.html shows too",
+    DATA: "all of the above, in one file",
+}
 
 
 def check_writable(out: Path) -> None:
@@ -45,18 +65,18 @@ def check_writable(out: Path) -> None:
 
 def result_json(result: Result) -> str:
     """What `--json` prints."""
-    return storage.dumps(scrub_result(result), RESULT_FORMAT, indent=2)
+    return storage.dumps(scrub(Outcome(result), identity=False).result, RESULT_FORMAT, indent=2)
 
 
 def write_outcome(outcome: Outcome, out: Path) -> None:
-    outcome = scrub(outcome)
+    outcome = scrub(outcome, identity=False)
     wanted = _describe(outcome)
     with _locked(out) as present:
         drawn = present.files.keys() - {BUNDLE}
         if present.drawn_from == wanted.drawn_from and _all_intact(out, present):
             ledger.publish(out, present, wanted, _records(outcome), keep=drawn)
             return
-        files = _draw(outcome)
+        files = _draw(outcome, public_outcome(outcome))
         if present.files and present.findings != wanted.findings:
             present = ledger.move_aside(out, present)
         ledger.publish(out, present, wanted, files)
@@ -81,30 +101,45 @@ def redraw(folder: Path) -> Outcome:
     """Draw every file again from the stored data."""
     load_outcome(folder)  # Leave no lock file in a folder that isn't ours.
     with _locked(folder) as present:
-        outcome = scrub(load_outcome(folder))
-        ledger.publish(folder, present, _describe(outcome), _draw(outcome))
+        outcome = scrub(load_outcome(folder), identity=False)
+        ledger.publish(folder, present, _describe(outcome), _draw(outcome, public_outcome(outcome)))
     return outcome
 
 
-def zip_bundle(folder: Path) -> Path:
-    """Zip our files as we wrote them. The user's files and edits were never scrubbed."""
+def zip_bundle(folder: Path, *, private: bool = False) -> Path:
+    """Zip what may be published. `private` adds the rest, without the user's name and home.
+
+    The files are drawn anew, since those in the folder may hold the user's edits.
+    """
     load_outcome(folder)
     with _locked(folder) as present:
-        if present.drawn_from and _all_intact(folder, present):
-            files = {name: (folder / name).read_bytes() for name in present.files if name != BUNDLE}
-            contents = present
-        else:
-            outcome = scrub(load_outcome(folder))
-            files, contents = _draw(outcome), _describe(outcome)
+        stored = scrub(load_outcome(folder), identity=False)
+        published = public_outcome(stored)
+        outcome = scrub(stored) if private else published
+        files = _draw(outcome, published)
+        if not private:  # A published run has no log.
+            files = {name: data for name, data in files.items() if not name.endswith("/log.txt")}
         hashes = {name: (ledger.fingerprint(content),) for name, content in files.items()}
-        listing = storage.dumps(replace(contents, files=dict(hashes)), ledger.MANIFEST_FORMAT)
+        listing = replace(_describe(outcome), files=dict(hashes))
+        files[ledger.MANIFEST] = storage.dumps(listing, ledger.MANIFEST_FORMAT).encode()
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as bundle:
-            for name, content in sorted({**files, ledger.MANIFEST: listing.encode()}.items()):
+            for name, content in sorted(files.items()):
                 bundle.writestr(f"{Path(BUNDLE).stem}/{name}", content)
-        after = present if present.files else replace(contents, drawn_from="")
+        after = present if present.files else replace(_describe(stored), drawn_from="")
         ledger.publish(folder, present, after, {BUNDLE: buffer.getvalue()}, keep=present.files)
     return folder / BUNDLE
+
+
+def to_read_before_sharing(bundle: Path) -> list[str]:
+    """The files of a private zip that may hold the user's own text, each with what it holds."""
+    with zipfile.ZipFile(bundle) as opened:
+        names = [name.partition("/")[2] for name in opened.namelist()]
+    return [
+        f"{', '.join(found) if len(found) <= _MOST_NAMED else pattern}: {holds}"
+        for pattern, holds in _PRIVATE_FILES.items()
+        if (found := fnmatch.filter(names, pattern))
+    ]
 
 
 @contextmanager
@@ -133,9 +168,8 @@ def _describe(outcome: Outcome) -> Manifest:
     result = replace(outcome.result, runs=0)
     found = replace(outcome, result=replace(result, notes=(), timeline=(), system={}), runs=())
     findings = storage.digest(storage.to_plain(found))
-    return Manifest(
-        findings, storage.digest(findings, storage.to_plain(Outcome(result, runs=outcome.runs)))
-    )
+    rest = storage.to_plain(Outcome(result, runs=outcome.runs))
+    return Manifest(findings, storage.digest(findings, rest, _DRAWING))
 
 
 def _records(outcome: Outcome) -> dict[str, bytes]:
@@ -146,7 +180,8 @@ def _records(outcome: Outcome) -> dict[str, bytes]:
     }
 
 
-def _draw(outcome: Outcome) -> dict[str, bytes]:
+def _draw(outcome: Outcome, published: Outcome) -> dict[str, bytes]:
+    """report.md shows `published`, and every other file shows `outcome`."""
     # Imported here so that an unchanged result loads neither matplotlib nor Jinja.
     from lossbisect.report import markdown, page, repro, spreadsheets
 
@@ -156,7 +191,7 @@ def _draw(outcome: Outcome) -> dict[str, bytes]:
 
         plots = draw_plots(outcome)
     texts = {
-        "report.md": markdown.report_markdown(outcome),
+        "report.md": markdown.report_markdown(published),
         "report.html": page.report_page(outcome, plots),
         "divergence.csv": spreadsheets.divergence_csv(outcome.tables),
         **_run_files(outcome),

@@ -1,4 +1,4 @@
-"""report.md, to paste into a GitHub issue."""
+"""report.md, to paste into a GitHub issue. It is given what `public_outcome` built."""
 
 from __future__ import annotations
 
@@ -12,12 +12,16 @@ from lossbisect.result import Outcome, Result
 # GitHub takes 65,536 characters. Counting bytes is on the safe side, and leaves room to add a line.
 _LIMIT = 60_000
 _LEFT_OUT = "_Some parts are left out to fit an issue. report.html and result.json have them._"
+_PRIVATE = (
+    "_The user's script, arguments, variables, logs, printed text, file names and paths are left "
+    'out of this report. A name such as "metric1" stands for one of theirs._'
+)
 
 
 def report_markdown(outcome: Outcome) -> str:
     """The answer always fits, and the findings can't crowd out the closing sections."""
     opening = f"## Result\n\n{markup.sentence(wording.answer(outcome.result), 2000)}"
-    closing = _fit(_closing(outcome), _LIMIT // 3)
+    closing = [*_fit(_closing(outcome), _LIMIT // 3), _PRIVATE]
     findings = _fit(_findings(outcome), _LIMIT - sum(map(_size, [opening, *closing])))
     return "\n\n".join([opening, *findings, *closing]) + "\n"
 

@@ -1,4 +1,7 @@
-"""Takes secrets, the user name and the home path out of an outcome, before anything is drawn."""
+"""Takes secrets out of an outcome, and for what leaves the machine, the user name and home path.
+
+It goes by names and shapes, and so is never complete. What is published comes from `public`.
+"""
 
 from __future__ import annotations
 
@@ -164,11 +167,10 @@ class _Scrubber:
 
     def walk(self, value: Any, field: str = "") -> Any:
         if isinstance(value, str):
-            return (
-                value
-                if field in _FIXED_FIELDS
-                else self._text(value, code=field in ("diff", "patch"))
-            )
+            # A path in there is the package's, and must still match.
+            if field in ("diff", "patch"):
+                return self._without_secrets(value, code=True)
+            return value if field in _FIXED_FIELDS else self._text(value)
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             return type(value)(**{name: self.walk(v, name) for name, v in vars(value).items()})
         if isinstance(value, dict):
@@ -190,10 +192,14 @@ class _Scrubber:
 
     def _text(self, text: str, code: bool = False) -> str:
         if (text, code) not in self._seen:
-            self._seen[text, code] = self._clean(text, code)
+            cleaned = self._without_secrets(text, code)
+            for rule in self._rules:
+                if rule.sign in cleaned and (rule.safe_in_code or not code):
+                    cleaned = re.sub(rule.pattern, rule.replacement, cleaned)
+            self._seen[text, code] = cleaned
         return self._seen[text, code]
 
-    def _clean(self, text: str, code: bool) -> str:
+    def _without_secrets(self, text: str, code: bool) -> str:
         # Undecodable arguments hold lone surrogates, and a colour code can split a token.
         text = _ESCAPES.sub("", text.encode("utf-8", "backslashreplace").decode())
         for secret in self._secrets:
@@ -207,11 +213,7 @@ class _Scrubber:
             text = _HEADER.sub(rf"\1{REDACTED}", text)
         if "://" in text:
             text = _WEBHOOK.sub(rf"\1{REDACTED}", _URL_QUERY.sub(rf"\1{REDACTED}", text))
-        text = _redact_assignments(_PRIVATE_KEY.sub(rf"\1{REDACTED}", text), code)
-        for rule in self._rules:
-            if rule.sign in text and (rule.safe_in_code or not code):
-                text = re.sub(rule.pattern, rule.replacement, text)
-        return text
+        return _redact_assignments(_PRIVATE_KEY.sub(rf"\1{REDACTED}", text), code)
 
 
 def _redact_assignments(text: str, code: bool) -> str:

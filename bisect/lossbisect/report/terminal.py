@@ -42,7 +42,7 @@ def _paragraphs(outcome: Outcome) -> Iterator[list[Text]]:
         others = [n for n in range(len(result.changes)) if n != lead]
         if others:
             yield [
-                Text("Other changes, in full in report.md", "bold"),
+                Text("Other changes, in full in report.html", "bold"),
                 *(_in_short(result, n) for n in others),
             ]
     else:

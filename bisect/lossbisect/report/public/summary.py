@@ -1,0 +1,58 @@
+"""The answer and the advice of a published outcome, in words made from its fields alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from lossbisect.quoting import quoted
+from lossbisect.report import columns, wording
+from lossbisect.result import Change, Outcome, Status
+
+_VERDICTS: dict[Status, str] = {
+    "found": "A change was found",
+    "no-change": "No change for the worse was found",
+    "same": "The sides agree, within the tolerance",
+    "diverged": "The sides diverge",
+    "error": "It ended with an error",
+}
+
+
+def answer(public: Outcome) -> str:
+    result = public.result
+    verdict = _VERDICTS.get(result.status, "No definite answer")
+    if result.answer is None or result.command == "scan":
+        titles = map(wording.change_title, result.changes)
+        pairs = list(titles) or list(map(columns.pair_name, public.tables))
+        return f"{verdict}: {wording.listed(pairs)}." if pairs else f"{verdict}."
+    change = result.changes[result.answer]
+    words = [f"{verdict}: {wording.change_title(change)}.", *_cause(change)]
+    if result.main is not None and result.main != result.answer:
+        main = wording.change_title(result.changes[result.main])
+        words.append(f"The change with the largest share of the gap is {main}.")
+    return " ".join(words)
+
+
+def _cause(change: Change) -> Iterator[str]:
+    if commit := change.commit_details:
+        yield f"Commit {commit.hash[:10]}: {commit.subject.rstrip('.')}."
+    if change.failure:
+        yield f"One side fails with {change.failure}."
+    elif change.ratio and change.ratio_interval:
+        low, high = change.ratio_interval
+        interval = f"95% interval {low:.2f} to {high:.2f}"
+        yield f"It takes {change.ratio:.2f} times the {change.symptom} ({interval})."
+    elif change.kind != "unknown":
+        yield f"It is {wording.KINDS[change.kind]}."
+    if change.functions:
+        names = [quoted(name.partition("::")[2]) for name in change.functions]
+        yield f"Restoring {wording.listed(names, 6)} undoes it."
+
+
+def with_advice(change: Change) -> Change:
+    advice = [
+        change.pin and f"The requirement {quoted(change.pin)} avoids the change.",
+        change.setting and f"Setting {quoted(change.setting)} brought the good result back.",
+        change.patch and "fix.patch brought the good result back, on this probe.",
+    ]
+    return replace(change, advice=(*filter(None, advice), *change.advice))
