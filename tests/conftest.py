@@ -14,11 +14,12 @@ _WRITES_A_FOLDER = ("run", "scan", "compare", "repeat")
 def index(tmp_path, monkeypatch):
     """An empty local index that is all that uv can see, and caches of the test's own."""
     for name in list(os.environ):
-        if name.startswith("UV_"):
+        if name.startswith(("UV_", "PIP_")):
             monkeypatch.delenv(name)
     served = ToyIndex(tmp_path / "wheels")
     monkeypatch.setenv("UV_DEFAULT_INDEX", served.url)
     monkeypatch.setenv("UV_NO_CONFIG", "1")
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))

@@ -65,12 +65,16 @@ class ToyIndex:
         self.headers = {}
         # Each request's Authorization header.
         self.logins = []
+        # If set, a request with any other is refused.
+        self.required_login = None
         index = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
                 index.logins.append(self.headers["Authorization"])
                 status, kind, body = index.answer(self.path)
+                if index.required_login not in (None, self.headers["Authorization"]):
+                    status, body = 401, b""
                 self.send_response(status)
                 self.send_header("Content-Type", kind)
                 self.send_header("Content-Length", str(len(body)))

@@ -3,7 +3,6 @@ import subprocess
 import pytest
 
 from lossbisect.cache import Cache
-from lossbisect.candidates.index import Index
 from lossbisect.candidates.sources import read_sources
 from lossbisect.environments.build import Builder
 from lossbisect.environments.pythons import own_python
@@ -18,7 +17,7 @@ def chooser(index, project):
     def make(*requirements, build=(), gpu=None):
         builder = Builder(Cache(), read_sources())
         requested = Requested(requirements, own_python(), build=build, gpu=gpu)
-        return StackChooser(Resolver(builder), Index(builder.sources, builder.cache), requested)
+        return StackChooser(Resolver(builder), builder.index, requested)
 
     return make
 

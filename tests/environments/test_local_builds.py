@@ -37,7 +37,7 @@ def test_of_conflicting_extras_the_one_for_this_machine_is_taken(index, chooser,
         serve(tmp_path, tag)
     (tmp_path / "uv.lock").write_text(lock_with_extras())
     file = read_environment(tmp_path / "uv.lock")
-    builds = chooser().resolver.builder.local_builds
+    builds = chooser().index
     gpus = [None, Gpu("GPU-1", "T4", "470.82", "7.5"), Gpu("GPU-1", "T4", "580.65", "7.5")]
     for gpu, tag in zip(gpus, BUILDS, strict=True):
         taken = for_this_machine(file, own_python(), gpu, builds)

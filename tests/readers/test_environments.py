@@ -117,8 +117,9 @@ def test_every_form_gives_the_same_pins(write, form):
 def test_notes_say_what_was_left_out_and_hold_no_login(write):
     text = "-i https://me:secret@a.test\ntorch==2.1.2+cu121\nmine @ file:///src/mine\n"
     found = read_environment(write(text))
-    assert all(part in "\n".join(found.notes) for part in ("-i", "local path: mine"))
-    assert (found.builds, found.indexes) == (("torch==2.1.2+cu121",), (("", "https://a.test"),))
+    assert all(part in "\n".join(found.notes) for part in ("local path: mine",))
+    assert found.builds == ("torch==2.1.2+cu121",)
+    assert [stated.source.url for stated in found.sources] == ["https://a.test"]
     assert "secret" not in repr(found)
 
 
@@ -227,7 +228,8 @@ def test_wheels_that_a_uv_lock_names_need_not_be_at_hand(write):
         locked("a", "1", 'wheels = [{ path = "a-1-py3-none-any.whl" }]', 'registry = "wheels"'),
         locked("b", "2", wheel, 'path = "vendor/b-2-py3-none-any.whl"'),
     )
-    assert sorted(read_environment(write(lock)).requirements) == ["a==1", "b==2"]
+    vendored = (write(lock).parent / "vendor/b-2-py3-none-any.whl").as_uri()
+    assert sorted(read_environment(write(lock)).requirements) == ["a==1", f"b @ {vendored}"]
 
 
 def test_a_folder_is_read_from_its_metadata(write, tmp_path):

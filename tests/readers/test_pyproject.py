@@ -42,4 +42,4 @@ def test_a_local_package_is_not_asked_of_the_index(tmp_path, table):
     own = '[project]\nname = "mine"\ndependencies = ["part", "toy"]'
     (tmp_path / "pyproject.toml").write_text(f"{own}\n{table}")
     assert local_packages(tmp_path) == {"part": tmp_path / "libs/part"}
-    assert declared_in(tmp_path) == ["toy"]
+    assert declared_in(tmp_path).requirements == ("toy",)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +15,6 @@ from packaging.version import InvalidVersion, Version
 
 from lossbisect import storage
 from lossbisect.cache import Cache
-from lossbisect.candidates.pip_settings import mirror_hint
 from lossbisect.candidates.sources import Sources, local_folder
 from lossbisect.errors import LossbisectError, SetupError, UsageError
 from lossbisect.progress import log
@@ -41,6 +40,10 @@ class Release:
     plain_source: bool = False
     # It has a wheel for one platform.
     compiled: bool = False
+    # It lies in a folder on this machine.
+    on_disk: bool = field(default=False, compare=False)
+    # The SHA-256 of each of its files, if the index gives them all.
+    hashes: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def number(self) -> Version:
@@ -95,11 +98,7 @@ class Index:
 
     def fetch(self, project: str) -> tuple[Release, ...]:
         """The releases that the sources give now. Nothing stored stands in for them."""
-        try:
-            return _group(self._files(project))
-        except SetupError as error:
-            error.hint = f"{mirror_hint(self.sources)} {error.hint}".strip()
-            raise
+        return _group(self.files(project))
 
     def _file(self, project: str) -> Path:
         return self.cache.use("index", f"{project}-{storage.digest(self.sources.identity)}.json")
@@ -133,13 +132,12 @@ class Index:
         if not releases:
             raise UnknownPackage(
                 f"The index has no package named {project}.",
-                mirror_hint(self.sources)
-                or "Check the name, and uv's index settings such as UV_DEFAULT_INDEX.",
+                "Check the name, and uv's index settings such as UV_DEFAULT_INDEX.",
             )
         storage.save(self._file(project), _Listing(releases), LISTING_FORMAT)
         return releases
 
-    def _files(self, project: str) -> list[DistributionPackage]:
+    def files(self, project: str) -> list[DistributionPackage]:
         # These are slow to import, and many commands never list releases.
         from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
@@ -197,10 +195,17 @@ def _group(files: Iterable[DistributionPackage]) -> tuple[Release, ...]:
             uploaded=min((file.upload_time for file in group if file.upload_time), default=None),
             has_wheel=(has_wheel := any(file.package_type == "wheel" for file in group)),
             compiled=any(_is_compiled(file.filename) for file in group),
+            on_disk=all(file.url.startswith("file:") for file in group),
+            hashes=_hashes(group),
             plain_source=not has_wheel and version < newest_pure,
         )
         for version, group in sorted(by_version.items())
     )
+
+
+def _hashes(files: list[DistributionPackage]) -> tuple[str, ...]:
+    hashes = tuple(file.digests.get("sha256", "").lower() for file in files)
+    return hashes if all(hashes) else ()
 
 
 def _is_compiled(filename: str) -> bool:

@@ -23,6 +23,7 @@ from urllib3.util import Retry
 
 from lossbisect.candidates.sources import Sources, without_credentials
 from lossbisect.errors import SetupError, UsageError
+from lossbisect.readers.sources import LOGIN
 
 if TYPE_CHECKING:
     from urllib3 import BaseHTTPResponse
@@ -49,14 +50,17 @@ class _Retry(Retry):
 def read_folder(place: Path, project: str, flat: bool) -> list[DistributionPackage] | None:
     """The files of a page on disk, or of a folder of wheels. None if there is neither."""
     if flat and place.is_dir():
-        return _from_links([Link(name, name, {}) for name in sorted(os.listdir(place))], project)
+        files = sorted(place.absolute().iterdir())
+        return _from_links([Link(file.name, file.as_uri(), {}) for file in files], project)
     page = place / "index.html" if place.is_dir() else place
-    return _from_html(page.read_bytes(), project) if page.is_file() else None
+    if not page.is_file():
+        return None
+    return _from_html(page.read_bytes(), project, page.absolute().as_uri())
 
 
 def fetch(url: str, project: str, sources: Sources) -> list[DistributionPackage] | None:
     """None if the index doesn't know the project."""
-    shown = without_credentials(url)
+    shown = LOGIN.sub("", url)
     retries, timeout = _count("UV_HTTP_RETRIES", 3), _count("UV_HTTP_TIMEOUT", 30)
     try:
         response = _get(url, sources, retries, timeout)
@@ -64,7 +68,7 @@ def fetch(url: str, project: str, sources: Sources) -> list[DistributionPackage]
             if "json" in response.headers.get("Content-Type", ""):
                 return ProjectPage.from_response(response, project).packages
             if "html" in response.headers.get("Content-Type", "html"):
-                return _from_html(response.content, project)
+                return _from_html(response.content, project, response.url)
     except requests.exceptions.SSLError as error:
         raise SetupError(
             f"The index at {shown} gave no trusted connection (SSLError).",
@@ -138,11 +142,11 @@ def _authorities(url: str, sources: Sources) -> str | bool:
     return next((place for place in places if place and os.path.exists(place)), True)
 
 
-def _from_html(html: bytes, project: str) -> list[DistributionPackage]:
+def _from_html(html: bytes, project: str, url: str) -> list[DistributionPackage]:
     # uv takes a file's name from the address, whatever the link's text.
     links = [
         Link(unquote(urlsplit(link.url).path.rpartition("/")[2]), link.url, link.attrs)
-        for link in RepositoryPage.from_html(html).links
+        for link in RepositoryPage.from_html(html, url).links
     ]
     return _from_links(links, project)
 

@@ -1,4 +1,4 @@
-"""A mirror that only pip knows of. uv reads none of pip's settings, which surprises many."""
+"""pip's settings, none of which uv reads."""
 
 from __future__ import annotations
 
@@ -9,39 +9,32 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from lossbisect.candidates.sources import Sources, without_credentials
-
-_IN_UV = {"index-url": "UV_DEFAULT_INDEX", "extra-index-url": "UV_INDEX"}
+from lossbisect.readers.sources import Statement, statement
 
 
-def mirror_hint(sources: Sources) -> str:
-    """Which variable gives uv the index that pip uses, if uv is left with its default one."""
-    known = {without_credentials(index).rstrip("/") for index in sources.indexes if index}
-    for option, variable in _IN_UV.items() if None in sources.indexes else ():
-        origin, value = next(_values(option), ("", ""))
-        urls = [without_credentials(url) for url in value.split()]
-        if not known.issuperset(url.rstrip("/") for url in urls):
-            login = ", with its login" if urls != value.split() else ""
-            return (
-                f"{origin} names an index for pip, but packages are fetched with uv, which doesn't "
-                f"read it. Set {variable}='{' '.join(urls)}'{login}."
-            )
-    return ""
+def value(option: str) -> str:
+    """What `pip install` would take for the option."""
+    return next(_values(option), "").strip()
 
 
-def _values(option: str) -> Iterator[tuple[str, str]]:
-    """Where pip finds the option, and as what. The strongest comes first."""
-    variable = "PIP_" + option.upper().replace("-", "_")
-    if value := os.environ.get(variable):
-        yield variable, value
+def statements() -> Iterator[Statement]:
+    for option in ("find-links", "extra-index-url", "index-url"):
+        for place in value(option).split():
+            yield statement(place, Path.cwd(), flat=option == "find-links")
+
+
+def _values(option: str) -> Iterator[str]:
+    """The strongest comes first."""
+    if text := os.environ.get("PIP_" + option.upper().replace("-", "_")):
+        yield text
     for section in ("install", "global"):
         for file in _files():
             parser = configparser.RawConfigParser(strict=False)
             with contextlib.suppress(configparser.Error, UnicodeError):
                 parser.read(file)
-                for key, value in parser.items(section):
-                    if key.replace("_", "-") == option:
-                        yield str(file), value
+                for key, text in parser.items(section):
+                    if key.replace("_", "-").removeprefix("--") == option:
+                        yield text
 
 
 def _files() -> list[Path]:
@@ -50,6 +43,8 @@ def _files() -> list[Path]:
     if chosen == os.devnull:
         return []
     user = [Path(env.get("XDG_CONFIG_HOME") or home / ".config") / "pip", home / ".pip"]
+    if chosen and os.path.exists(chosen):
+        user = []
     system = [Path(f) / "pip" for f in (env.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
     folders = (Path(env.get("VIRTUAL_ENV") or sys.prefix), *user, Path("/etc"), *system)
     return [*([Path(chosen)] if chosen else []), *(folder / "pip.conf" for folder in folders)]

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
+from lossbisect.candidates import pip_settings
 from lossbisect.candidates.uv_settings import (
+    TRUE,
     Table,
     absolute,
     honoured_settings,
@@ -16,6 +18,10 @@ from lossbisect.candidates.uv_settings import (
     merge,
     runtime_matches,
 )
+from lossbisect.candidates.waiting import Waiting, read_waiting
+from lossbisect.readers.sources import LOGIN, NO_INDEX, Statement
+
+INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_INDEX_URL")
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,11 @@ class Sources:
     system_certificates: bool = False
     # (package, an installed package that it is built against), from `match-runtime`.
     runtime_matches: frozenset[tuple[str, str]] = frozenset()
+    waiting: Waiting = field(default_factory=Waiting)
+    # The addresses of all indexes that have a login, with it.
+    logins: tuple[str, ...] = field(default=(), repr=False)
+    # The places that pip's settings name, and uv's don't.
+    from_pip: tuple[Statement, ...] = ()
 
     @property
     def identity(self) -> list[str | None]:
@@ -95,7 +106,7 @@ def read_sources() -> Sources:
     env = os.environ
     general = honoured_settings()
     settings = merge(general.get("pip", {}), general)
-    defined = _defined_indexes(settings)
+    defined = defined_indexes(settings)
     extra = [index for index in defined if not index.get("default")]
     defaults = [index for index in defined if index.get("default")]
     default: Table = defaults[0] if defaults else {"url": None}
@@ -105,9 +116,16 @@ def read_sources() -> Sources:
     strategy = env.get("UV_INDEX_STRATEGY") or settings.get("index-strategy", "")
     system = bool(settings.get("system-certs", settings.get("native-tls")))
     insecure = (*env.get("UV_INSECURE_HOST", "").split(), *settings.get("allow-insecure-host", []))
+    links += settings.get("find-links", [])
+    known = {
+        LOGIN.sub("", url or "").rstrip("/") for url in (*(i["url"] for i in searched), *links)
+    }
+    from_pip = [s for s in pip_settings.statements() if s.source.url.rstrip("/") not in known]
+    if pip_settings.value("no-index").lower() in TRUE and not defaults:
+        from_pip.append(Statement(NO_INDEX, is_main=True))
     return Sources(
         indexes=tuple(index["url"] for index in searched),
-        find_links=(*links, *settings.get("find-links", [])),
+        find_links=tuple(links),
         offline=is_on("UV_OFFLINE", settings.get("offline", False)),
         merge_indexes=strategy.startswith("unsafe"),
         flat=tuple(index["url"] for index in searched if index.get("format") == "flat"),
@@ -121,10 +139,13 @@ def read_sources() -> Sources:
         insecure_hosts=tuple(map(str, insecure)),
         system_certificates=is_on("UV_SYSTEM_CERTS", is_on("UV_NATIVE_TLS", system)),
         runtime_matches=frozenset(runtime_matches(settings)),
+        waiting=read_waiting(),
+        logins=tuple(index["url"] for index in defined if LOGIN.search(index["url"])),
+        from_pip=() if settings.get("no-index") else tuple(from_pip),
     )
 
 
-def _defined_indexes(settings: Table) -> list[Table]:
+def defined_indexes(settings: Table) -> list[Table]:
     """Each as an `[[index]]` table, in uv's order. Of two with one name, the first stands."""
     env = os.environ
     defined = [

@@ -17,10 +17,12 @@ import tomli
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
+from lossbisect.candidates import pip_settings
 from lossbisect.errors import UsageError
 
 Table = dict[str, Any]
 
+TRUE = ("1", "true", "yes", "on", "y", "t")
 _EXTRA = "extra-build-dependencies"
 # With the type that is relied on here. uv checks the rest.
 _HONOURED: dict[str, type] = {
@@ -47,7 +49,7 @@ _WITHHELD = {
     *("UV_RESOLUTION", "UV_PRERELEASE", "UV_FORK_STRATEGY"),
     # These send an install somewhere else, add to it or refuse it.
     *("VIRTUAL_ENV", "PYTHONPATH", "UV_PYTHON", "UV_SYSTEM_PYTHON"),
-    *("UV_COMPILE_BYTECODE", "UV_VENV_SEED", "UV_REQUIRE_HASHES"),
+    *("UV_COMPILE_BYTECODE", "UV_VENV_SEED", "UV_REQUIRE_HASHES", "UV_NO_VERIFY_HASHES"),
     # These choose the files, which is done here.
     *("UV_CONFIG_FILE", "UV_NO_CONFIG", "UV_PROJECT", "UV_WORKING_DIR", "UV_WORKING_DIRECTORY"),
 }
@@ -69,6 +71,20 @@ def honoured_settings() -> Table:
     settings: Table = {}
     for file, table in _files():
         settings = merge(settings, _honoured(table, file))
+    # pip's index stands in for the public one, where nothing else does.
+    mirror = pip_settings.value("index-url")
+    from_pip: Table = {"allow-insecure-host": pip_settings.value("trusted-host").split()}
+    if mirror:
+        from_pip["index-url"] = absolute(mirror, Path.cwd())
+    return merge(settings, from_pip)
+
+
+def user_settings(*keys: str) -> Table:
+    """These settings as the user's files have them, whether or not uv is handed them."""
+    settings: Table = {}
+    for _, table in _files():
+        table = merge(table.get("pip", {}), table)
+        settings = merge(settings, {key: table[key] for key in keys if key in table})
     return settings
 
 
@@ -112,7 +128,7 @@ def _matches_runtime(entry: object) -> bool:
 
 def is_on(variable: str, otherwise: bool = False) -> bool:
     value = os.environ.get(variable)
-    return value.lower() in ("1", "true", "yes", "on", "y", "t") if value else otherwise
+    return value.lower() in TRUE if value else otherwise
 
 
 def absolute(place: str, folder: Path) -> str:

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidName, canonicalize_name
 
+from lossbisect.candidates.origins import Origins
+from lossbisect.candidates.uv_settings import is_on
 from lossbisect.commands.options import Options
 from lossbisect.environments import project
 from lossbisect.environments.build import Builder
 from lossbisect.environments.pythons import Python, base_python, find_python, own_python
 from lossbisect.environments.resolve import name_of
 from lossbisect.environments.stack import Requested
-from lossbisect.environments.stated import applying, for_this_machine
+from lossbisect.environments.stated import applying, for_this_machine, pinned
 from lossbisect.errors import LossbisectError, UsageError
-from lossbisect.readers.environments import read_environment
+from lossbisect.readers.environments import EnvironmentFile, read_environment
+from lossbisect.readers.sources import addresses_in, statement, statements_in
 from lossbisect.runs.machine import Gpu, this_machine
-from lossbisect.runs.probe import Probe
+from lossbisect.runs.probe import Probe, header_of
 
 Note = Callable[[str], None]
 
@@ -30,7 +36,8 @@ def read_requested(options: Options, probe: Probe, builder: Builder, note: Note)
     python = base_python(options.base) if options.base else None
     python = find_python(options.python) if options.python else python
     needs, requires_python = probe.needs()
-    layers: list[Sequence[str]] = [needs]
+    addresses = _state_sources(probe, builder.index)
+    layers: list[Sequence[str]] = [_addressed(needs, addresses)]
     files = []
     for path in options.requirement_files:
         file = read_environment(path)
@@ -38,17 +45,17 @@ def read_requested(options: Options, probe: Probe, builder: Builder, note: Note)
             with contextlib.suppress(LossbisectError):
                 python = find_python(file.python)
         files.append((path.name, file))
+    for _, file in files:
+        builder.index.state(file.sources)
     for name, file in files:
         gpu = _gpu_here(options) if file.alternatives or file.builds else None
-        file = for_this_machine(file, python or own_python(), gpu, builder.local_builds)
+        file = for_this_machine(file, python or own_python(), gpu, builder.index)
         for text in file.notes:
             note(f"{name}: {text}")
         layers.append(file.requirements)
     asked = [_requirement(text) for text in options.requirements]
     # A --base may hold a local build that no index has.
-    layers.append(
-        asked if python and python.packages else [_served(r, builder, note) for r in asked]
-    )
+    layers.append(asked if python and python.packages else _served(asked, python, builder, note))
     # A later source replaces what an earlier one said of a package.
     by_name: dict[str, list[str]] = {}
     for layer in layers:
@@ -56,9 +63,11 @@ def read_requested(options: Options, probe: Probe, builder: Builder, note: Note)
         names = dict.fromkeys(map(name_of, applied))
         by_name.update({name: [r for r in applied if name_of(r) == name] for name in names})
     requirements = tuple(text for texts in by_name.values() for text in texts)
-    declared = applying(
-        _declared(probe, builder, python or own_python(), note), python or own_python()
-    )
+    declared = _addressed(_declared(probe, builder, python or own_python(), note), addresses)
+    declared = applying(declared, python or own_python())
+    for text in (*requirements, *declared):
+        if version := pinned(text):
+            builder.index.name(name_of(text), version)
     if probe.project and not requires_python:
         requires_python = (
             project.settings_of(probe.project[0]).get("project", {}).get("requires-python", "")
@@ -85,13 +94,12 @@ def with_project(probe: Probe, package: str) -> Probe:
 
 
 def _declared(probe: Probe, builder: Builder, python: Python, note: Note) -> list[str]:
-    declared = project.requirements_of(
-        [project.install(builder.cache, python, p) for p in probe.project]
-    )
+    declared = project.requirements_of([project.install(builder, python, p) for p in probe.project])
     if notebook := probe.notebook:
         for text in notebook.notes:
             note(text)
-        declared += notebook.requirements
+        installs = replace(notebook.installs, builds=())
+        declared += for_this_machine(installs, python, None, builder.index).requirements
     return declared
 
 
@@ -112,8 +120,36 @@ def _requirement(text: str) -> str:
         ) from error
 
 
-def _served(requirement: str, builder: Builder, note: Note) -> str:
-    served, why = builder.local_builds.take(requirement)
-    if why:
-        note(why)
-    return served
+def _served(asked: list[str], python: Python | None, builder: Builder, note: Note) -> Sequence[str]:
+    """What --with asks for, less any local tag that can't be had."""
+    builds = tuple(text for text in asked if (version := pinned(text)) and version.local)
+    plain = tuple(
+        re.sub(r"\+[\w.-]+", "", text, count=1) if text in builds else text for text in asked
+    )
+    file = EnvironmentFile(plain, builds=builds)
+    file = for_this_machine(file, python or own_python(), None, builder.index)
+    for text in file.notes:
+        note(text)
+    return file.requirements
+
+
+def _state_sources(probe: Probe, origins: Origins) -> dict[str, str]:
+    """Take in what the project and the script's header state. Gives the packages' own addresses."""
+    folders = project.stating_folders(probe.folder)
+    tables = [(project.settings_of(folder), folder) for folder in folders]
+    tables += [(header_of(script), script.parent) for script in probe.scripts]
+    addresses: dict[str, str] = {}
+    for settings, folder in () if is_on("UV_NO_SOURCES") else tables:
+        origins.state(statements_in(settings, folder))
+        addresses |= addresses_in(settings, folder)
+    # No index has releases of these, whatever it has under their names.
+    origins.state(statement(url, Path(), package=name) for name, url in addresses.items())
+    return {name: origins.without_login(url) for name, url in addresses.items()}
+
+
+def _addressed(requirements: Sequence[str], addresses: dict[str, str]) -> list[str]:
+    parsed = list(map(Requirement, requirements))
+    for one in parsed:
+        if url := addresses.get(canonicalize_name(one.name)):
+            one.url, one.specifier = url, SpecifierSet()
+    return list(map(str, parsed))

@@ -48,6 +48,12 @@ class Blends:
             *(p.requirement if p.url else p.name for p in self.good.pins if p.name in tops),
             *(theirs[name].requirement for name in sorted(taken) if name in theirs),
         )
+        # As a mere dependency, a package with an address would be taken from the index.
+        requirements += tuple(
+            p.requirement
+            for p in self.good.pins
+            if p.url and p.name not in {*tops, *taken, varying}
+        )
         chosen = [p for p in self.good.pins if p.name not in taken]
         chosen += [p for p in self.bad.pins if p.name in taken]
         alike = tuple(pin.requirement for pin in self.good.pins if pin in self.bad.pins)

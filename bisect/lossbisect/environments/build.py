@@ -15,16 +15,16 @@ from packaging.utils import canonicalize_name
 
 from lossbisect import storage
 from lossbisect.cache import Cache
-from lossbisect.candidates.index import Index
-from lossbisect.candidates.sources import Sources, file_signature, without_credentials
+from lossbisect.candidates.origins import Origins
+from lossbisect.candidates.sources import Sources, file_signature
 from lossbisect.environments.installed import installed_with
-from lossbisect.environments.local_builds import LocalBuilds
 from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.pythons import Python
 from lossbisect.environments.scripts import add_scripts, copy_scripts
 from lossbisect.environments.source_builds import SourceBuilds
 from lossbisect.environments.uv import NeedsSource, uv
 from lossbisect.progress import log
+from lossbisect.readers.sources import PUBLIC
 
 # The names sort so that the base is on the path before the recorder starts.
 _BASE_PTH = "lossbisect-base.pth"
@@ -56,8 +56,7 @@ class Builder:
         self.cache = cache
         self.sources = sources
         self.base_packages = functools.cache(_versions_in)
-        self.index = Index(sources, cache)
-        self.local_builds = LocalBuilds(self.index)
+        self.index = Origins(sources, cache)
         self.from_source = SourceBuilds(self)
 
     def key(self, python: Python, pins: Sequence[Pin]) -> str:
@@ -66,21 +65,29 @@ class Builder:
             self.base_packages(python),
             [(pin.requirement, pin.built, self._local_files(pin)) for pin in pins],
             self.sources.identity,
-            *(without_credentials(pin.page) for pin in pins if pin.page),
+            *((repr(pin.source), pin.hashes) for pin in pins if pin.source or pin.hashes),
         )
 
     def _local_files(self, pin: Pin) -> list[tuple[str, int, int]]:
-        return file_signature(pin.url) or self.sources.local_files(pin.name)
+        return file_signature(pin.url) or self.index.local_files(pin.source or PUBLIC, pin.name)
 
-    def install_arguments(self, pins: Sequence[Pin]) -> list[str]:
-        # Otherwise uv takes what it has cached under a local file's name, and never looks at it.
-        local = [f"--reinstall-package={pin.name}" for pin in pins if self._local_files(pin)]
-        links = self.find_links([pin.page for pin in pins if pin.page])
-        return [*local, *links, *(pin.requirement for pin in pins)]
-
-    def find_links(self, more: Sequence[str | Path]) -> list[str]:
-        """The option replaces UV_FIND_LINKS, so the user's folders are named again."""
-        return [f"--find-links={link}" for link in (*more, *self.sources.find_links) if more]
+    def install(
+        self, pins: Sequence[Pin], *options: str | Path, variables: dict[str, str] | None = None
+    ) -> None:
+        """Install these and nothing else, each from its own source and with its hashes checked."""
+        for source in dict.fromkeys(pin.source for pin in pins):
+            group = [pin for pin in pins if pin.source == source]
+            lines = (" --hash=".join((pin.requirement, *pin.hashes)) for pin in group)
+            # Otherwise uv takes what it has cached under a local file's name, unseen.
+            local = [f"--reinstall-package={pin.name}" for pin in group if self._local_files(pin)]
+            with self.cache.draft() as draft:
+                (draft / "pins.txt").write_text("\n".join(lines))
+                uv(
+                    *("pip", "install", "--no-deps", *options, *local, "-r", draft / "pins.txt"),
+                    variables=variables,
+                    indexes=self.index.tables(source or PUBLIC),
+                    only_first=source is not None,
+                )
 
     def build(self, environment: Environment, fresh: bool = False) -> Virtualenv:
         """The virtualenv of the environment's pins. `fresh` distrusts what uv has unpacked."""
@@ -117,11 +124,10 @@ class Builder:
 
     def _install_wheels(self, pins: Sequence[Pin], *where: str | Path) -> list[Pin]:
         """Returns the rest: the pins that are to be built, or turn out to have no wheel."""
-        install = ("pip", "install", "--no-deps", "--only-binary=:all:", *where)
         wheels = [pin for pin in pins if not pin.built]
         while wheels:
             try:
-                uv(*install, *self.install_arguments(wheels))
+                self.install(wheels, "--only-binary=:all:", *where)
                 break
             except NeedsSource as error:
                 if not any(pin.name in error.packages for pin in wheels):

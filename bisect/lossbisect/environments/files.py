@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta
@@ -12,7 +12,7 @@ from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.pythons import find_python, own_python
 from lossbisect.environments.resolve import exact_version, name_of
 from lossbisect.environments.stack import Stack, StackChooser
-from lossbisect.environments.stated import applying, for_this_machine
+from lossbisect.environments.stated import for_this_machine
 from lossbisect.errors import LossbisectError, Untestable, UsageError
 from lossbisect.readers.environments import EnvironmentFile
 from lossbisect.readers.pins import LOCAL
@@ -48,8 +48,7 @@ def install_as_described(
     chooser = StackChooser(
         chooser.resolver, chooser.index, replace(chooser.requested, python=python)
     )
-    local_builds = chooser.resolver.builder.local_builds
-    file = for_this_machine(file, python or own_python(), chooser.requested.gpu, local_builds)
+    file = for_this_machine(file, python or own_python(), chooser.requested.gpu, chooser.index)
     own = {*chooser.requested.own, *["."] * bool(chooser.requested.own)}
     notes += [
         note
@@ -107,10 +106,12 @@ def install_as_described(
     return Described(stack, stack.environment(), frozenset(pins), tuple(notes))
 
 
-def install_as_of(chooser: StackChooser, day: date, declared: Sequence[str]) -> Described:
+def install_as_of(chooser: StackChooser, day: date, declared: EnvironmentFile) -> Described:
     """What is requested and `declared`, as it resolved at the end of that day."""
     requested = chooser.requested
-    wanted = applying(declared, requested.python or own_python())
+    wanted = for_this_machine(
+        declared, requested.python or own_python(), requested.gpu, chooser.index
+    ).requirements
     requested = replace(requested, declared=tuple(dict.fromkeys((*requested.declared, *wanted))))
     if not requested.beside(()):
         raise UsageError(

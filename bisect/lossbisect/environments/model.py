@@ -11,6 +11,7 @@ from typing import Protocol
 
 from lossbisect.environments.pythons import Python
 from lossbisect.errors import Untestable
+from lossbisect.readers.sources import Origin
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,10 @@ class Pin:
     shared: bool = False
     # Built from source against the rest.
     built: bool = False
-    # For a build that the user's index lacks: the page of the lock file's own index that lists it.
-    page: str | None = None
+    # Where a file of the user's says that it comes from, if not from uv's own indexes.
+    source: Origin | None = None
+    # Such as "sha256:...". The file that is installed must have one of them.
+    hashes: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def requirement(self) -> str:

@@ -15,13 +15,14 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from lossbisect import storage
-from lossbisect.cache import Cache
+from lossbisect.environments.build import Builder
 from lossbisect.environments.pythons import Python
+from lossbisect.environments.resolve import name_of
 from lossbisect.environments.scripts import copy_scripts
 from lossbisect.environments.stack import without_extras
 from lossbisect.environments.uv import uv
 from lossbisect.errors import SetupError, Untestable
-from lossbisect.readers.environments import read_environment
+from lossbisect.readers.environments import EnvironmentFile, read_environment
 from lossbisect.readers.pyproject import read_pyproject
 
 BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
@@ -77,6 +78,13 @@ def name_in(folder: Path) -> str:
     return canonicalize_name(table.get("name", folder.name))
 
 
+def stating_folders(folder: Path) -> list[Path]:
+    """The projects whose sources count for a probe in this folder, the weakest first."""
+    root = root_above(folder)
+    tops = [top for _, top in _workspace(root)][:1] if root else []
+    return list(dict.fromkeys((*tops, *local_packages(root).values(), root))) if root else []
+
+
 def _workspace(root: Path) -> Iterator[tuple[str, Path]]:
     for top in (root, *root.parents):
         if workspace := settings_of(top).get("tool", {}).get("uv", {}).get("workspace"):
@@ -103,15 +111,16 @@ def names_offered(folder: Path) -> set[str]:
     return {*names, *scripts, name_in(folder).replace("-", "_")}
 
 
-def install(cache: Cache, python: Python, folder: Path) -> Path:
+def install(builder: Builder, python: Python, folder: Path) -> Path:
     """A site folder with the metadata and the commands. The code is imported where it lies."""
 
     def fill(site: Path) -> None:
         copy = site.with_name("source") / folder.name
         _copy(folder, copy, depth=0)
         command = ("pip", "install", "--no-deps", "--no-sources", "--python", python.path)
+        options = (f"--target={site}", f"--editable={copy}", *builder.sources.waiting.arguments())
         try:
-            uv(*command, "--target", site, "--editable", copy, variables=_NO_HISTORY)
+            uv(*command, *options, variables=_NO_HISTORY, indexes=builder.index.tables())
         except Untestable as error:
             raise SetupError(
                 f"The project in {folder} won't install: {error.message}",
@@ -123,7 +132,7 @@ def install(cache: Cache, python: Python, folder: Path) -> Path:
 
     files = [(folder / name).read_bytes() for name in BUILD_FILES if (folder / name).is_file()]
     key = storage.digest(folder, python.short, files, sorted(names_offered(folder)))
-    return cache.ensure("environments", f"project-{key}", fill)
+    return builder.cache.ensure("environments", f"project-{key}", fill)
 
 
 def _copy(source: Path, target: Path, depth: int, in_package: bool = False) -> None:
@@ -156,14 +165,11 @@ def requirements_of(sites: Sequence[Path]) -> list[str]:
     return [text for text in needed if canonicalize_name(Requirement(text).name) not in own]
 
 
-def declared_in(folder: Path) -> list[str]:
+def declared_in(folder: Path) -> EnvironmentFile:
     """What the project asks for, in pyproject.toml or requirements.txt."""
     root = root_above(folder) or folder
     if stated := stated_in(root):
-        return [
-            text
-            for text in stated
-            if canonicalize_name(Requirement(text).name) not in local_packages(root)
-        ]
+        own = local_packages(root)
+        return EnvironmentFile(tuple(text for text in stated if name_of(text) not in own))
     file = root / "requirements.txt"
-    return list(read_environment(file).requirements) if file.is_file() else []
+    return read_environment(file) if file.is_file() else EnvironmentFile(())

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import re
 import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from importlib.metadata import distributions
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -24,8 +25,13 @@ from lossbisect.environments.pythons import Python
 from lossbisect.environments.uv import BuildFailed, NeedsSource, NoWheel, Undated, Unreachable, uv
 from lossbisect.errors import LossbisectError, Untestable
 from lossbisect.progress import log
+from lossbisect.readers.sources import PUBLIC, Origin
 
 RESOLUTION_FORMAT = 2
+# How uv's account of a failure names a package.
+_MENTIONED = re.compile(
+    r"([A-Za-z0-9][\w.-]*)(?=[<>=!~\[]| was not found| ha(?:s|ve) no| depends on)"
+)
 
 
 @dataclass(frozen=True)
@@ -83,9 +89,18 @@ class Resolver:
     def resolution(self, recipe: Recipe) -> Resolution:
         if not recipe.requirements:
             return Resolution((), ())
+        found, index = self._stored_or_solved(recipe), self.builder.index
+        pins = []
+        for pin in found.pins:
+            file = unquote(urlsplit(pin.url or "").path.rpartition("/")[2])
+            pins.append(replace(pin, hashes=index.hashes(pin.name, file or pin.version)))
+        return replace(found, pins=tuple(pins))
+
+    def _stored_or_solved(self, recipe: Recipe) -> Resolution:
         sources = self.builder.sources
         # Without a date, or with a branch, the same recipe means something else tomorrow.
         moving = recipe.as_of is None or any(Requirement(r).url for r in recipe.requirements)
+        moving |= bool(sources.waiting)
         key = storage.digest(
             RESOLUTION_FORMAT,
             storage.to_plain(recipe),
@@ -93,7 +108,8 @@ class Resolver:
             sources.local_files(),
             [file_signature(Requirement(r).url) for r in recipe.requirements],
             self.builder.base_packages(recipe.python),
-            _pages(self.builder, recipe),
+            self.builder.index.identity,
+            repr(sources.waiting),
         )
         file = self.cache.use("resolved", f"{key}.json")
         stored = None
@@ -152,6 +168,12 @@ class _Solver:
             self._beneath = resolver.resolve(without)
         # uv's `dependency-metadata`, for releases that were built here with the tools of their day.
         self._metadata: dict[tuple[str, str], Table] = {}
+        self._index = resolver.builder.index
+        # The version that is meant of each package that has been met, where one is.
+        self._meant = _meant(recipe)
+        for text in recipe.requirements:
+            if version := _version(exact_version(text)):
+                self._check(Pin(name_of(text), str(version)))
 
     def solve(self) -> Resolution:
         given = {name_of(text) for text in self._recipe.requirements if exact_version(text)}
@@ -223,14 +245,60 @@ class _Solver:
 
     def _compile(self, options: list[str]) -> Resolution:
         while True:
+            claimed = self._index.claimed(self._meant)
             try:
-                return replace(self._call(options), undated=tuple(sorted(self._undated)))
+                found = self._call(options, claimed)
             except Undated as error:
                 if self._undated.issuperset(error.packages):
                     raise
                 self._undated.update(error.packages)
+                continue
+            except Untestable as error:
+                names = (*_MENTIONED.findall(error.message), *getattr(error, "packages", ()))
+                if not self._meets_claimed(names):
+                    raise
+                continue
+            if not self._meets_claimed([pin.name for pin in found.pins if not pin.url]):
+                pins = tuple(map(self._check, found.pins))
+                return replace(found, pins=pins, undated=tuple(sorted(self._undated)))
 
-    def _call(self, options: list[str]) -> Resolution:
+    def _meets_claimed(self, names: Sequence[str]) -> bool:
+        """Whether any new dependency has a source of its own, so that uv has to start again."""
+        new: dict[str, None] = {
+            name: None for name in map(canonicalize_name, names) if name not in self._meant
+        }
+        self._meant |= new
+        return bool(self._index.claimed(new))
+
+    def _check(self, pin: Pin) -> Pin:
+        """The pin with its source. Raises if it isn't there, or has to wait."""
+        if pin.url or self._builder.base_packages(self._recipe.python).get(pin.name) == pin.version:
+            return pin
+        source, waiting = (
+            self._index.checked(pin.name, Version(pin.version)),
+            self._index.sources.waiting,
+        )
+        release = self._index.release(pin.name, pin.version) if waiting else None
+        if release and self._index.must_wait(pin.name, release):
+            why = "is too new for" if release.uploaded else "has no upload time to check against"
+            raise Untestable(
+                f"{pin.name} {pin.version} {why} your waiting period.",
+                "Name that version yourself, or exempt the package in `exclude-newer-package`.",
+            )
+        return replace(pin, source=None if source == PUBLIC else source)
+
+    def _dates(self, dated: bool) -> list[str]:
+        """The recipe's dates, and the waiting period for all but the versions that are named."""
+        recipe, waiting = self._recipe, self._builder.sources.waiting
+        day, own = (recipe.as_of, dict(recipe.dates)) if dated and recipe.as_of else (None, {})
+        dates = {name: waiting.cutoff(name, moment) for name, moment in own.items()}
+        if waiting:
+            dates |= {
+                n: own.get(n, day) for n, v in self._meant.items() if self._index.is_named(n, v)
+            }
+        return waiting.arguments(day, dates | dict.fromkeys(self._undated))
+
+    def _call(self, options: list[str], claimed: dict[str, Origin]) -> Resolution:
         recipe, held = self._recipe, self._builder.base_packages(self._recipe.python)
         with self._builder.cache.draft() as draft:
 
@@ -251,25 +319,35 @@ class _Solver:
             ]
             if recipe.excluded:
                 arguments += ["--excludes", listed("excludes.in", recipe.excluded)]
-            described = [_describe_as_wheels(recipe.python, draft / "base")] if held else []
-            arguments += self._builder.find_links([*described, *_pages(self._builder, recipe)])
-            if recipe.as_of is not None and not held:
-                arguments.append(f"--exclude-newer={recipe.as_of.isoformat()}")
-                dates = {name: day.isoformat() for name, day in recipe.dates}
-                dates |= dict.fromkeys(self._undated, "false")
-                arguments += [f"--exclude-newer-package={n}={day}" for n, day in dates.items()]
+            if held:
+                # The option replaces UV_FIND_LINKS, so the user's folders are named again.
+                described = _describe_as_wheels(recipe.python, draft / "base")
+                arguments += [
+                    f"--find-links={x}" for x in (described, *self._index.sources.find_links)
+                ]
+            first = self._index.write_index(claimed, draft / "stated") if claimed else None
             uv(
                 *arguments,
+                *self._dates(dated=not held),
+                indexes=self._index.tables(first),
                 variables=self._builder.from_source.variables(self._beneath),
                 settings={"dependency-metadata": list(self._metadata.values())},
             )
-            found = _parse(output.read_text(), self._built)
-            return replace(found, pins=tuple(map(self._builder.local_builds.located, found.pins)))
+            return _parse(output.read_text(), self._built)
 
 
-def _pages(builder: Builder, recipe: Recipe) -> list[str]:
-    binding = (*recipe.constraints, *recipe.requirements, *recipe.overrides)
-    return builder.local_builds.pages(binding, recipe.preferred)
+def _meant(recipe: Recipe) -> dict[str, Version | None]:
+    meant = {pin.name: _version(pin.version) for pin in recipe.preferred if not pin.url}
+    for text in (*recipe.constraints, *recipe.requirements, *recipe.overrides):
+        if not Requirement(text).url:
+            meant[name_of(text)] = _version(exact_version(text)) or meant.get(name_of(text))
+    return meant
+
+
+def _version(text: str | None) -> Version | None:
+    with contextlib.suppress(InvalidVersion):
+        return Version(text or "")
+    return None
 
 
 def _is_source_address(requirement: str) -> bool:

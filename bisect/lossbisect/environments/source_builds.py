@@ -81,13 +81,15 @@ class SourceBuilds:
         # torch's own build helpers then took `packaging` from inside setuptools, which dropped it.
         if re.match(r"1\.|2\.[012]\.", present.get("torch", "")):
             wanted.append("setuptools<70")
-        wanted += [f"--exclude-newer-package={name}={day.isoformat()}" for name in dated if day]
+        waiting = self._builder.sources.waiting
+        dates = waiting.arguments(None, {name: waiting.cutoff(name, day) for name in dated})
         install = ("pip", "install", "--only-binary=:all:", "--python", python.path, "--target")
 
         def fill(folder: Path) -> None:
-            uv(*install, folder, *wanted)
+            uv(*install, folder, *wanted, *dates, indexes=self._builder.index.tables())
 
-        key = storage.digest(python.version, wanted, self._builder.sources.identity)
+        places = self._builder.sources.identity, self._builder.index.identity
+        key = storage.digest(python.version, wanted, str(day), repr(waiting), places)
         try:
             return [self._cache.ensure("environments", f"tools-{key}", fill)] if wanted else []
         except SetupError as error:
@@ -98,16 +100,18 @@ class SourceBuilds:
         command = ("build", "--wheel", "--python", environment.python.path, "--out-dir", out)
         # Most builds need no torch, which is slow to install and to import.
         isolated = not (self._against(environment) and self._builder.sources.runtime_matches)
+        indexes = self._builder.index.tables()
 
         def build(day: datetime | None) -> None:
+            dated = (*self._builder.sources.waiting.arguments(day), str(source))
             if isolated:
                 try:
-                    uv(*command, *_until(day), source)
+                    uv(*command, *dated, indexes=indexes)
                     return
                 except BuildFailed as error:
                     if "torch" not in error.output or not self._against(environment):
                         raise
-            uv(*command, *_until(day), source, variables=self.variables(environment, day))
+            uv(*command, *dated, variables=self.variables(environment, day), indexes=indexes)
 
         _by_date(build, _committed(source))
         return next(out.glob("*.whl"))
@@ -124,13 +128,13 @@ class SourceBuilds:
             # Unasked, it would be built against a torch of its own, which isn't the held one.
             no_torch = folder.with_name("constraints.txt")
             no_torch.write_text("torch<0")
-            uv(
-                *("pip", "install", "--no-deps", "--python", python.path, "--target", folder),
+            self._builder.install(
+                [pin],
+                *("--python", python.path, "--target", folder),
                 *(() if asked else ("--build-constraints", no_torch)),
                 # uv keeps built wheels by their settings, and must not hand over another torch's.
                 *(f"--no-binary={pin.name}", f"--config-setting=lossbisect-against={held}"),
-                *(*_until(day), f"--exclude-newer-package={pin.name}=false"),
-                *self._builder.install_arguments([pin]),
+                *self._builder.sources.waiting.arguments(day, {pin.name: None}),
                 variables=self.variables(rest, day),
             )
 
@@ -170,10 +174,6 @@ def _by_date(build: Callable[[datetime | None], None], day: datetime | None) -> 
             if isinstance(dated, BuildFailed):
                 raise dated from None
             raise
-
-
-def _until(day: datetime | None) -> list[str]:
-    return [f"--exclude-newer={day.isoformat()}"] if day else []
 
 
 def _committed(source: Path) -> datetime | None:

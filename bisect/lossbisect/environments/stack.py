@@ -9,7 +9,8 @@ from datetime import datetime
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from lossbisect.candidates.index import Index, Release
+from lossbisect.candidates.index import Release
+from lossbisect.candidates.origins import Origins
 from lossbisect.environments import torches
 from lossbisect.environments.cuda import Card
 from lossbisect.environments.dates import ANY_DATE, pinned_release, resolve_by_date
@@ -100,7 +101,7 @@ class ReleaseOnStack:
 
 
 class StackChooser:
-    def __init__(self, resolver: Resolver, index: Index, requested: Requested) -> None:
+    def __init__(self, resolver: Resolver, index: Origins, requested: Requested) -> None:
         self.resolver = resolver
         self.index = index
         self.requested = requested

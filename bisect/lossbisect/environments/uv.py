@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
+import os
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import tomli_w
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from lossbisect.candidates.pip_settings import mirror_hint
-from lossbisect.candidates.sources import read_sources, without_credentials
+from lossbisect.candidates.sources import INDEX_VARIABLES, defined_indexes
 from lossbisect.candidates.uv_settings import (
     Table,
+    absolute,
     honoured_settings,
     honoured_variables,
+    merge,
     without_runtime_matches,
 )
-from lossbisect.errors import SetupError, Untestable
+from lossbisect.errors import SetupError, Untestable, UsageError
+from lossbisect.readers.sources import LOGIN
 
 _PASSING = re.compile(
     r"No space left|File too large|Disk quota|Failed to (fetch|download `)|Request failed"
     r"|error sending request|error decoding response body|Received some unexpected"
-    r"|Unsupported `Content-Type`|Hash mismatch|Git operation failed"
+    r"|Unsupported `Content-Type`|Git operation failed"
     r"|timed out|network (was|connectivity is) disabled|\b(401|403) (Unauthorized|Forbidden)"
     r"|Permission denied|Cannot allocate memory|Failed to write|Read-only file system",
     re.IGNORECASE,
@@ -40,7 +43,6 @@ _ABOUT_PACKAGES = re.compile(
 )
 # A mirror can withhold or lose one file, and go on listing it.
 _REFUSED_FILE = re.compile(r"\.(whl|tar\.gz|zip)\b.* client error \((403|404|410) ")
-_NOT_ON_THE_INDEX = re.compile(r"Failed to fetch|was not found in the|there is no version of")
 # Not a file, since the settings may hold a password.
 _SETTINGS_PIPE = "/dev/stdin"
 _running: set[subprocess.Popen[str]] = set()
@@ -85,13 +87,36 @@ def uv(
     *arguments: str | Path,
     variables: Mapping[str, str] | None = None,
     settings: Table | None = None,
+    indexes: Sequence[Table] = (),
+    only_first: bool = False,
 ) -> str:
-    """uv's output. Raises `Untestable` for a fact about the packages, else `SetupError`."""
-    toml = tomli_w.dumps({**without_runtime_matches(honoured_settings()), **(settings or {})})
+    """uv's output. Raises `Untestable` for a fact about the packages, else `SetupError`.
+
+    `indexes` come before the user's own. With `only_first`, a package that the first of them has
+    is looked for nowhere else.
+    """
+    table, env = without_runtime_matches(honoured_settings()), honoured_variables()
+    if indexes:
+        # Variables outrank a file, so the user's indexes all move into the file.
+        table = merge(table.pop("pip", {}), table)
+        own = defined_indexes(table)
+        if table.pop("no-index", False):
+            own = [{"name": "none", "url": os.devnull, "default": True, "explicit": True}]
+        table["index"] = [*indexes, *({k: v for k, v in i.items() if v != ""} for i in own)]
+        table = {k: v for k, v in table.items() if k not in ("index-url", "extra-index-url")}
+        env = {name: value for name, value in env.items() if name not in INDEX_VARIABLES}
+    if only_first:
+        links = [
+            *filter(None, env.pop("UV_FIND_LINKS", "").split(",")),
+            *table.pop("find-links", ()),
+        ]
+        table["index"] += [{"url": absolute(link, Path.cwd()), "format": "flat"} for link in links]
+        env["UV_INDEX_STRATEGY"] = "first-index"
+    toml = tomli_w.dumps({**table, **(settings or {})})
     options = ("--color=never", "--no-progress", f"--config-file={_SETTINGS_PIPE}")
     with subprocess.Popen(
         [find_uv_bin(), *options, *map(str, arguments)],
-        env={**honoured_variables(), "UV_NO_WRAP": "1", **(variables or {})},
+        env={**env, "UV_NO_WRAP": "1", **(variables or {})},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -112,10 +137,12 @@ def uv(
         undated.packages = tuple(sorted(set(map(canonicalize_name, files))))
         raise undated
     if done.returncode != 0:
-        error = _failure(done.returncode, stderr)
-        if _NOT_ON_THE_INDEX.search(error.message):
-            error.hint = f"{mirror_hint(read_sources())} {error.hint}".strip()
-        raise error
+        if wrong := re.search(r"Hash mismatch for `([^`]+)`", stderr):
+            raise UsageError(
+                f"The file of {LOGIN.sub('', wrong[1])} doesn't have the stated hash.",
+                "Name the index that it was locked from, or renew the hashes.",
+            )
+        raise _failure(done.returncode, stderr)
     return stdout
 
 
@@ -163,6 +190,6 @@ def build_hint(package: str) -> str:
 
 def _one_line(text: str) -> str:
     words = re.sub(r"^\s*(error:|cause:|[\u00d7\u2500-\u25b6]+)", "", text, flags=re.MULTILINE)
-    line = without_credentials(" ".join(words.split())).replace(_SETTINGS_PIPE, "uv's settings")
+    line = LOGIN.sub("", " ".join(words.split())).replace(_SETTINGS_PIPE, "uv's settings")
     line = re.sub("No solution found when resolving dependencies:? ", "No solution: ", line)
     return line if len(line) <= 700 else f"{line[:250]} ... {line[-450:]}"

@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 from pathlib import Path
 
+from packaging.version import InvalidVersion, Version
+
 from lossbisect.candidates.index import Release
 from lossbisect.candidates.repository import Repository, repository_of
 from lossbisect.environments.installed import find_installed
 from lossbisect.environments.pythons import own_python
-from lossbisect.environments.uv import uv
+from lossbisect.environments.resolve import Recipe
 from lossbisect.errors import UsageError
 from lossbisect.investigation.catalog import Catalog
 from lossbisect.investigation.revisions import file_at
@@ -141,10 +143,15 @@ class Ends:
         )
 
     def _release(self, text: str) -> Release:
-        package = self.catalog.package
-        releases = {
-            release.number: release for release in self.catalog.chooser.index.releases(package)
-        }
+        package, index = self.catalog.package, self.catalog.chooser.index
+        with contextlib.suppress(InvalidVersion):
+            index.name(package, Version(text))
+        listed = index.releases(package)
+        releases = {one.number: one for one in listed if not index.must_wait(package, one)}
+        if listed[-1].number not in releases and text.strip().lower().endswith(
+            ("latest", "x", "*")
+        ):
+            self.catalog.note(f"{package} {listed[-1].version} is still in your waiting period.")
         yanked = {number for number, release in releases.items() if release.yanked}
         number, note = choose_release(text, list(releases), yanked, package)
         self.catalog.note(note)
@@ -156,9 +163,10 @@ class Ends:
 
     def _named_by(self, package: str) -> str:
         with self.catalog.builder.cache.draft() as draft, contextlib.suppress(OSError):
-            python = (self.catalog.chooser.requested.python or own_python()).path
-            options = ("--no-deps", "--only-binary=:all:", "--python", python, "--target")
-            uv("pip", "install", *options, draft, package)
+            python = self.catalog.chooser.requested.python or own_python()
+            pins = self.catalog.chooser.resolver.resolve(Recipe(python, (package,))).pins
+            options = ("--only-binary=:all:", "--python", python.path, "--target", draft)
+            self.catalog.builder.install([pin for pin in pins if pin.name == package], *options)
             installed = find_installed([draft], package)
             if installed and (url := repository_of(installed.metadata.read_text("utf-8"))):
                 self.catalog.note(f"Using the repository that {package} names: {url}")

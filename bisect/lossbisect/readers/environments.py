@@ -79,7 +79,7 @@ def _format(text: str) -> _Format | None:
     for kind, sign in _SIGNS:
         if sign.search(text):
             return kind
-    lines = [line for _, line in logical_lines(text) if not line.startswith("```")]
+    lines = [line for _, line, _ in logical_lines(text) if not line.startswith("```")]
     if 2 * sum(map(_is_pin, lines)) >= len(lines) > 0:
         return "pins"
     if reports.is_report(text):
@@ -96,4 +96,4 @@ def _is_pin(line: str) -> bool:
     requirement = parse_requirement(line)
     if requirement:
         return bool(requirement.specifier or requirement.url)
-    return line.startswith(("-r ", "-c ", "-e ", "git+", "--index-url", "--extra-index-url"))
+    return bool(re.match(r"-[rceif] |git\+|--((extra-)?index-url|find-links|no-index)", line))

@@ -57,6 +57,10 @@ def _add(info: Path, pins: Pins) -> None:
     if origin.get("vcs_info", {}).get("vcs") == "git":
         commit = origin["vcs_info"]["commit_id"]
         pins.add_git(name, origin["url"], commit, origin.get("subdirectory", ""), str(info))
+    elif "archive_info" in origin and installer.strip() != "conda":
+        hashes = origin["archive_info"].get("hashes", {})
+        pins.add_hashes(name, origin["url"], map(":".join, hashes.items()))
+        pins.add_text(f"{name} @ {origin['url']}", str(info))
     # conda's packages all record the folder that they were built in.
     elif "dir_info" in origin and installer.strip() != "conda":
         pins.note(LOCAL, f"{name} {version}")

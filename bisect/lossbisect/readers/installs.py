@@ -21,8 +21,17 @@ _INSTALLS = re.compile(
 _PIP = re.compile(r"(?:.*/)?pip[\d.]*")
 _REDIRECTION = re.compile(r"\s[\d&]?>{1,2}(?!=)\s*\S+")
 _READ = ("-r", "--requirement", "-c", "--constraint", "-e", "--editable")
+_SOURCES = (
+    "-i",
+    "--index-url",
+    "--extra-index-url",
+    "--index",
+    "--default-index",
+    "-f",
+    "--find-links",
+)
 _WITH_A_VALUE = re.compile(
-    r"-[ifCtp]|--(?:(?:extra-)?index(?:-url|-strategy)?|find-links|trusted-host|target|prefix|root"
+    r"-[Ctp]|--(?:index-strategy|trusted-host|target|prefix|root"
     r"|(?:no|only)-binary|upgrade-strategy|progress-bar|root-user-action|cache-dir|timeout|retries"
     r"|config-settings|global-option|use-(?:feature|deprecated)|python(?:-version)?|platform|proxy"
     r"|torch-backend|prerelease|exclude-newer|src|log|group)"
@@ -56,7 +65,12 @@ def _requirement_lines(command: str) -> Iterator[str]:
         return
     rest = iter(words[words.index("install") + 1 :])
     for word in rest:
-        if word in _READ or re.fullmatch(r"-[qU]+[rce]", word):
+        if word.partition("=")[0] in _SOURCES:
+            # It counts for this one command, so it can't replace the index of the others.
+            option, _, place = word.partition("=")
+            flat = option in ("-f", "--find-links")
+            yield f"{'-f' if flat else '--extra-index-url'} {place or next(rest, '')}"
+        elif word in _READ or re.fullmatch(r"-[qU]+[rce]", word):
             yield f"{word if word in _READ else '-' + word[-1]} {next(rest, '')}"
         elif _WITH_A_VALUE.fullmatch(word):
             next(rest, None)
@@ -66,7 +80,10 @@ def _requirement_lines(command: str) -> Iterator[str]:
 
 
 def _add(line: str, notebook: Path, pins: Pins) -> None:
-    if "$" in line or "{" in line:
+    if line.startswith(("-f ", "--extra-index-url ")):
+        # A login in a variable of the notebook's is left to ~/.netrc.
+        line = re.sub(r"(?<=://)[^/]*[{$][^/]*@", "", line)
+    elif "$" in line or "{" in line:
         pins.note("Not installed, being known only when the notebook runs", line)
         return
     requirement = parse_requirement(line)

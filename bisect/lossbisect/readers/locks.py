@@ -7,7 +7,6 @@ import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import tomli
 from packaging.markers import Marker
@@ -16,7 +15,8 @@ from packaging.utils import canonicalize_name
 
 from lossbisect.errors import UsageError
 from lossbisect.readers import uv_lock
-from lossbisect.readers.pins import LOCAL, Pins, parse_requirement, release_in
+from lossbisect.readers.pins import LOCAL, PUBLIC_FILE, Pins, parse_requirement, release_in
+from lossbisect.readers.sources import PUBLIC, Statement, statement
 
 Entry = dict[str, Any]
 _PYTHONS = tuple(f"3.{minor}" for minor in range(8, 20))
@@ -37,8 +37,9 @@ def read_lock(text: str, path: Path, pins: Pins) -> None:
             pins.set_python(pythons[0])
         entries = lock.get("package") or lock.get("packages") or []
         for entry in entries:
-            if "+" in entry.get("version", "") and (index := _index_of(entry)):
-                pins.add_index(entry["name"], index, path)
+            # Old Poetry locks keep the files apart.
+            entry.setdefault("files", lock.get("metadata", {}).get("files", {}).get(entry["name"]))
+            _state(entry, path.parent, pins)
         if project := uv_lock.project_in(lock):
             choices = {
                 one: copy.deepcopy(pins) for one in uv_lock.torch_choices(lock, path, project)
@@ -46,9 +47,9 @@ def read_lock(text: str, path: Path, pins: Pins) -> None:
             pins.alternatives = {f"the {kind} {name}": p for (kind, name), p in choices.items()}
             for choice, under in ((None, pins), *choices.items()):
                 for line in uv_lock.export(text, path, project, under, choice):
-                    _add_exported(line, pythons, str(path), under)
+                    _add_exported(line, pythons, path, under)
         else:
-            _read(entries, pythons, str(path), pins)
+            _read(entries, pythons, path, pins)
     except (ValueError, TypeError, KeyError, AttributeError, SyntaxError, RecursionError) as error:
         raise UsageError(
             f"{path} is not a lock file as uv, Poetry or pip writes it: {str(error)[:200]}",
@@ -56,22 +57,55 @@ def read_lock(text: str, path: Path, pins: Pins) -> None:
         ) from error
 
 
-def _index_of(entry: Entry) -> str | None:
-    """As uv, Poetry and pylock.toml name it."""
-    source = entry.get("source", {})
+def _state(entry: Entry, folder: Path, pins: Pins) -> None:
+    """Where an entry comes from, and its hashes, as uv, Poetry and pylock.toml give them."""
+    name, version, source = _name(entry), entry.get("version", ""), entry.get("source", {})
     legacy = source.get("url") if source.get("type") == "legacy" else None
-    index: str | None = source.get("registry") or legacy or entry.get("index")
-    return index
+    if index := source.get("registry") or legacy or entry.get("index"):
+        # uv records a folder or a page of files as a registry too.
+        is_folder = "://" not in index and not (folder / index / name).is_dir()
+        flat = is_folder or index.endswith(".html")
+        pins.sources.append(statement(index, folder, flat, package=name, version=version))
+    elif not source and any(
+        PUBLIC_FILE.search(f.get("url", "")) or "file" in f for f in _files(entry)
+    ):
+        pins.sources.append(Statement(PUBLIC, package=name, version=version))
+    hashes = [file["hash"] for file in _files(entry) if file.get("hash")]
+    hashes += [":".join(pair) for file in _files(entry) for pair in file.get("hashes", {}).items()]
+    pins.add_hashes(name, _address(entry, folder) or version, hashes)
 
 
-def _add_exported(line: str, pythons: tuple[str, ...], place: str, pins: Pins) -> None:
+def _files(entry: Entry) -> list[Entry]:
+    others = (entry[key] for key in ("sdist", "archive") if key in entry)
+    return [*entry.get("wheels", ()), *(entry.get("files") or ()), *others]
+
+
+def _address(entry: Entry, folder: Path) -> str | None:
+    """The one file that an entry is installed from, if it names no index."""
+    source = entry.get("source", {})
+    if "index" in entry or "registry" in source or source.get("type") in ("legacy", "git"):
+        return None
+    files = [source] if source else _files(entry)
+    places = [place for file in files if (place := file.get("url") or file.get("path"))]
+    # Among several platforms' wheels, the hashes tell whether the user's index has the same.
+    fitting = [place for place in places if len(places) == 1 or place.endswith("-none-any.whl")]
+    if not fitting or PUBLIC_FILE.search(fitting[0]):
+        return None
+    inside = source.get("subdirectory") or entry.get("archive", {}).get("subdirectory")
+    url: str = fitting[0] if "://" in fitting[0] else (folder / fitting[0]).resolve().as_uri()
+    return f"{url}#subdirectory={inside}" if inside else url
+
+
+def _add_exported(line: str, pythons: tuple[str, ...], path: Path, pins: Pins) -> None:
+    place = str(path)
     wanted, _, marker = line.partition(" ; ")
     if not any(_holds(marker, python) for python in pythons):
         pins.note(_ELSEWHERE, wanted.partition("==")[0])
+    elif "://" not in wanted and (release := release_in(wanted)):
+        url = (path.parent / wanted).resolve().as_uri()
+        pins.add_text(f"{release[0]} @ {url}", place, _still_open(marker))
     elif parse_requirement(wanted):
         pins.add_text(wanted, place, _still_open(marker))
-    elif release := release_in(wanted):
-        pins.add_text(f"{release[0]} @ file:{quote(wanted)}", place, _still_open(marker))
     else:
         pins.note(LOCAL, wanted.removeprefix("-e "))
 
@@ -81,7 +115,7 @@ def _still_open(marker: str) -> str:
     return marker if "_version" in marker else ""
 
 
-def _read(entries: list[Entry], pythons: tuple[str, ...], source: str, pins: Pins) -> None:
+def _read(entries: list[Entry], pythons: tuple[str, ...], path: Path, pins: Pins) -> None:
     copies = Counter(_name(entry) for entry in entries)
     unneeded = {python: _unneeded(entries, python) for python in pythons}
     taken: dict[str, set[str]] = defaultdict(set)
@@ -91,7 +125,7 @@ def _read(entries: list[Entry], pythons: tuple[str, ...], source: str, pins: Pin
         usable = [p for p in pythons if _holds(marker, p) and (marker or name not in unneeded[p])]
         usable = usable if _has_build(entry) else []
         if marker and usable:
-            _add(entry, _still_open(marker), source, pins)
+            _add(entry, _still_open(marker), path, pins)
             continue
         if copies[name] > 1:
             allowed = set(_allowed(entry.get("python-versions"))) - taken[name]
@@ -101,7 +135,7 @@ def _read(entries: list[Entry], pythons: tuple[str, ...], source: str, pins: Pin
             pins.note(_ELSEWHERE, name)
             continue
         some = " or ".join(f'python_version == "{python}"' for python in usable)
-        _add(entry, "" if len(usable) == len(pythons) else some, source, pins)
+        _add(entry, "" if len(usable) == len(pythons) else some, path, pins)
 
 
 def _name(entry: Entry) -> str:
@@ -171,18 +205,19 @@ def _has_build(entry: Entry) -> bool:
     )
 
 
-def _add(entry: Entry, marker: str, place: str, pins: Pins) -> None:
+def _add(entry: Entry, marker: str, path: Path, pins: Pins) -> None:
+    place = str(path)
     name, source, vcs = _name(entry), entry.get("source", {}), entry.get("vcs", {})
     if source.get("type") == "git":
         revision = source.get("resolved_reference") or source.get("reference", "")
         pins.add_git(name, source["url"], revision, source.get("subdirectory", ""), place, marker)
     elif vcs.get("type") == "git" and "url" in vcs:
         pins.add_git(name, vcs["url"], vcs["commit-id"], vcs.get("subdirectory", ""), place, marker)
-    elif "version" not in entry or "directory" in (*entry, source.get("type")):
+    elif "directory" in (*entry, source.get("type")):
         pins.note(LOCAL, name)
-    else:
-        if "archive" in entry or (
-            source and "registry" not in source and source.get("type") != "legacy"
-        ):
-            pins.note("Taken from the index, not from the file that is named", name)
+    elif address := _address(entry, path.parent):
+        pins.add_text(f"{name} @ {address}", place, marker)
+    elif "version" in entry:
         pins.pin(name, entry["version"], place, marker)
+    else:
+        pins.note(LOCAL, name)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lossbisect.errors import UsageError
 from lossbisect.readers.magics import Translator
-from lossbisect.readers.pins import Pins
+from lossbisect.readers.pins import EnvironmentFile, Pins
 from lossbisect.readers.text import read_text
 
 MAX_NOTEBOOK_BYTES = 256 << 20
@@ -20,10 +20,16 @@ _PIP_FROM_PYTHON = re.compile(r"""(?m)^[^#\n]*(?:system|subprocess|main)\b.*pip\
 class Notebook:
     # A script for Python 3.9 or later. It installs nothing, and needs no IPython.
     source: str
-    # PEP 508, with canonical names, from the `pip install` lines.
-    requirements: tuple[str, ...]
-    # What isn't run or installed, and why.
-    notes: tuple[str, ...]
+    # What its `pip install` lines ask for. Its notes say what isn't run or installed, and why.
+    installs: EnvironmentFile
+
+    @property
+    def requirements(self) -> tuple[str, ...]:
+        return self.installs.requirements
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.installs.notes
 
 
 def read_notebook(path: Path) -> Notebook:
@@ -45,9 +51,8 @@ def read_notebook(path: Path) -> Notebook:
     if "matplotlib" in body:
         # On a desktop, `show()` would wait for its window to be closed.
         prelude += '\n\n_nb_os.environ["MPLBACKEND"] = "Agg"\n'
-    found = pins.gathered()
     script = f"{futures}{prelude}\n\n{_FUTURE.sub('pass', body)}"
-    return Notebook(script, found.requirements, found.notes)
+    return Notebook(script, pins.gathered())
 
 
 def _code_cells(path: Path) -> dict[int, str]:

@@ -1,19 +1,24 @@
 """What an environment file asks for, gathered into requirements that an index can serve."""
 
-import os
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 
 from lossbisect.errors import UsageError
+from lossbisect.readers.sources import LOGIN, Origin, Statement, git_address, statement
 
 MAX_PACKAGES = 20_000
-_LOGIN = re.compile(r"(?<=://)[^/\s]{1,1000}@|\?\S+")
+# The public index and its mirrors file each upload under its hash.
+PUBLIC_FILE = re.compile(r"/packages/\w\w/\w\w/[0-9a-f]{60}/")
+# conda's packages record the wheel that they were built from.
+_CONDA_BUILD = re.compile(r"file:.*/(croot|conda-bld|feedstock_root|work/dist)/")
 LOCAL = "Ignored, being installed from a local path"
 
 
@@ -27,15 +32,16 @@ class EnvironmentFile:
     notes: tuple[str, ...] = ()
     # The pins that had a local tag, such as +cu118. `requirements` has them without it.
     builds: tuple[str, ...] = ()
-    # Where the file says that those are: (a package or "" for any, an index).
-    indexes: tuple[tuple[str, str], ...] = ()
+    sources: tuple[Statement, ...] = ()
+    # (a package, its version or its file's name, the hashes that its file may have).
+    hashes: tuple[tuple[str, str, tuple[str, ...]], ...] = ()
     # The whole environment under each of some extras that exclude each other and choose torch.
     alternatives: tuple[tuple[str, "EnvironmentFile"], ...] = ()
 
 
 def shown(text: str) -> str:
     """A line of the user's, fit for a message: short, and without a URL's credentials."""
-    return _LOGIN.sub("", text)[:120]
+    return LOGIN.sub("", text)[:120]
 
 
 def parse_requirement(text: str) -> Requirement | None:
@@ -48,7 +54,8 @@ def parse_requirement(text: str) -> Requirement | None:
 class Pins:
     def __init__(self) -> None:
         self.python: str | None = None
-        self.indexes: list[tuple[str, str]] = []
+        self.sources: list[Statement] = []
+        self._hashes: dict[tuple[str, str], set[str]] = defaultdict(set)
         self.alternatives: dict[str, Pins] = {}
         # Each with its package's name.
         self._builds: dict[str, str] = {}
@@ -61,10 +68,14 @@ class Pins:
     def note(self, reason: str, subject: str) -> None:
         self._notes[reason][shown(subject)] = None
 
-    def add_index(self, name: str, place: str, file: Path) -> None:
-        """A login is left to ~/.netrc, since the address is stored with the pins."""
-        address = _LOGIN.sub("", place) if "://" in place else os.path.abspath(file.parent / place)
-        self.indexes.append((canonicalize_name(name), address))
+    def add_hashes(self, name: str, version_or_url: str, hashes: Iterable[str]) -> None:
+        version = unquote(urlsplit(version_or_url).path.rpartition("/")[2])
+        if _is_public(version_or_url) and (release := release_in(version_or_url)):
+            version = release[1]
+        for text in hashes:
+            if not re.fullmatch(r"\w+:[0-9a-fA-F]+", text):
+                raise UsageError(f"{shown(text)!r}, stated for {name}, is no hash.", "Correct it.")
+            self._hashes[canonicalize_name(name), version].add(text.lower())
 
     def set_python(self, version: str) -> None:
         match = re.match(r"([23]\.[0-9]{1,2})(?![0-9])", version.strip())
@@ -83,9 +94,8 @@ class Pins:
     def add_git(
         self, name: str, url: str, revision: str, folder: str, place: str, marker: str = ""
     ) -> None:
-        url = re.sub(r"^(\w+@[\w.-]+):", r"ssh://\1/", url.removeprefix("git+"))
-        tail = (revision and f"@{revision}") + (folder and f"#subdirectory={folder}")
-        self.add_text(f"{name} @ git+{url}{tail}", place, marker)
+        address = git_address(url, revision) + (folder and f"#subdirectory={folder}")
+        self.add_text(f"{name} @ {address}", place, marker)
 
     def add(self, requirement: Requirement, place: str) -> None:
         name = requirement.name = canonicalize_name(requirement.name)
@@ -114,7 +124,8 @@ class Pins:
         """Narrow the packages that are asked for. A constraint alone installs nothing."""
         asked = {name for name, _ in self._found}
         self._builds |= constraints._builds
-        self.indexes += constraints.indexes
+        self.sources += constraints.sources
+        self._hashes |= constraints._hashes
         for reason, subjects in constraints._notes.items():
             self._notes[reason].update(subjects)
         for (name, _), constraint in constraints._found.items():
@@ -128,10 +139,12 @@ class Pins:
             requirement.url = re.sub(r"egg=[^&]*&?", "", url).rstrip("#&")
             return True
         release = release_in(url)
-        if release:
+        if release and _is_public(url):
+            if "+" in release[1]:
+                self.sources.append(statement(url.rpartition("/")[0], Path(), package=release[0]))
             self.note("Taken from the index, not from the file that is named", requirement.name)
             requirement.url, requirement.specifier = None, SpecifierSet(f"=={release[1]}")
-        elif not url.startswith(("http://", "https://")):
+        elif not url.startswith(("http://", "https://")) and not release:
             self.note(LOCAL, requirement.name)
             return False
         return True
@@ -143,7 +156,8 @@ class Pins:
             self.python,
             notes,
             tuple(self._builds),
-            tuple(dict.fromkeys(self.indexes)),
+            tuple(dict.fromkeys(self.sources)),
+            tuple((*key, tuple(sorted(hashes))) for key, hashes in self._hashes.items()),
             tuple((name, pins.gathered()) for name, pins in self.alternatives.items()),
         )
 
@@ -158,6 +172,12 @@ class Pins:
                 "Save the environment with `pip list --format=freeze`, or give its folder.",
             )
         return found
+
+
+def _is_public(url: str) -> bool:
+    """Whether the address is that of a public package's file, which the user's index has too."""
+    is_build = url.startswith("http") and Origin(url.rpartition("/")[0]).holds_builds
+    return bool(is_build or PUBLIC_FILE.search(url) or _CONDA_BUILD.match(url))
 
 
 def release_in(location: str) -> tuple[str, str] | None:

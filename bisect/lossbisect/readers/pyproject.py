@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import tomli
+from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
@@ -32,13 +33,24 @@ class _Package(_Table):
     python: Annotated[str, AfterValidator(SpecifierSet)] = Field("", alias="requires-python")
 
 
+class _Index(_Table):
+    name: str = ""
+    url: str = ""
+
+
 class _Poetry(_Table):
+    source: list[_Index] = []
+    dependencies: dict[str, Any] = {}
     name: str = ""
     scripts: dict[str, Any] = {}
 
 
 class _Source(_Table):
     path: str = ""
+    index: str = ""
+    git: str = ""
+    url: str = ""
+    marker: Annotated[str, AfterValidator(Marker)] = ""
 
 
 class _Workspace(_Table):
@@ -48,6 +60,7 @@ class _Workspace(_Table):
 
 class _Uv(_Table):
     package: bool = False
+    index: list[_Index] = []
     sources: dict[str, _Source | list[_Source]] = {}
     workspace: _Workspace | None = None
     groups: list[str] | str = Field("", alias="default-groups")
@@ -65,8 +78,12 @@ class _File(_Table):
 
 def read_pyproject(file: Path) -> dict[str, Any]:
     """Empty if there is no such file."""
+    return parse_pyproject(read_text(file, _MAX_BYTES) if file.is_file() else "", file)
+
+
+def parse_pyproject(text: str, file: Path) -> dict[str, Any]:
     try:
-        settings = tomli.loads(read_text(file, _MAX_BYTES)) if file.is_file() else {}
+        settings = tomli.loads(text)
         _File.model_validate(settings)
     except tomli.TOMLDecodeError as error:
         raise UsageError(f"{file} is not valid TOML: {error}.", "Correct it.") from error

@@ -167,7 +167,7 @@ class LocalExecutor:
         layers = setting.roots[: -len(setting.virtualenv.sites)]
         command = _command(task, setting)
         python = task.environment.python
-        own = [project.install(self.builder.cache, python, home) for home in probe.project]
+        own = [project.install(self.builder, python, home) for home in probe.project]
         bins = [*(layer / "bin" for layer in (*layers, *own)), setting.virtualenv.folder / "bin"]
         env = {
             **self._variables(task, scratch, slot),

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import tomli
 from packaging.requirements import Requirement
@@ -19,6 +19,7 @@ from packaging.specifiers import SpecifierSet
 
 from lossbisect.errors import UsageError
 from lossbisect.readers.notebooks import Notebook, read_notebook
+from lossbisect.readers.pyproject import parse_pyproject
 from lossbisect.readers.python import parse
 from lossbisect.runs.advice import WELL_KNOWN
 
@@ -149,6 +150,12 @@ class Probe:
                     fresh = set(_local(self.scripts[0].parent, name)) - seen
                     seen |= fresh
                     pending += fresh
+
+
+def header_of(script: Path) -> dict[str, Any]:
+    """The script's PEP 723 header, which may have a project's `[tool.uv]` tables."""
+    header = _HEADER.search(_source(script))
+    return parse_pyproject(re.sub(r"(?m)^# ?", "", header[1]), script) if header else {}
 
 
 def _source(script: Path) -> str:

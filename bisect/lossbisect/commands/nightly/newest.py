@@ -50,7 +50,15 @@ def _release(catalog: Catalog, follow: str) -> Release:
             f"Every release of {catalog.package} is yanked or a pre-release.",
             'Follow "pre-releases" or a branch.',
         )
-    return wanted[-1]
+    ready = [one for one in wanted if not catalog.chooser.index.must_wait(catalog.package, one)]
+    if not ready:
+        raise SetupError(
+            f"No release of {catalog.package} is known to be older than your waiting period.",
+            "Exempt the package in uv's `exclude-newer-package`.",
+        )
+    if ready[-1] != wanted[-1]:
+        catalog.note(f"{catalog.package} {wanted[-1].version} is still in your waiting period.")
+    return ready[-1]
 
 
 def _is_newer(ends: Ends, old: End, new: End) -> bool:

@@ -42,10 +42,15 @@ def with_later_releases(catalog: Catalog, cures: Cures, found: Finding) -> Findi
     later = [
         r for r in releases if r.number > bad.number and not r.yanked and not r.number.is_prerelease
     ]
+    ready = [r for r in later if not catalog.chooser.index.must_wait(cures.package, r)]
+    if later and not ready:
+        what = "Whether a later release undoes it"
+        cause = "your waiting period for new uploads rules them out"
+        return found.advising(shown("no advice", what=what, cause=cause))
     if not later:
         return found.advising(shown("nothing newer", package=cures.package, release=bad.version))
     stack = found.stack.holding(found.bad.environment())
-    line = [found.bad, *(_on(stack, cures.package, release) for release in later)]
+    line = [found.bad, *(_on(stack, cures.package, release) for release in ready)]
     try:
         return _Later(catalog, cures, found, line[-1]).searched(line)
     except _Spent:

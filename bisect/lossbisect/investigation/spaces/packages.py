@@ -82,6 +82,9 @@ class Packages(Space):
         self, catalog: Catalog, good: WholeEnvironment | Release, bad: WholeEnvironment | Release
     ) -> None:
         self.catalog = catalog
+        for end in (good, bad):  # A source that one end states also holds for the other's gaps.
+            if isinstance(end, WholeEnvironment) and not end.day:
+                catalog.chooser.index.state(read_environment(end.path).sources)
         if isinstance(good, WholeEnvironment):
             before = describe(catalog, good, None)
             after = describe(catalog, bad, before)

@@ -1,0 +1,233 @@
+"""A package comes from the source that the user states, and never from a namesake elsewhere."""
+
+import base64
+import hashlib
+import json
+from datetime import date, timedelta
+
+import pypi_simple
+import pytest
+
+from lossbisect.cache import Cache
+from lossbisect.candidates.sources import read_sources
+from lossbisect.commands.options import Options
+from lossbisect.commands.session import open_session
+from lossbisect.environments.build import Builder
+from lossbisect.environments.files import install_as_described
+from lossbisect.errors import Untestable, UsageError
+from lossbisect.readers.environments import read_environment
+from toys import TRAIN, ToyIndex, scaled
+
+WHEEL = "toy-1.0-py3-none-any.whl"
+WHOSE = "import toy, helper; print(toy.WHOSE, helper.WHOSE)"
+POETRY = (
+    "[[package]]\nname = 'toy'\nversion = '1.0'\nfiles = [{{file = '{wheel}', hash = '{hash}'}}]\n"
+)
+UV_LOCK = (
+    "version = 1\nrequires-python = '>=3.9'\n[[package]]\nname = 'app'\nversion = '1'\n"
+    "source = {{virtual = '.'}}\ndependencies = [{{name = 'toy'}}]\n"
+    "[[package]]\nname = 'toy'\nversion = '1.0'\n"
+)
+UV_WHEELS = "wheels = [{{url = '{file}', hash = '{hash}'}}]\n"
+PYLOCK = "lock-version = '1.0'\n[[packages]]\nname = 'toy'\nversion = '1.0'\n"
+PYLOCK_WHEELS = "wheels = [{{url = '{file}', hashes = {{sha256 = '{digest}'}}}}]\n"
+# These speak for toy alone, and the others for what it needs too.
+FOR_TOY = {
+    "address": "toy @ {file} --hash={hash}",
+    "path": "{folder}/{wheel} --hash={hash}",
+    "uv.lock": UV_LOCK + "source = {{registry = '{url}'}}\n" + UV_WHEELS,
+    "uv.lock address": UV_LOCK + "source = {{url = '{file}'}}\n" + UV_WHEELS,
+    "poetry.lock": POETRY + "source = {{type = 'legacy', url = '{url}'}}",
+    "poetry.lock address": POETRY + "source = {{type = 'url', url = '{file}'}}",
+    "pylock.toml": PYLOCK + "index = '{url}'\n" + PYLOCK_WHEELS,
+    "pip lock": PYLOCK + PYLOCK_WHEELS,
+}
+FOR_ALL = {
+    "index": "--index-url {url}\ntoy==1.0 --hash={hash}",
+    "extra index": "--extra-index-url={url}\ntoy==1.0 --hash={hash}",
+    "folder": "--no-index -f {folder}\ntoy==1.0 --hash={hash}",
+    "conda": "dependencies:\n- pip:\n  - -i {url}\n  - toy==1.0 --hash={hash}",
+}
+
+
+@pytest.fixture
+def private(index, tmp_path):
+    """The company's index. The default one has namesakes of its packages, and newer ones."""
+    company = ToyIndex(tmp_path / "private")
+    for served, whose in ((company, "ours"), (index, "theirs")):
+        served.release("helper", "1.0", f"WHOSE = {whose!r}")
+        for minor, scale in enumerate((1.0, 2.0, 2.0) if served is company else (5.0,) * 4):
+            served.release("toy", f"1.{minor}", f"WHOSE = {whose!r}\n{scaled(scale)}", ["helper"])
+    yield company
+    company.close()
+
+
+@pytest.fixture
+def described(private, chooser, project):
+    def install(text, digest=None, url=private.url):
+        digest = digest or hashlib.sha256((private.folder / WHEEL).read_bytes()).hexdigest()
+        file = url.replace("/index", f"/files/{WHEEL}")
+        facts = {"url": url, "file": file, "folder": private.folder, "wheel": WHEEL}
+        (project / "env").write_text(text.format(hash=f"sha256:{digest}", digest=digest, **facts))
+        return install_as_described(chooser(), read_environment(project / "env"), ()).environment
+
+    return install
+
+
+@pytest.mark.parametrize("form", FOR_TOY | FOR_ALL)
+def test_a_package_comes_from_its_stated_source_with_its_stated_hash(described, printed, form):
+    text = (FOR_TOY | FOR_ALL)[form]
+    assert printed(described(text), WHOSE) == ("ours ours" if form in FOR_ALL else "ours theirs")
+    with pytest.raises(UsageError, match="stated hash"):
+        printed(described(text, digest="0" * 64), WHOSE)
+
+
+def test_an_environment_from_one_source_never_serves_another(described, printed):
+    texts = ("toy==1.0", "-i {url}\ntoy==1.0", "toy==1.0")
+    seen = [printed(described(text), WHOSE) for text in texts]
+    assert seen == ["theirs theirs", "ours ours", "theirs theirs"]
+
+
+@pytest.mark.parametrize("option", ["--index-url", "--extra-index-url"])
+def test_a_source_that_lacks_the_release_or_is_down_is_not_replaced(private, described, option):
+    private.failing_with = 503
+    with pytest.raises(UsageError, match="HTTP 503"):
+        described(option + " {url}\ntoy==1.0")
+    private.failing_with = None
+    with pytest.raises(UsageError, match=r"toy 1\.3 is stated to come from"):
+        described(option + " {url}\ntoy==1.3")
+
+
+def test_an_index_of_builds_serves_its_other_packages_too(private, described, printed, project):
+    (project / "cu121").symlink_to(private.folder)
+    assert printed(described("-f cu121\ntoy==1.0"), WHOSE) == "ours ours"
+
+
+def test_the_users_mirror_stands_in_for_the_public_index(described, printed, private, monkeypatch):
+    monkeypatch.setattr(pypi_simple, "PYPI_SIMPLE_ENDPOINT", f"{private.url}/")
+    for text in ("-i {url}\ntoy==1.0", UV_LOCK + "source = {{registry = '{url}'}}"):
+        assert printed(described(text), WHOSE) == "theirs theirs"
+    assert not private.logins
+
+
+def test_a_folder_of_public_wheels_hides_no_other_release(index, project, monkeypatch):
+    index.history([1.0, 2.0])
+    wheel = (index.folder / WHEEL).read_bytes()
+    index.projects["toy"][0]["hashes"] = {"sha256": hashlib.sha256(wheel).hexdigest()}
+    (project / WHEEL).write_bytes(wheel)
+    monkeypatch.setenv("PIP_FIND_LINKS", str(project))
+    listed = Builder(Cache(), read_sources()).index.releases("toy")
+    assert [release.version for release in listed] == ["1.0", "1.1"]
+
+
+def test_one_version_from_two_sources_is_refused(index, private, project, bisect_toy):
+    for name, served in (("old.txt", index), ("new.txt", private)):
+        (project / name).write_text(f"-i {served.url}\ntoy==1.0")
+    done = bisect_toy("old.txt", "new.txt")
+    assert done.code == 2 and "stated to come from both" in done.stderr
+
+
+UV_SOURCES = (
+    "[tool.uv.sources]\ntoy = {{index = 'ours'}}\n"
+    "[[tool.uv.index]]\nname = 'ours'\nurl = '{url}'\nexplicit = true\n"
+)
+HEADER = "".join(f"# {line}\n" for line in ("/// script", *UV_SOURCES.splitlines(), "///"))
+CELL = {"cell_type": "code", "source": "%pip install toy -i {url}\n" + TRAIN}
+SETTINGS = {
+    "pyproject.toml": UV_SOURCES,
+    "poetry/pyproject.toml": "[tool.poetry.dependencies]\ntoy = {{version = '*', source = 'o'}}\n"
+    "[[tool.poetry.source]]\nname = 'o'\nurl = '{url}'\npriority = 'explicit'",
+    "train.py": HEADER,
+    "pip.conf": "[global]\nindex-url = {url}",
+    "extra/pip.conf": "[install]\nextra_index_url = {url}",
+    "train.ipynb": "",
+}
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_releases_are_listed_at_the_source_that_settings_state(private, project, monkeypatch, name):
+    file = project / name.rpartition("/")[2]
+    notebook = json.dumps({"cells": [CELL]}).replace("{url}", private.url)
+    file.write_text(SETTINGS[name].format(url=private.url) or notebook)
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(project / "pip.conf"))
+    probe = file.name if file.stem == "train" else "train.py"
+    with open_session("run", Options(package="toy", probe=probe)) as session:
+        assert session.ends.read("latest").version == "1.2"
+
+
+def test_pips_index_stands_in_for_the_public_one(private, monkeypatch, chooser, printed):
+    monkeypatch.delenv("UV_DEFAULT_INDEX")
+    monkeypatch.setenv("PIP_INDEX_URL", private.url)
+    assert read_sources().indexes == (private.url,)
+    environment = chooser().for_requirements(["toy"], None).environment()
+    assert printed(environment, WHOSE) == "ours ours"
+
+
+@pytest.mark.parametrize("line", ["-i {url}\ntoy=={version}", "toy @ {files}/{wheel}"])
+def test_a_search_sends_a_login_and_shows_it_nowhere(
+    private, project, bisect_toy, monkeypatch, line
+):
+    monkeypatch.setenv("LOGIN", "me:sesame")
+    url = private.url.replace("://", "://${LOGIN}@")
+    private.required_login = "Basic " + base64.b64encode(b"me:sesame").decode()
+    for version in ("1.0", "1.2"):
+        facts = {"files": url.replace("index", "files"), "wheel": WHEEL.replace("1.0", version)}
+        (project / f"{version}.txt").write_text(line.format(url=url, version=version, **facts))
+    done = bisect_toy("1.0.txt", "1.2.txt", "--no-explain")
+    assert done.code == 0, done.stderr
+    assert ("1.1" if "-i" in line else "toy-1.2") in done.answer["first_bad"]
+    written = [p for top in (done.out, Cache().root) for p in top.rglob("*") if p.is_file()]
+    assert not [
+        path for path in written if not path.is_symlink() and b"sesame" in path.read_bytes()
+    ]
+    assert "sesame" not in done.stdout + done.stderr
+
+
+@pytest.fixture
+def young(index, monkeypatch):
+    """toy 1.2 and 1.3, and helper 2.0, are from yesterday. The user waits a week."""
+    yesterday = date.today() - timedelta(days=1)
+    index.release("helper", "1.0", "")
+    index.release("helper", "2.0", "", day=yesterday)
+    for minor, scale in enumerate((1.0, 2.0, 2.0, 3.0)):
+        day = yesterday if minor > 1 else "2024-01-01"
+        index.release("toy", f"1.{minor}", scaled(scale), ["helper"], day=day)
+    monkeypatch.setenv("UV_EXCLUDE_NEWER", "7 days")
+
+
+def test_latest_and_the_advice_keep_to_a_waiting_period(young, bisect_toy):
+    done = bisect_toy("1.0", "latest")
+    assert done.boundaries == [("1.0", "1.1")]
+    assert "waiting period" in done.stdout
+    assert not [*done.out.glob("runs/1.[23]*")]
+
+
+def test_only_the_named_release_skips_the_wait(young, project):
+    with open_session("run", Options(package="toy", probe="train.py")) as session:
+        chooser = session.catalog.chooser
+        newest = session.ends.read("1.3")
+        stack = chooser.for_release("toy", newest)
+        assert stack.with_release("toy", newest).environment().versions["helper"] == "1.0"
+        with pytest.raises(Untestable, match="too new for your waiting period"):
+            stack.with_release("toy", chooser.index.release("toy", "1.2")).environment()
+
+
+def test_a_package_can_be_exempt_from_the_wait(young, project, chooser, monkeypatch):
+    (project / "uv.toml").write_text("exclude-newer-package = { helper = false }")
+    monkeypatch.setenv("UV_CONFIG_FILE", "uv.toml")
+    versions = chooser().for_requirements(["toy"], None).environment().versions
+    assert (versions["toy"], versions["helper"]) == ("1.1", "2.0")
+
+
+@pytest.mark.parametrize(
+    ("variable", "text", "days"),
+    [
+        ("UV_EXCLUDE_NEWER", "1 week", 7),
+        ("UV_EXCLUDE_NEWER", "2d 24h", 3),
+        ("UV_EXCLUDE_NEWER", "PT48H", 2),
+        ("PIP_UPLOADED_PRIOR_TO", "P3D", 3),
+    ],
+)
+def test_a_waiting_period_is_read_as_uv_and_pip_write_it(index, monkeypatch, variable, text, days):
+    monkeypatch.setenv(variable, text)
+    assert read_sources().waiting.period == timedelta(days=days)
