@@ -2,6 +2,7 @@ import ast
 import json
 import subprocess
 import sys
+import tokenize
 
 import pytest
 
@@ -128,3 +129,12 @@ def test_another_kind_of_file_is_refused_with_its_cause(tmp_path, text, cause):
     (tmp_path / "a.ipynb").write_text(text)
     with pytest.raises(UsageError, match=cause):
         read_notebook(tmp_path / "a.ipynb")
+
+
+def test_a_cell_is_tokenized_once_however_many_shell_lines_it_has(read, monkeypatch):
+    starts, tokens = [], tokenize.generate_tokens
+    monkeypatch.setattr(tokenize, "generate_tokens", lambda f: starts.append(f) or tokens(f))
+    block = 'if x:\n    !echo a\n    y = (x\n    %z)\ns = """\n!echo b\n"""\n'
+    source = read(block * 200).source
+    assert source.count("_nb_shell('echo a'") == source.count("%z)\n") == 200
+    assert source.count("\n!echo b\n") == 200 and len(starts) == 1

@@ -1,11 +1,12 @@
 """A notebook's cell as plain Python, which needs no IPython."""
 
 import ast
-import io
 import re
 import shlex
 import textwrap
 import tokenize
+from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,9 @@ _LINE_MAGIC = re.compile(
     r"(?:!{1,2}(?P<shell>.*)|(?:%|(?=pip3? +(?:un)?install ))(?P<name>\w+)\s*(?P<rest>.*)"
     r"|\?{1,2}[\w.]+|[\w.]+\?{1,2})\s*"
 )
+_BRACKETS = dict.fromkeys((tokenize.LPAR, tokenize.LSQB, tokenize.LBRACE), 1)
+_BRACKETS |= dict.fromkeys((tokenize.RPAR, tokenize.RSQB, tokenize.RBRACE), -1)
+_LINE_ENDS = (tokenize.NEWLINE, tokenize.NL)
 _TIMERS = ("time", "timeit", "prun")
 _TIMER_OPTIONS = re.compile(r"^(?:-[nrp] ?\d+\s+|-[qotc]\s+)+")
 _SHELL_ALIASES = re.compile(r"pip3?|uv|conda|(micro)?mamba|ls|cat|cp|mv|rm|mkdir|rmdir|pwd")
@@ -41,15 +45,36 @@ class Translator:
         source = textwrap.dedent(source).strip("\n")
         if magic := _CELL_MAGIC.fullmatch(re.sub(r"\A(?:\s*#.*\n)*\s*", "", source)):
             return self._cell_magic(magic["name"], magic["rest"].strip(), magic["body"])
-        done: list[str] = []
-        lines = iter(source.split("\n"))
-        for line in lines:
-            if _LINE_MAGIC.fullmatch(line) and _ends_a_statement(done):
+        return _showing_its_result("\n".join(self._lines(source)))
+
+    def _lines(self, source: str) -> list[str]:
+        """Inside a string or brackets, a line that starts with `%` or `!=` is no magic.
+
+        So the tokenizer reads each line as soon as it is translated, and tells where we are.
+        """
+        pending, done = deque(source.split("\n")), []
+        starts_a_statement = True
+
+        def next_line() -> str:
+            nonlocal starts_a_statement
+            if not pending:
+                return ""
+            line = pending.popleft()
+            if starts_a_statement and _LINE_MAGIC.fullmatch(line):
                 while line.endswith("\\"):
-                    line = f"{line[:-1]} {next(lines, '')}"
+                    line = f"{line[:-1]} {pending.popleft() if pending else ''}"
                 line = self._line(line)
             done.append(line)
-        return _showing_its_result("\n".join(done))
+            starts_a_statement = False
+            return f"{line.lstrip()}\n"
+
+        while pending:  # After an error, the tokenizer starts again on the next line.
+            starts_a_statement, depth = True, 0
+            with suppress(tokenize.TokenError, SyntaxError, ValueError):
+                for token in tokenize.generate_tokens(next_line):
+                    depth += _BRACKETS.get(token.exact_type, 0)
+                    starts_a_statement = depth <= 0 and token.type in _LINE_ENDS
+        return done
 
     def _cell_magic(self, name: str, rest: str, body: str) -> str:
         if name in (*_TIMERS, "capture"):
@@ -96,15 +121,6 @@ def _words(text: str) -> list[str]:
         return shlex.split(text)
     except ValueError:
         return text.split()
-
-
-def _ends_a_statement(lines: list[str]) -> bool:
-    """False inside a string or brackets, where a line may start with `%` or `!=`."""
-    try:
-        list(tokenize.generate_tokens(io.StringIO("\n".join([*lines, ""])).readline))
-    except (tokenize.TokenError, SyntaxError):
-        return False
-    return True
 
 
 def _showing_its_result(code: str) -> str:
