@@ -65,7 +65,7 @@ def test_printed_numbers_never_raise(lines):
 def test_a_damaged_log_is_read_or_refused(path, content):
     path.write_bytes(content)
     with contextlib.suppress(UsageError):
-        assert_sound(read_log(path))
+        assert_sound(read_log(path).trace)
 
 
 @seeded

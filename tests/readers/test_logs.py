@@ -3,6 +3,7 @@ import json
 import pytest
 
 from lossbisect.errors import UsageError
+from lossbisect.readers import tables
 from lossbisect.readers.logs import read_log
 
 STATE = {
@@ -36,6 +37,11 @@ FORMS = {
     "long": "step,tag,value\n9,train/loss,0.701\n9,lr,0.1\n1700,train/loss,1.695\n",
     "json lines": '{"step": 9, "loss": 0.701}\n\n{"loss": 1.695, "step": 1700}\n',
     "json columns": '{"step": [9, 1700], "loss": [0.701, 1.695]}',
+    "fenced trainer state": f"My state:\n```json\n{json.dumps(STATE, indent=2)}\n```\nThanks",
+    "fenced records": '```\n[{"step": 9,\n"loss": 0.701},\n{"loss": 1.695,\n"step": 1700}]\n```',
+    "logged as warnings": "WARNING:root:step 9 loss: 0.701\n[WARN] step 1700 loss: 1.695\n",
+    "said again in a warning": "step 9 loss: 0.701\nWARNING: step 9 loss: 0.7 is a spike\n"
+    "UserWarning: the default value is 0.5\nstep 1700 loss: 1.695\n",
     "trainer state": json.dumps(STATE, indent=2),
 }
 
@@ -45,7 +51,7 @@ def read(tmp_path):
     def read(text):
         path = tmp_path / "a.log"
         path.write_text(text, encoding="utf-8")
-        return read_log(path)
+        return read_log(path).trace
 
     return read
 
@@ -88,3 +94,12 @@ def test_steps_that_restart_each_epoch_lose_no_value(read):
 def test_doubtful_input_is_refused_with_its_cause(read, text, cause):
     with pytest.raises(UsageError, match=cause):
         read(text)
+
+
+def test_a_table_past_the_limit_is_refused_before_its_rows_are_split(read, monkeypatch):
+    monkeypatch.setattr(tables, "MAX_VALUES", 2000)
+    header = "step,loss,accuracy,lr\n"
+    assert read(header + "".join(f"{n},0.5,,0.1\n" for n in range(1500))).metrics == ("loss",)
+    monkeypatch.delattr(tables, "_table")
+    with pytest.raises(UsageError, match="past the limit"):
+        read(header + "".join(f"{n},0.5,0.25,0.1\n" for n in range(1500)))

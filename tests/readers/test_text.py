@@ -42,7 +42,7 @@ def test_a_cut_character_in_a_progress_bar_loses_no_number(tmp_path):
     bar = f"10%|{'█' * 200}▏| 1/10 [00:01<00:09, 1.0it/s, loss=0.9]\n".encode()
     path = tmp_path / "a.log"
     path.write_bytes(bar + b"step 1 loss: 0.5\n" + bar[:6])
-    assert [series.values for series in read_log(path).series] == [(0.5,)]
+    assert [series.values for series in read_log(path).trace.series] == [(0.5,)]
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,12 @@
 """The metrics in what a program prints, read line by line."""
 
 import functools
+import math
 import re
 from dataclasses import dataclass, replace
 
 from lossbisect.readers import names
-from lossbisect.readers.columns import Columns
+from lossbisect.readers.columns import Columns, PrintedSteps
 from lossbisect.readers.names import Words
 from lossbisect.readers.text import as_displayed
 from lossbisect.trace import Series, Trace
@@ -16,7 +17,11 @@ _BAR = re.compile(
     r"(?:\d{1,3}%\|[^|]{0,1200}\|[^\[]{0,60}|\d[A-Za-z]{1,12} )"
     r"\[\d[\d:]{3,10}[<,](?P<postfix>[^\]]{0,1000})\]"
 )
-_NOISE = re.compile(r"^\s{0,8}\$ |[Ww]arning\b|\bWARN|\[W[ \d\]]|[Dd]eprecat|\wError:|\bERROR\b.?:")
+_COMMAND = re.compile(r"\s{0,8}\$ ")
+_NOTICE = re.compile(
+    r"\b\w{0,40}(?:[Ww]arning\b|\wError:)|\bWARN\w{0,3}|\[W(?=[ \d\]])|[Dd]eprecat|\bERROR\b.?:"
+)
+_PUNCTUATION = re.compile(r"\W{0,20}$")
 _JOINED_STEP = re.compile(r"\b(step|iter|epoch|rank)[_-]?(?=\d)", re.IGNORECASE)
 _NUMBER = re.compile(
     r"(?<![\w.@])(?<![a-z]-)"
@@ -52,6 +57,8 @@ class _Label:
     incidental: bool
     # Nothing but a wrapper such as `tensor(` stands before the number.
     empty: bool
+    # The marks between the name and the number, which tell one print statement from another.
+    form: str
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,7 @@ class _Reading:
     words: Words
     text: str
     step: int | None
+    form: str = ""
 
 
 @dataclass(frozen=True)
@@ -98,6 +106,9 @@ class PrintedNumbers:
         named = [s for s in self._named.trace().series if s.metric not in trace.metrics]
         return replace(trace, series=(*trace.series, *named))
 
+    def printed_steps(self) -> PrintedSteps:
+        return self._best().printed_steps()
+
     def incidental(self) -> Trace:
         """Every other named number. Its metrics' names are none of those in `trace`."""
         taken, others = self.trace().metrics, self._others.trace()
@@ -135,21 +146,37 @@ class PrintedNumbers:
                 self._in_bars.add(words, number, None)
 
     def _read(self, line: str) -> None:
-        if _NOISE.search(line):
+        if _COMMAND.match(line):
             return
-        scanned = _scan(line)
+        line, is_notice = _NOTICE.subn("|", line)
+        scanned = self._scan_notice(line) if is_notice else _scan(line)
         readings, step, rank = scanned.readings, scanned.step, scanned.rank
-        if step is not None:
+        if step is not None and not is_notice:
             self._announced = None if readings else step
-        elif readings:
+        elif step is None and readings:
             step = self._announced
         for found in readings:
             columns = self._named if found.words else self._bare
             own = step if found.step is None else found.step
-            columns.add(found.words or _LOSS, found.text, own, rank)
+            columns.add(found.words or _LOSS, found.text, own, rank, found.form)
         reached = self.last_step if step is None and scanned.others else 0
         for found in scanned.others:
             self._others.add(found.words, found.text, reached or step, rank)
+
+    def _scan_notice(self, line: str) -> _Line:
+        """Libraries' notices are full of numbers, but a script may log its results as warnings."""
+        scanned = _scan(line)
+        readings: list[_Reading] = []
+        others = list(scanned.others)
+        for found in (found for found in scanned.readings if found.words):
+            column = self._named.column(found.words, scanned.rank)
+            if column and column.repeats(found.text, scanned.step):
+                continue
+            is_result = column or scanned.step is not None or names.is_loss(found.words[-1:])
+            (readings if is_result or not math.isfinite(float(found.text)) else others).append(
+                found
+            )
+        return replace(scanned, readings=readings, others=others)
 
 
 def _scan(line: str) -> _Line:
@@ -171,7 +198,7 @@ def _scan(line: str) -> _Line:
             count = _count(text) if not unit or unit[0] == "/" else None
             if count is not None and label.step_rank >= surest:
                 if label.step_rank > surest:
-                    readings = [_Reading(found.words, found.text, None) for found in readings]
+                    readings = [replace(found, step=None) for found in readings]
                 step, surest = count, label.step_rank
             # `loss at step 3: 0.5` names its metric before the step.
             waiting = words[:-1] if names.is_measure(words[:-1]) else None
@@ -205,7 +232,9 @@ def _scan(line: str) -> _Line:
             listed = words if before.rstrip().endswith("[") else None
         if split and split != "train" and not any(map(names.split_of, words)):
             words = (split, *words)
-        readings.append(_Reading(words, text, step))
+        # The items of a list are printed alike.
+        form = readings[-1].form if readings and not label.words else label.form
+        readings.append(_Reading(words, text, step, form))
     return _Line(readings, others, step, rank)
 
 
@@ -246,6 +275,7 @@ def _label(before: str) -> _Label:
         split=splits[-1] if splits else None,
         incidental=names.is_incidental(names.words_of(title)),
         empty=not text and not link,
+        form="".join(_PUNCTUATION.findall("".join(before.split()))).rstrip("["),
     )
 
 

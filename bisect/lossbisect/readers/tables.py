@@ -2,19 +2,23 @@
 
 import io
 import itertools
+import random
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from lossbisect.errors import UsageError
 from lossbisect.readers import names
 from lossbisect.readers.cells import CellReader, clean, is_blank, is_number
-from lossbisect.readers.columns import Columns
+from lossbisect.readers.columns import MAX_VALUES, Columns, too_many_values
 from lossbisect.readers.names import Words
 
 # The header is looked for among this many lines that aren't empty.
 _HEAD = 200
+# So many rows tell how many values the table holds.
+_SAMPLE = 500
 # Cells past the last heading are read up to this many, to refuse the row that has them.
 _SPARE = 8
 # Each delimiter and its pattern, in the order of trial. The last is for a table of one column.
@@ -38,9 +42,11 @@ class Table:
     delimiter: str = ""
     # The lines around and among the rows that are no part of the table.
     prose: Sequence[str] = ()
+    # The keys of JSON lists that are too long to read.
+    unread: tuple[str, ...] = ()
 
 
-def find_table(lines: Sequence[str]) -> Table | None:
+def find_table(lines: Sequence[str], source: str) -> Table | None:
     """The first header that names a step or a metric and has numbers under it."""
     filled = ((n, line) for n, line in enumerate(lines, 1) if not _RULE.fullmatch(line))
     head = list(itertools.islice(filled, _HEAD))
@@ -51,8 +57,19 @@ def find_table(lines: Sequence[str]) -> Table | None:
         top = [text for _, text in head[position : position + 3]]
         for delimiter, pattern in _DELIMITERS.items():
             if re.search(pattern, line) and _heads(_split(top, delimiter), delimiter):
+                if _estimate_values(line, lines[number:], delimiter) > MAX_VALUES:
+                    raise too_many_values(source)
                 return _table(dict([*head[position:], *filled]), lines[: number - 1], delimiter)
     return None
+
+
+def _estimate_values(heading: str, rows: Sequence[str], delimiter: str) -> int:
+    """From a sample of the rows, since splitting them all takes minutes and gigabytes."""
+    sample = random.Random(0).sample(rows, min(len(rows), _SAMPLE))
+    header, *below = _split([heading, *sample], delimiter)
+    metrics = [bool(names.metric_name(_words(cell))) for cell in header]
+    found = sum(sum(map(is_number, itertools.compress(row, metrics))) for row in below)
+    return found * len(rows) // len(sample)
 
 
 def _split(lines: Sequence[str], delimiter: str) -> list[list[str]]:
@@ -167,6 +184,18 @@ def read_table(table: Table, source: str) -> Columns:
     for (words, rank), points in found.items():
         for step, text, _ in _ordered(points, may_restart):
             columns.add(words, text, step, rank)
+    return columns
+
+
+def read_other_columns(table: Table) -> Columns:
+    """Those that are named like timings, counters or settings, by row."""
+    columns, headings = Columns(name="_".join), enumerate(map(_words, table.header))
+    for i, words in headings:
+        if words and not names.metric_name(words) and not names.step_rank(words):
+            cells = (row[i] for row in table.rows.values() if i < len(row))
+            for cell in filter(is_number, cells):
+                with suppress(UsageError):
+                    columns.add(words, CellReader([cell], table.delimiter).number(cell, ""), None)
     return columns
 
 

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
 from lossbisect import storage
+from lossbisect.commands.compare import pairing
 from lossbisect.commands.compare.numbers import judge_numbers
 from lossbisect.commands.options import Options
+from lossbisect.comparison.difference import differ
 from lossbisect.comparison.verdict import Overrides
 from lossbisect.errors import UsageError
+from lossbisect.quoting import quoted
 from lossbisect.readers.environments import is_environment
-from lossbisect.readers.logs import read_log
+from lossbisect.readers.logs import Log, read_log
 from lossbisect.readers.names import metric_name, words_of
 from lossbisect.readers.text import read_start
 from lossbisect.readers.versions import looks_like_release
@@ -55,15 +59,10 @@ def compare_logs(good: Path, bad: Path, options: Options) -> Outcome:
         check_writable(options.out)
     stored = _is_stored(good), _is_stored(bad)
     a, b = (
-        (storage.load(path, Trace, TRACE_FORMAT) if is_run else read_log(path))
+        Log(storage.load(path, Trace, TRACE_FORMAT)) if is_run else read_log(path)
         for path, is_run in zip((good, bad), stored, strict=True)
     )
-    traces = a.until(options.max_steps), b.until(options.max_steps)
-    # The readers know `val_loss` as `eval_loss`, and the user knows it as the file does.
-    known = {*a.metrics, *b.metrics}
-    chosen = (m if m in known else metric_name(words_of(m)) or m for m in overrides.metrics)
-    overrides = replace(overrides, metrics=tuple(chosen))
-    outcome = judge_numbers(traces, _labels(good, bad), overrides, runs=all(stored))
+    outcome = _judge(a, b, _labels(good, bad), overrides, options.max_steps, runs=all(stored))
     unused = options.probe or options.cmd or options.arguments or options.requirements
     result = replace(
         outcome.result,
@@ -75,6 +74,49 @@ def compare_logs(good: Path, bad: Path, options: Options) -> Outcome:
     if options.out is not None:
         write_outcome(outcome, options.out)
     return outcome
+
+
+def _judge(
+    a: Log, b: Log, labels: tuple[str, str], overrides: Overrides, last: int | None, runs: bool
+) -> Outcome:
+    # The readers know `val_loss` as `eval_loss`, and the user knows it as the file does.
+    known = {series.metric for log in (a, b) for series in (*log.trace.series, *log.others)}
+    chosen = tuple(m if m in known else metric_name(words_of(m)) or m for m in overrides.metrics)
+    good, bad = pairing.without_cut_number(a, b), pairing.without_cut_number(b, a)
+    ordered = pairing.in_the_order_of(good, bad)
+    good_trace, bad_trace = (
+        replace(trace, series=(*trace.series, *(s for s in log.others if s.metric in chosen)))
+        for trace, log in ((good.trace, a), (ordered, b))
+    )
+    traces = good_trace.until(last), bad_trace.until(last)
+    outcome = judge_numbers(traces, labels, replace(overrides, metrics=chosen), runs)
+    notes = [] if chosen else list(_not_compared(a, b))
+    for label, whole, kept in zip(labels, (a, b), (good, bad), strict=True):
+        if kept.trace != whole.trace:
+            notes.append(f"{label} seems cut off inside {whole.last_number}, which isn't compared.")
+    if ordered != bad.trace:
+        notes.append("Steps are printed more than once, so values are paired by printed step.")
+    result = outcome.result
+    if result.status == "diverged" and not chosen and pairing.differ_only_in_order(good, bad):
+        message = (
+            f"No definite answer: {' and '.join(labels)} hold the same values in another order, as "
+            "when several ranks print. Print the step or the rank with each value."
+        )
+        result = Result("compare", "inconclusive", message, 4)
+        outcome = Outcome(result, tuple(replace(table, change=None) for table in outcome.tables))
+    return replace(outcome, result=replace(result, notes=(*notes, *result.notes)))
+
+
+def _not_compared(a: Log, b: Log) -> Iterator[str]:
+    shared = {series.metric for series in a.others} & {series.metric for series in b.others}
+    curves = differ(Trace(a.others), Trace(b.others), shared, gaps_count=False).curves
+    if names := list(dict.fromkeys(quoted(c.metric) for c in curves if any(c.diverged))):
+        yield (
+            f"These differ, but look like timings, counters or settings, and don't count: "
+            f"{listed(names)}. --metric NAME compares one."
+        )
+    if unread := list(dict.fromkeys(map(quoted, (*a.unread, *b.unread)))):
+        yield f"Lists that are too long to compare: {listed(unread)}."
 
 
 def _is_stored(path: Path) -> bool:

@@ -47,6 +47,7 @@ def judge_numbers(
             return ending(Result("compare", "inconclusive", message, 4), difference)
         count = difference.steps_compared
         message = f"Same: {good} and {bad} agree on {count:,} shared step{'s' * (count != 1)}"
+        message += f", in {listed([quoted(metric) for metric in metrics], 6)}"
         if overrides.rtol or overrides.atol:
             message += ", within the tolerance given"
         elif any(s.resolution for trace in traces for s in trace.series if s.metric in metrics):
