@@ -275,3 +275,18 @@ def test_a_broken_file_is_refused_with_its_cause(write, text, cause):
 )
 def test_a_log_is_not_an_environment(write, text):
     assert not is_environment(write(text))
+
+
+def test_a_conda_range_is_not_taken_for_a_build(tmp_path):
+    path = tmp_path / "environment.yml"
+    specs = (
+        "numpy>=1.24,<=2.0",
+        "scipy >=1.11",
+        "pandas!=2.1.0",
+        "pytorch~=2.1",
+        "tqdm=4.66.1=py_0",
+    )
+    path.write_text("dependencies:\n" + "".join(f"  - {spec}\n" for spec in specs))
+    assert set(read_environment(path).requirements) == {
+        "numpy<=2.0,>=1.24", "scipy>=1.11", "pandas!=2.1.0", "torch~=2.1", "tqdm==4.66.1"
+    }  # fmt: skip

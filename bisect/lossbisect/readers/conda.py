@@ -8,7 +8,9 @@ from lossbisect.readers.pins import Pins
 from lossbisect.readers.requirements import read_requirements
 
 MAX_YAML_CHARACTERS = 1 << 20
-_SPEC = re.compile(r"(?:\S+::)?([\w.-]+)\s*(==?(?!=)|(?=[<>!~\d])|$)\s*(\S*?)(?:[= ]([^\s=]+))?")
+_SPEC = re.compile(
+    r"(?:\S+::)?([\w.-]+)\s*(==?(?!=)|(?=[<>!~\d])|$)\s*(\S*?)(?:(?<![<>!~=])[= ]([^\s=]+))?"
+)
 _RENAMED = {
     "pytorch": "torch",
     "pytorch-cpu": "torch",
