@@ -1,5 +1,10 @@
 """The failures that a user can act on. Any other exception is our own bug."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lossbisect.result import Outcome
+
 OUR_BUG = 70
 INTERRUPTED = 130
 
@@ -28,6 +33,14 @@ class UsageError(LossbisectError):
 
 class SetupError(LossbisectError):
     """Trouble outside the probe's numbers: the index, the disk, the device, a broken end."""
+
+
+class Unsaved(SetupError):
+    """The output folder couldn't be written. `outcome` is what had been found."""
+
+    def __init__(self, error: LossbisectError, outcome: "Outcome") -> None:
+        super().__init__(error.message, error.hint)
+        self.outcome = outcome
 
 
 class Untestable(SetupError):

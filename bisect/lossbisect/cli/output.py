@@ -11,12 +11,16 @@ from lossbisect.report.terminal import print_outcome
 from lossbisect.result import Outcome
 
 
-def show(outcome: Outcome, out: Path | None, as_json: bool) -> None:
-    """Print an outcome, and end with its exit code."""
+def print_answer(outcome: Outcome, as_json: bool) -> None:
     if as_json:
         print(result_json(outcome.result))
     else:
         print_outcome(outcome, Console())
+
+
+def show(outcome: Outcome, out: Path | None, as_json: bool) -> None:
+    """Print an outcome, and end with its exit code."""
+    print_answer(outcome, as_json)
     if out is not None and outcome.result.status != "dry-run":
         log.info("\nReport, CSV and plots: %s", out)
     raise typer.Exit(outcome.result.exit_code)

@@ -20,6 +20,8 @@ def parse(source: str | bytes, file: str = "<unknown>") -> ast.Module:
         gc.disable()
         try:
             return ast.parse(source, file)
+        except MemoryError as error:  # The parser's word for code that is nested too deeply.
+            raise SyntaxError(f"{file} is nested too deeply to parse") from error
         finally:
             if collecting:
                 gc.enable()

@@ -36,7 +36,7 @@ def read_start(path: Path, size: int) -> str:
 
 def as_displayed(text: str) -> str:
     """Without colour codes, and with one spelling for characters that look alike."""
-    text = _ANSI.sub("", text)
+    text = _ANSI.sub("", text) if "[" in text else text
     if text.isascii():
         return text
     return unicodedata.normalize("NFC", text).replace("\u00a0", " ").replace("\u2212", "-")

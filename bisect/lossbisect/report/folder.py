@@ -20,7 +20,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from lossbisect import storage
-from lossbisect.errors import SetupError, UsageError
+from lossbisect.errors import LossbisectError, SetupError, Unsaved, UsageError
 from lossbisect.report import manifest as ledger
 from lossbisect.report.manifest import Manifest
 from lossbisect.report.public import public_outcome
@@ -69,7 +69,13 @@ def result_json(result: Result) -> str:
 
 
 def write_outcome(outcome: Outcome, out: Path) -> None:
-    outcome = scrub(outcome, identity=False)
+    try:
+        _write(scrub(outcome, identity=False), out)
+    except LossbisectError as error:
+        raise Unsaved(error, outcome) from error
+
+
+def _write(outcome: Outcome, out: Path) -> None:
     wanted = _describe(outcome)
     with _locked(out) as present:
         drawn = present.files.keys() - {BUNDLE}

@@ -174,14 +174,16 @@ def _local(folder: Path, name: str) -> list[Path]:
     return [folder / f"{name}.py"] if (folder / f"{name}.py").is_file() else []
 
 
-def _imports(node: ast.AST) -> Iterator[str]:
-    if isinstance(node, ast.Import):
-        yield from (alias.name.partition(".")[0] for alias in node.names)
-    elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-        yield node.module.partition(".")[0]
-    elif not (isinstance(node, ast.Try) and node.handlers):  # What is tried is optional.
-        for child in ast.iter_child_nodes(node):
-            yield from _imports(child)
+def _imports(tree: ast.AST) -> Iterator[str]:
+    pending = [tree]  # A long expression is too deep for recursion.
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]
+        elif not (isinstance(node, ast.Try) and node.handlers):  # What is tried is optional.
+            pending += ast.iter_child_nodes(node)
 
 
 def _read_header(script: Path, comment: str) -> tuple[tuple[str, ...], str]:

@@ -17,7 +17,7 @@ from lossbisect.commands.nightly.history import Entry, State, now, shown, standi
 from lossbisect.commands.nightly.newest import newest_or_rerun
 from lossbisect.commands.options import Options
 from lossbisect.commands.run import run
-from lossbisect.errors import OUR_BUG, LossbisectError
+from lossbisect.errors import OUR_BUG, LossbisectError, Unsaved
 from lossbisect.progress import log
 from lossbisect.report.folder import load_outcome, write_outcome
 from lossbisect.report.scrub import scrub_result, scrub_text
@@ -152,7 +152,8 @@ def _scrubbed(result: Result, check: Check) -> Result:
 
 def _failed(error: Exception, check: Check, options: Options) -> Result:
     if isinstance(error, LossbisectError):
-        result = Result("nightly", "error", str(error), error.exit_code, error.runs)
+        found = f"{error.outcome.result.message}\n" if isinstance(error, Unsaved) else ""
+        result = Result("nightly", "error", f"{found}{error}", error.exit_code, error.runs)
     else:
         message = f"This is a bug in lossbisect. Please report it: {error!r}"
         result = Result("nightly", "error", message, OUR_BUG)

@@ -79,7 +79,11 @@ def nightly(
             "junit.xml": views.junit(entries),
             "trend.html": views.trend(result, entries, history),
         }
-        _publish(out, texts)
+        try:
+            _publish(out, texts)
+        except OSError:
+            log.error("%s", views.plain_text(result, entries))  # No file will have it.
+            raise
         _append_step_summary(summary)
         # Last, so that a night that was cut short can't make a divergence known unreported.
         save_history(out / HISTORY, history)
