@@ -2,6 +2,9 @@
 
 An entry is built under another name and renamed into place, so it is whole or absent. Using one
 touches it, and pruning spares whatever was touched since the oldest live invocation began.
+
+A folder that the user chose may hold a `runs/` or `git/` of their own. So each entry is recorded
+before it is made, and nothing else counts as one.
 """
 
 from __future__ import annotations
@@ -24,6 +27,7 @@ from lossbisect.errors import SetupError
 
 # The folders whose children are entries.
 SECTIONS = ("environments", "runs", "resolved", "index", "git", "probes", "bytecode", "drafts")
+_BOOKKEEPING = ".lossbisect"
 
 
 @dataclass(frozen=True)
@@ -55,9 +59,12 @@ class Cache:
     def __init__(self, root: Path | None = None) -> None:
         chosen = root or os.environ.get("LOSSBISECT_CACHE_DIR")
         self.root = Path(chosen or platformdirs.user_cache_path("lossbisect")).resolve()
+        self._is_all_ours = not chosen
+        self._books = self.root / _BOOKKEEPING
+        self.folders = (self._books, *(self.root / section for section in SECTIONS))
         try:
-            for folder in (*SECTIONS, "locks", "live"):
-                (self.root / folder).mkdir(parents=True, exist_ok=True)
+            for folder in (*self.folders, *(self._books / n for n in ("locks", "live", "made"))):
+                folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise SetupError(
                 f"Can't make the cache in {self.root}: {error.strerror}.",
@@ -67,7 +74,7 @@ class Cache:
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
         """Mark an invocation as live. The kernel drops the mark however the process ends."""
-        mark = self.root / "live" / uuid.uuid4().hex
+        mark = self._books / "live" / uuid.uuid4().hex
         with contextlib.ExitStack() as stack:
             with self._gate(fcntl.LOCK_SH):
                 fcntl.flock(stack.enter_context(mark.open("w")), fcntl.LOCK_EX)
@@ -77,16 +84,22 @@ class Cache:
     @contextlib.contextmanager
     def _gate(self, how: int) -> Iterator[None]:
         """Keeps a touch from falling between prune's look at an entry and its removal."""
-        with (self.root / "locks" / "prune").open("a") as file:
+        with (self._books / "locks" / "prune").open("a") as file:
             fcntl.flock(file, how)
             yield
 
     def use(self, section: str, name: str) -> Path:
         """Where an entry lies. If it exists, it stays for as long as this invocation lives."""
         path = self.root / section / name
-        with self._gate(fcntl.LOCK_SH), contextlib.suppress(FileNotFoundError):
-            os.utime(path)
+        with self._gate(fcntl.LOCK_SH):
+            try:
+                os.utime(path)
+            except FileNotFoundError:
+                self._record(path).touch()
         return path
+
+    def _record(self, entry: Path) -> Path:
+        return self._books / "made" / f"{entry.parent.name}-{entry.name}"
 
     def folder(self, section: str, name: str) -> Path:
         """An entry whose owner fills it piece by piece."""
@@ -97,14 +110,17 @@ class Cache:
     @contextlib.contextmanager
     def draft(self) -> Iterator[Path]:
         path = self.root / "drafts" / uuid.uuid4().hex
+        self._record(path).touch()
         path.mkdir()
         try:
             yield path
         finally:
             shutil.rmtree(path, ignore_errors=True)
+            if not path.exists():
+                self._record(path).unlink(missing_ok=True)
 
     def lock(self, name: str) -> FileLock:
-        return FileLock(self.root / "locks" / name)
+        return FileLock(self._books / "locks" / name)
 
     def ensure(self, section: str, name: str, build: Callable[[Path], None]) -> Path:
         """The entry, which `build` makes at the path that it is given if there is none yet."""
@@ -127,7 +143,8 @@ class Cache:
         for section in SECTIONS:
             for path in (self.root / section).iterdir():
                 with contextlib.suppress(FileNotFoundError):
-                    found.append((path.lstat().st_mtime, section, path))
+                    if self._is_all_ours or self._record(path).exists():
+                        found.append((path.lstat().st_mtime, section, path))
         counted: set[int] = set()
         return [
             Entry(section, path, used, _size(path, counted))
@@ -151,13 +168,14 @@ class Cache:
                 if path.lstat().st_mtime >= self._oldest_live_start():
                     return False
                 path.rename(draft / "old")
+                self._record(path).unlink(missing_ok=True)
             except FileNotFoundError:
                 return False
         return True
 
     def _oldest_live_start(self) -> float:
         oldest = float("inf")
-        for mark in (self.root / "live").iterdir():
+        for mark in (self._books / "live").iterdir():
             with contextlib.suppress(FileNotFoundError), mark.open() as file:
                 try:
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

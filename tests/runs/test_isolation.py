@@ -9,10 +9,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from lossbisect.runs.isolation.project import Project
 
 from lossbisect.errors import SetupError
 from lossbisect.runs import isolation
-from lossbisect.runs.isolation.project import Project
 from toys import TRAIN
 
 HEAD = "import mmap, os, shutil, sqlite3, subprocess, sys\nfrom pathlib import Path\n"

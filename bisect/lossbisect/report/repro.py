@@ -31,9 +31,7 @@ def repro_files(outcome: Outcome) -> dict[str, str]:
     if probe.kind != "built-in" or probe.max_steps:  # A built-in probe prints its own numbers.
         files["hook/sitecustomize.py"] = (_STANDALONE / "print_losses.py").read_text("utf-8")
     files |= {_source_path(name): text for name, text in probe.sources.items()}
-    if probe.kind == "built-in" or any(_PROBES in text for text in probe.sources.values()):
-        files |= _probe_package(probe.kind == "built-in")
-    return files
+    return files | _probe_package(probe.kind == "built-in")
 
 
 def _source_path(name: str) -> str:
@@ -42,11 +40,14 @@ def _source_path(name: str) -> str:
     return "/".join(["probe", *(parts or ["unnamed"])])
 
 
-def _probe_package(with_built_ins: bool) -> dict[str, str]:
+def _probe_package(built_in: bool) -> dict[str, str]:
     spec = importlib.util.find_spec(_PROBES)
     assert spec and spec.origin, "the probes ship in the same wheel"
     root = Path(spec.origin).parent
-    paths = [root / "__init__.py", *(root.glob("builtin/**/*") if with_built_ins else ())]
+    needed = ("builtin/**/*",) if built_in else ("protection.py", "hook/*", "shield/*", "uploads/*")
+    paths = [
+        path for pattern in ("__init__.py", "hooks.py", *needed) for path in root.glob(pattern)
+    ]
     return {
         f"{_PROBES}/{path.relative_to(root).as_posix()}": path.read_text("utf-8")
         for path in sorted(paths)
@@ -84,7 +85,9 @@ def _settings(probe: ProbeRecord, run: RunRecord, system: dict[str, str]) -> dic
         settings["script"] = _source_path(probe.name)
     else:
         settings["script"] = f"{_PROBES}/builtin/{probe.name.replace('-', '_')}.py"
-    defaults = {"PYTHONHASHSEED": "0", "WANDB_MODE": "disabled"}
+    if probe.kind != "built-in":
+        settings |= {"protected": True, "allow_uploads": False}
+    defaults = {"PYTHONHASHSEED": "0"}
     if system.get("threads", "").isdigit():
         defaults["OMP_NUM_THREADS"] = system["threads"]
     if system.get("device", "").lower().startswith("cpu"):
@@ -112,10 +115,15 @@ def _readme(probe: ProbeRecord, good: RunRecord, bad: RunRecord) -> str:
     parts = [
         "# Both sides, without lossbisect",
         "\n".join(sides),
-        "[uv](https://docs.astral.sh/uv/) installs the packages at the top of each file. The probe "
-        "runs in a scratch folder that links to all that is in `probe/`. Lines marked [repro] "
-        "come from `hook/`, which watches torch. The last digits vary with the hardware.",
+        "[uv](https://docs.astral.sh/uv/) installs the packages at the top of each file. Lines "
+        "marked [repro] come from `hook/`, which watches torch. The last digits vary with the "
+        "hardware.",
     ]
+    if probe.kind != "built-in":
+        parts.append(
+            "The script starts in `probe/`. As in the search, what it writes is thrown away and "
+            "its uploads are held back, unless you set `allow_uploads` in the file that you run."
+        )
     models = {f"{name}@{at}": None for run in (good, bad) for name, at in run.models.items()}
     local = [line for line in (*good.packages, *bad.packages) if re.search(r"file:|==.*\+", line)]
     for heading, items in (

@@ -14,7 +14,7 @@ from lossbisect.readers.names import is_measure, words_of
 from lossbisect.runs import inputs
 from lossbisect.runs.costs import measured
 from lossbisect.runs.failures import diagnose
-from lossbisect.runs.isolation import Shield
+from lossbisect.runs.isolation.held_back import with_held_back
 from lossbisect.runs.journal import Journal
 from lossbisect.runs.model import Draws, Failure, Run, Task
 from lossbisect.runs.process import Exit
@@ -22,6 +22,7 @@ from lossbisect.runs.proof import check_imports, relative_to
 from lossbisect.runs.text import Text, text_of
 from lossbisect.runs.tracebacks import origin_of
 from lossbisect.trace import Trace
+from lossbisect_probes.shield.ways import Shield
 
 SILENT = Failure(
     "usage",
@@ -82,13 +83,14 @@ def collect(
         (relative_to(setting.roots, f), line, name) for f, line, name in journal.executed
     )
     tops = Counter(file.partition("/")[0].removesuffix(".py") for file, _, _ in executed)
-    return Run(
+    run = Run(
         trace=None if failure or not trace else trace.until(task.probe.max_steps),
         failure=failure,
         stopped_at=steps if early and steps else None,
         seconds_per_step=journal.seconds_per_step,
         notes=tuple(journal.notes),
         isolation=setting.shield.kind,
+        unprotected=tuple(map(str, setting.shield.unprotected)),
         inputs=_sign_inputs(task, setting, journal, started),
         variables=inputs.sign_variables(journal.variables, os.environ),
         models=inputs.hub_models(journal.files),
@@ -108,6 +110,8 @@ def collect(
             {line: count for _, (_, drawn) in draws for line, count in drawn.items()},
         ),
     )
+    under_test = [module for package in setting.packages.values() for module in package.modules]
+    return with_held_back(run, setting.scratch, text, under_test)
 
 
 def _results(

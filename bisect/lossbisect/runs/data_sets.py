@@ -12,8 +12,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from lossbisect.cache import Cache
-from lossbisect.runs.inputs import hub_home
 from lossbisect.runs.variables import is_offline, private_folder
+from lossbisect_probes.shield.downloads import hub_home
 
 # The second holds the loading scripts of data sets and of `evaluate`'s metrics.
 _DEFAULT_FOLDERS = {"HF_DATASETS_CACHE": "datasets", "HF_MODULES_CACHE": "modules"}

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lossbisect import storage
+from lossbisect_probes.shield.downloads import hub_home
 
 MAX_HASHED = 64_000_000
 MAX_INPUTS = 200_000
@@ -112,11 +113,6 @@ def _sign_revisions(paths: Iterable[str]) -> dict[str, str]:
         if used.incomplete:
             signatures[f"{folder}/blobs"] = signature(f"{folder}/blobs")
     return signatures
-
-
-def hub_home(variables: Mapping[str, str]) -> Path:
-    default = os.path.join(variables.get("XDG_CACHE_HOME", "~/.cache"), "huggingface")
-    return Path(os.path.abspath(os.path.expanduser(variables.get("HF_HOME", default))))
 
 
 def _is_the_hubs(path: str, home: str) -> bool:

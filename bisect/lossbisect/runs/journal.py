@@ -27,6 +27,10 @@ class Journal:
     written: dict[str, None] = field(default_factory=dict)
     # The files that already held something when it first used them.
     held: set[str] = field(default_factory=set)
+    # The files that it read after writing them.
+    read_back: set[str] = field(default_factory=set)
+    # A folder of the model cache that has to be made and opened, before it can start over.
+    wanted_folder: str = ""
     variables: set[str] = field(default_factory=set)
     draws: dict[str, tuple[int, dict[str, int]]] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
@@ -136,6 +140,10 @@ def _take(journal: Journal, event: dict[str, Any]) -> None:
             journal.files.setdefault(path, "read" if how == "updated" and event["held"] else how)
             if how not in ("read", "listed"):
                 journal.written[path] = None
+            elif path in journal.written:
+                journal.read_back.add(path)
+        case "wanted folder":
+            journal.wanted_folder = event["path"]
         case "variable":
             journal.variables.add(event["name"])
         case "draws" if event["drawn"]:

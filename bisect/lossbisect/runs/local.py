@@ -18,10 +18,10 @@ from lossbisect import storage
 from lossbisect.environments import project
 from lossbisect.environments.build import Builder, Virtualenv, copy_with_patch
 from lossbisect.environments.installed import find_installed, is_damaged
+from lossbisect.errors import SetupError
 from lossbisect.progress import log
 from lossbisect.runs import data_sets, variables, watchdog
 from lossbisect.runs.collect import Setting, collect
-from lossbisect.runs.isolation import Shield
 from lossbisect.runs.isolation.guard import Guard
 from lossbisect.runs.journal import has_recorded, read_journal
 from lossbisect.runs.machine import Machine
@@ -31,7 +31,11 @@ from lossbisect.runs.probes_package import builtin_script, cached_probes
 from lossbisect.runs.process import Exit, Interrupted, attend, spawn
 from lossbisect.runs.proof import Altered
 from lossbisect.runs.slots import Slot, Slots
+from lossbisect_probes import protection
 from lossbisect_probes.recorder.preload import NEEDS_COLD_START
+from lossbisect_probes.shield.ways import Shield
+
+_MAX_STARTS = 30
 
 
 class LocalExecutor:
@@ -58,6 +62,7 @@ class LocalExecutor:
         self._servers.close()
 
     def execute(self, task: Task, folder: Path, alone: bool = False) -> Run:
+        self._guard_for(task)  # It may refuse, and should before a long installation.
         virtualenv = self.builder.build(task.environment)
         try:
             run = self._attempt(task, virtualenv, folder, alone)
@@ -100,17 +105,18 @@ class LocalExecutor:
             plain = task.probe.kind != "command" and "PYTHONPATH" not in task.probe.variables
             mode = task.experiment.mode
             warm = plain and slot.may_fork and not (mode.repeat or mode.bare or mode.is_costed)
-            run = self._once(task, virtualenv, folder, slot, warm)
-            if run is None:
-                self._servers.enabled = False
-                run = self._once(task, virtualenv, folder, slot, warm=False)
-            assert run is not None
-            return run
+            for _ in range(_MAX_STARTS):
+                if run := self._once(task, virtualenv, folder, slot, warm):
+                    return run
+        raise SetupError(
+            "The probe keeps adding folders to the model cache that a variable names.",
+            "Name that cache in LOSSBISECT_SHARED, so that runs may write to all of it.",
+        )
 
     def _once(
         self, task: Task, virtualenv: Virtualenv, folder: Path, slot: Slot, warm: bool
     ) -> Run | None:
-        """None if the probe turns out to need a cold start."""
+        """None if it has to start over: cold, or with a new folder in the model cache."""
         guard = self._guard_for(task)
         scratch = Path(tempfile.mkdtemp(dir=self._scratch_root(), prefix=""))
         try:
@@ -119,24 +125,29 @@ class LocalExecutor:
             watch = guard.watch(scratch, [folder / "artifacts", self._bytecode])
             setting = self._prepare(task, virtualenv, scratch, watch.shield)
             data_sets.lend(self.builder.cache, scratch, {**os.environ, **task.probe.variables})
-            started = time.time()
+            started, cold = time.time(), not self._servers.enabled
             try:
                 ending = self._start(task, setting, slot, folder, warm)
             finally:
                 watchdog.kill_marked(str(scratch))
             if self._cancelled.is_set():
                 raise Interrupted
-            if warm and ending.code == NEEDS_COLD_START:
+            if warm and ending.code == NEEDS_COLD_START and not cold:
+                self._servers.enabled = False
                 return None
             if self._keep_data_sets:
                 data_sets.keep(self.builder.cache, scratch)
             self._slots.saw_memory(ending.peak_memory)
             seconds = ending.ended - ending.began
             journal = read_journal(scratch / "journal", folder / "fingerprints.jsonl")
-            guard.check(watch, ending, journal, task.probe.named_paths())
+            if journal.wanted_folder:
+                Path(journal.wanted_folder).mkdir(exist_ok=True)
+                return None
+            left_over = guard.check(watch, ending, journal, task.probe.named_paths())
             run = collect(task, setting, ending, journal, folder, started)
             notes = (*guard.notes, *run.notes)
-            return replace(run, seconds=seconds, peak_memory=ending.peak_memory, notes=notes)
+            run = replace(run, seconds=seconds, peak_memory=ending.peak_memory)
+            return replace(run, notes=notes, left_over=left_over)
         finally:
             watchdog.remove_tree(str(scratch))
 
@@ -179,9 +190,9 @@ class LocalExecutor:
             "VIRTUAL_ENV": str(setting.virtualenv.folder),
             "PWD": str(setting.shield.workdir),
         }
-        if task.experiment.mode.bare:
-            del env["LOSSBISECT_RUN"]
         env["PATH"] = os.pathsep.join([*map(str, bins), env.get("PATH", os.defpath)])
+        hook = str(setting.probes / "lossbisect_probes" / "hook")
+        env = protection.variables_for(setting.shield, env, probe.allow_uploads, hook)
         local = [Path(command[1]).parent, *probe.project, *[probe.folder] * bool(probe.notebook)]
         server = self._server(task, setting, slot, [*layers, *local]) if warm else None
         installed = dict.fromkeys((*setting.roots, *(server.sites if server else ())))
@@ -190,6 +201,8 @@ class LocalExecutor:
             "journal": str(scratch / "journal"),
             "bytecode": str(self._bytecode),
             "mirror": setting.mirror,
+            "model_caches": [str(f) for f in self._guard_for(task).downloads.named],
+            "opened": [str(folder) for folder in setting.shield.opened],
             "layers": [str(layer) for layer in layers],
             "installed": [f"{root}{os.sep}" for root in installed],
             "modules": [module for p in setting.packages.values() for module in p.modules],
@@ -225,6 +238,7 @@ class LocalExecutor:
             **variables.inherited(),
             **sharing,
             **variables.isolating(scratch, self.machine.threads),
+            **variables.compiled_in(self._bytecode, task.environment),
             **slot.variables,
             **task.probe.variables,
             "LOSSBISECT_OWNER": f"{scratch}{os.sep}",

@@ -23,12 +23,12 @@ def with_safety(result: Result, runs: Collection[Run]) -> Result:
     notes = []
     if held_back:
         notes.append(
-            f"These uploads were held back, and the script was told that they succeeded: "
+            "These uploads were held back, and the script was told that they succeeded: "
             f"{_listed(held_back)}. --allow-uploads lets them through, from every run."
         )
     if unprotected and "links" not in shields:
         notes.append(
-            f"Runs could really write to {_listed(unprotected)}: it can't be protected here."
+            f"Runs could really write to {_listed(unprotected)}, which can't be protected here."
         )
     if left_over and result.status in ("no-change", "same"):
         result = replace(
@@ -36,14 +36,14 @@ def with_safety(result: Result, runs: Collection[Run]) -> Result:
             status="inconclusive",
             exit_code=Inconclusive.exit_code,
             message=f"No definite answer. The runs agree, but they read {_listed(left_over)}, "
-            "which an earlier run made, so one release's numbers may come from another's. "
+            "which was written during a search, so one release's numbers may come from another's. "
             "If that is a download, it is in place now: run the same command without its folder "
             "in LOSSBISECT_SHARED. Otherwise have the script make it anew in each run.",
         )
     elif left_over:
         notes.append(
-            f"The runs read {_listed(left_over)}, which one of them made. A change in how a "
-            "release would have made that is not covered."
+            f"The runs read {_listed(left_over)}, which was written during a search. They all had "
+            "the same, so a change in how a release would make it isn't covered."
         )
     system = result.system | {name: value for name, value in facts.items() if value}
     return replace(result, system=system, notes=(*result.notes, *notes))

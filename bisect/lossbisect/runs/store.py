@@ -47,6 +47,7 @@ class Store:
             [inputs.signature(str(script)) for script in probe.scripts],
             [inputs.signature(str(home / name)) for home in probe.project for name in BUILD_FILES],
             variables.numeric(os.environ),
+            [os.environ.get(name) for name in ("LOSSBISECT_SHARED", "LOSSBISECT_ISOLATION")],
             storage.to_plain(task.experiment.mode),
             machine.identity,
         )

@@ -6,6 +6,9 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from lossbisect import storage
+from lossbisect.environments.model import Environment
+
 # They would bring in or ask for other code than the environment's, or make a lone probe wait for
 # peers.
 _DROPPED = frozenset(
@@ -13,16 +16,6 @@ _DROPPED = frozenset(
     VIRTUAL_ENV CONDA_PREFIX RANK LOCAL_RANK WORLD_SIZE FORCE_COLOR
     HF_HUB_ENABLE_HF_TRANSFER""".split()  # noqa: SIM905
 )
-_TRACKERS_OFF = {
-    "WANDB_MODE": "disabled",
-    "COMET_MODE": "DISABLED",
-    "COMET_START_ONLINE": "0",
-    "NEPTUNE_MODE": "debug",
-    "CLEARML_OFFLINE_MODE": "1",
-    "SWANLAB_MODE": "disabled",
-    "DISABLE_MLFLOW_INTEGRATION": "TRUE",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-}
 _PRIVATE_FOLDERS = (
     "HF_DATASETS_CACHE",
     "HF_MODULES_CACHE",
@@ -32,7 +25,7 @@ _PRIVATE_FOLDERS = (
     "NUMBA_CACHE_DIR",
     "MPLCONFIGDIR",
     "TRACKIO_DIR",
-    "MLFLOW_TRACKING_URI",
+    "COMET_OFFLINE_DIRECTORY",
 )
 # Libraries read these, and they can change a number.
 _NUMERIC = tuple(
@@ -63,10 +56,22 @@ def numeric(variables: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in variables.items() if name.startswith(_NUMERIC)}
 
 
-def isolating(scratch: Path, threads: int) -> dict[str, str]:
-    """What keeps runs apart from each other, alike, and away from the user's trackers."""
+def compiled_in(folder: Path, environment: Environment) -> dict[str, str]:
+    """Where libraries keep what is slow to make again. The user's own such caches stay closed."""
+    # torch knows an extension by its name alone, so each environment gets its own.
+    layer = environment.layer and environment.layer.identity
+    key = storage.digest(environment.python.short, environment.versions, layer, environment.patch)
     return {
-        **_TRACKERS_OFF,
+        "TORCH_EXTENSIONS_DIR": str(folder / f"extensions-{key}"),
+        "CUDA_CACHE_PATH": str(folder / "cuda"),
+        "HF_XET_CACHE": str(folder / "xet"),
+    }
+
+
+def isolating(scratch: Path, threads: int) -> dict[str, str]:
+    """What keeps runs apart from each other, and alike."""
+    return {
+        "HF_HUB_DISABLE_TELEMETRY": "1",
         **{name: str(private_folder(scratch, name)) for name in _PRIVATE_FOLDERS},
         **{f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")},
         # MKL would otherwise use fewer threads on fewer cores, and so sum in another order.

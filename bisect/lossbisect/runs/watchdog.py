@@ -2,23 +2,39 @@
 
 The invocation holds a pipe to this script and starts each probe with `LOSSBISECT_OWNER` naming a
 place in the scratch folder. The pipe closes however the invocation ends.
+
+A child may be given other variables. On Linux it still inherits a tag: its limit on file locks,
+which the kernel hands on and has long ceased to enforce.
 """
 
 import contextlib
+import hashlib
 import os
 import shutil
 import sys
+
+
+def tag_of(scratch: "str | os.PathLike[str]") -> int:
+    """A number far beyond any limit that a person would set."""
+    return 2**60 + int.from_bytes(hashlib.sha256(os.fsencode(scratch)).digest()[:7], "big")
 
 
 def kill_marked(folder: str) -> None:
     """Kill the probes of a scratch folder, with children that have left their process group."""
     import psutil
 
+    tags = {tag_of(folder), *(tag_of(os.path.join(folder, name)) for name in os.listdir(folder))}
+
+    def is_marked(process: psutil.Process) -> bool:
+        if sys.platform == "linux" and process.rlimit(psutil.RLIMIT_LOCKS)[0] in tags:
+            return bool(process.status() != psutil.STATUS_ZOMBIE)
+        return process.environ().get("LOSSBISECT_OWNER", "").startswith(folder + os.sep)
+
     for _ in range(10):  # A process may fork between the listing and the kill.
         killed = False
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
-                if process.environ().get("LOSSBISECT_OWNER", "").startswith(folder + os.sep):
+                if is_marked(process):
                     process.kill()
                     killed = True
         if not killed:

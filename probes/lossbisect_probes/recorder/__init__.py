@@ -13,6 +13,8 @@ import sys
 from types import FrameType
 from typing import Any
 
+from lossbisect_probes import protection
+from lossbisect_probes.hooks import after_import
 from lossbisect_probes.recorder import arguments, chatter, compiling, costs, files, hub, imports
 from lossbisect_probes.recorder.journal import Journal
 from lossbisect_probes.recorder.settings import Settings
@@ -24,7 +26,10 @@ def start(settings_file: str) -> None:
     global journal_in_use
     if journal_in_use is not None:  # Python reads a virtualenv's .pth files twice.
         return
+    protection.start()
     settings = Settings(settings_file)
+    if settings.bare:
+        return
     journal = journal_in_use = Journal(settings)
     sys.path[:0] = settings.layers
     imports.share_bytecode(settings.bytecode, settings.installed)
@@ -41,12 +46,12 @@ def start(settings_file: str) -> None:
         randomness.steer_python_and_numpy(journal)
     if setting := os.environ.get(arguments.VARIABLE):
         arguments.add(settings, setting)
-    imports.after_import("torch", lambda torch: _set_up_torch(torch, journal))
+    after_import("torch", lambda torch: _set_up_torch(torch, journal))
     if settings.measure:
         costs.watch(journal)
     else:
         chatter.watch(journal)
-        imports.after_import("torch", lambda torch: _watch_torch(torch, journal))
+        after_import("torch", lambda torch: _watch_torch(torch, journal))
     if settings.max_steps or settings.measure:
         signal.signal(signal.SIGUSR2, lambda number, frame: _stop(journal, frame))
     atexit.register(journal.summarise)

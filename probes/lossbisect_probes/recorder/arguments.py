@@ -8,6 +8,7 @@ import os
 import sys
 from typing import Any
 
+from lossbisect_probes.hooks import after_import
 from lossbisect_probes.recorder import imports
 from lossbisect_probes.recorder.settings import Settings
 
@@ -46,9 +47,9 @@ def add(settings: Settings, described: str) -> None:
             extend(qualified, module)
 
     if not setting["sites"]:  # One of torch's own switches.
-        imports.after_import("torch", lambda torch: exec(f"{name} = {value}", {"torch": torch}))
+        after_import("torch", lambda torch: exec(f"{name} = {value}", {"torch": torch}))
     for module in setting["targets"]:
-        imports.after_import(module, extend_all)
+        after_import(module, extend_all)
 
 
 def _stem(file: str) -> str:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from lossbisect_probes.hooks import wrap
 from lossbisect_probes.recorder.journal import Journal
 from lossbisect_probes.recorder.settings import Settings
-from lossbisect_probes.recorder.wrappers import wrap
 
 
 def is_tracing() -> bool:

@@ -13,7 +13,7 @@ import time
 from types import FrameType
 from typing import Any
 
-from lossbisect_probes.recorder import imports
+from lossbisect_probes.hooks import after_import
 from lossbisect_probes.recorder.journal import Journal
 
 _SAMPLE_SECONDS = 0.004
@@ -27,7 +27,7 @@ def watch(journal: Journal) -> None:
         journal.write("costs", steps=len(ended), times=ended[:1] + ended[-1:], **peaks)
 
     journal.summaries.append(report)
-    imports.after_import("torch", lambda torch: _time_steps(journal, ended))
+    after_import("torch", lambda torch: _time_steps(journal, ended))
     if journal.settings.inspect and journal.settings.measure != "failure":
         _profile(journal)
 

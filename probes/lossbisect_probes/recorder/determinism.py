@@ -8,9 +8,9 @@ import warnings
 from typing import Any
 
 from lossbisect_probes.builtin.kernels import avoid_cudnn_attention, make_attention_repeat
+from lossbisect_probes.hooks import wrap
 from lossbisect_probes.recorder.journal import Journal
 from lossbisect_probes.recorder.modules import tensors_in
-from lossbisect_probes.recorder.wrappers import wrap
 
 # The two settings under which cuBLAS promises the same results.
 _WORKSPACES = (":4096:8", ":16:8")

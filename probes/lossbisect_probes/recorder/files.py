@@ -7,9 +7,9 @@ import sys
 import threading
 from typing import Any
 
+from lossbisect_probes.hooks import after_import, wrap
 from lossbisect_probes.recorder import compiling, copies, hub, imports
 from lossbisect_probes.recorder.journal import Journal
-from lossbisect_probes.recorder.wrappers import wrap
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 # Audit events that change files, how, and the positions of their paths.
@@ -66,8 +66,10 @@ class _Watcher:
         self.inside.yes = True
         try:
             path = os.path.abspath(os.fsdecode(target))
-            if self.journal.settings.mirror and how not in ("read", "listed"):
-                copies.make_private(self.journal.settings.mirror, path, how == "renamed")
+            if how not in ("read", "listed"):
+                hub.ask_to_share(path, self.journal)
+                if self.journal.settings.mirror:
+                    copies.make_private(self.journal.settings.mirror, path, how == "renamed")
             if hub.CACHED_REVISION.search(path):
                 how = "read"
             if (how, path) not in self.seen and not path.startswith(self.ignored):
@@ -94,13 +96,13 @@ def watch(journal: Journal) -> None:
     watcher = _Watcher(journal)
     sys.addaudithook(watcher.audit)
     if journal.settings.mirror:
-        imports.after_import(
+        after_import(
             "torch.serialization",
             lambda module: watcher.watch_writer(
                 module, "_open_zipfile_writer", 0, "name_or_buffer"
             ),
         )
-        imports.after_import(
+        after_import(
             "safetensors",
             lambda module: watcher.watch_writer(module, "serialize_file", 1, "filename"),
         )

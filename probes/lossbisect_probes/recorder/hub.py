@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 import sys
 import threading
 from typing import Any
 
-from lossbisect_probes.recorder import imports
+from lossbisect_probes.hooks import after_import, wrap
 from lossbisect_probes.recorder.journal import Journal
-from lossbisect_probes.recorder.wrappers import wrap
 
 # The client fills these in as it downloads, so to write one is to depend on it.
 CACHED_REVISION = re.compile(r"/(?:models|datasets)--[^/]+/(?:refs|snapshots)/")
@@ -25,9 +25,21 @@ def watch(journal: Journal) -> None:
     for name, former in _FORMER_NAMES.items():
         if value := os.environ.get(name):
             os.environ[former] = value
-    imports.after_import(
-        "huggingface_hub.file_download", lambda client: _watch_downloads(client, journal)
-    )
+    after_import("huggingface_hub.file_download", lambda client: _watch_downloads(client, journal))
+
+
+def ask_to_share(path: str, journal: Journal) -> None:
+    """Before a download that no other run would get, have this one started over."""
+    for cache in journal.settings.model_caches:
+        from lossbisect_probes.shield.downloads import HUB_ENTRY
+
+        name = os.path.relpath(os.path.realpath(path), cache).partition(os.sep)[0]
+        entry = os.path.join(cache, name)
+        can_be_opened = os.path.isdir(entry) or not os.path.lexists(entry)
+        is_open = os.path.realpath(entry) in journal.settings.opened
+        if HUB_ENTRY.fullmatch(name) and can_be_opened and not is_open:
+            journal.write("wanted folder", path=entry)
+            os.killpg(0, signal.SIGKILL)
 
 
 def _watch_downloads(client: Any, journal: Journal) -> None:
@@ -38,6 +50,9 @@ def _watch_downloads(client: Any, journal: Journal) -> None:
     """
 
     def download(original: Any, repo_id: str, filename: str, *args: Any, **options: Any) -> Any:
+        # Before 0.23 the client otherwise downloads into the cache's top folder, which is closed.
+        if journal.settings.model_caches and hasattr(client, "_chmod_and_replace"):
+            options["resume_download"] = True
         try:
             return original(repo_id, filename, *args, **options)
         except Exception as error:

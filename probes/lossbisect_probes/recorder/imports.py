@@ -1,10 +1,9 @@
-"""The import system: hooking torch as it arrives, sharing bytecode, and proving what ran."""
+"""The import system: sharing bytecode, and proving what ran."""
 
 from __future__ import annotations
 
 import _imp
 import contextlib
-import gc
 import marshal
 import os
 import sys
@@ -12,56 +11,13 @@ import threading
 import zlib
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
-from importlib.util import MAGIC_NUMBER, find_spec, source_hash
+from importlib.util import MAGIC_NUMBER, source_hash
 from types import CodeType, FrameType
 from typing import Any
 
+from lossbisect_probes.hooks import wrap
 from lossbisect_probes.recorder.journal import Journal
 from lossbisect_probes.recorder.settings import Settings
-from lossbisect_probes.recorder.wrappers import wrap
-
-
-class _AfterImport:
-    def __init__(self, name: str, action: Callable[[Any], None]) -> None:
-        self.name = name
-        self.action = action
-        self.searching = False
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != self.name or self.searching:
-            return None
-        self.searching = True
-        try:
-            spec = find_spec(name)
-        finally:
-            self.searching = False
-        if spec is None or not isinstance(spec.loader, SourceFileLoader):
-            return spec
-        execute = spec.loader.exec_module
-
-        def execute_then_act(module: Any) -> None:
-            # A large import makes only objects that last, so collecting during it is wasted.
-            collecting = gc.isenabled()
-            gc.disable()
-            try:
-                execute(module)
-            finally:
-                gc.freeze()
-                if collecting:
-                    gc.enable()
-            sys.meta_path.remove(self)
-            self.action(module)
-
-        spec.loader.exec_module = execute_then_act  # type: ignore[method-assign]
-        return spec
-
-
-def after_import(name: str, action: Callable[[Any], None]) -> None:
-    """Call `action` with the module once the probe has imported it, if it ever does."""
-    if name in sys.modules:
-        action(sys.modules[name])
-    else:
-        sys.meta_path.insert(0, _AfterImport(name, action))
 
 
 def share_bytecode(store: str, installed: tuple[str, ...]) -> Callable[[], None]:

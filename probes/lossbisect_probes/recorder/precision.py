@@ -7,12 +7,12 @@ import sys
 from collections import Counter
 from typing import Any
 
+from lossbisect_probes.hooks import wrap
 from lossbisect_probes.recorder import compiling
 from lossbisect_probes.recorder.journal import Journal
 from lossbisect_probes.recorder.modes import enter_for_good
 from lossbisect_probes.recorder.modules import ModuleWatcher, dtype_name, tensors_in
 from lossbisect_probes.recorder.randomness import DRAWS
-from lossbisect_probes.recorder.wrappers import wrap
 
 _CASTS = ("float", "half", "bfloat16")
 # These reinterpret or describe a tensor, so a dtype among their arguments is no computation's.

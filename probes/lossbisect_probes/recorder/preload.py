@@ -20,8 +20,8 @@ import socket
 import sys
 from typing import Any
 
-from lossbisect_probes import isolation
 from lossbisect_probes.recorder import imports
+from lossbisect_probes.shield import kernel
 
 # The script changed a variable before importing torch, so it must be started afresh.
 NEEDS_COLD_START = 213
@@ -95,7 +95,7 @@ def _supervise(status: int, stdout: int, stderr: int) -> None:
 
 def _become(request: dict[str, Any], own_sites: list[str], set_by_torch: dict[str, str]) -> None:
     """Turn into what `python script.py` in the requested virtualenv would be, and run it."""
-    isolation.enter(request["shield"])
+    kernel.enter(request["shield"])
     os.environ.clear()
     os.environ.update({**set_by_torch, **request["variables"]})
     sys.executable, *sys.argv = request["command"]

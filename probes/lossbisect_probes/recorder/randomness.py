@@ -19,11 +19,11 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from lossbisect_probes.hooks import after_import, wrap
 from lossbisect_probes.recorder import imports
 from lossbisect_probes.recorder.dropout import Dropout
 from lossbisect_probes.recorder.journal import Journal
 from lossbisect_probes.recorder.modes import enter_for_good
-from lossbisect_probes.recorder.wrappers import wrap
 
 DRAWS = frozenset(
     """rand randn randint randperm rand_like randn_like randint_like normal bernoulli multinomial
@@ -117,7 +117,7 @@ def steer_python_and_numpy(journal: Journal) -> None:
         steer(module, _NUMPY_DRAWS, state)
 
     steer(random, _PYTHON_DRAWS, lambda: hash(random.getstate()[1]))
-    imports.after_import("numpy.random", steer_numpy)
+    after_import("numpy.random", steer_numpy)
 
 
 def steer_torch(torch: Any, journal: Journal) -> None:
@@ -203,6 +203,6 @@ def steer_torch(torch: Any, journal: Journal) -> None:
                 return function(*args, **{**kwargs, "need_weights": True})[0], None
             return function(*args, **kwargs)
 
-    imports.after_import("torch.utils.checkpoint", lambda m: wrap(m, "checkpoint", checkpoint))
-    imports.after_import("flash_attn.flash_attn_interface", dropout.watch_flash_attention)
+    after_import("torch.utils.checkpoint", lambda m: wrap(m, "checkpoint", checkpoint))
+    after_import("flash_attn.flash_attn_interface", dropout.watch_flash_attention)
     enter_for_good(torch, Aligned())

@@ -14,6 +14,9 @@ class Settings:
         self.bytecode: str = given["bytecode"]
         # The scratch copy of the file system. Empty when the run sees the real paths.
         self.mirror: str = given["mirror"]
+        # The model caches of which only some entries are open to writes, and all that is open.
+        self.model_caches: list[str] = given["model_caches"]
+        self.opened: list[str] = given["opened"]
         # Folders that go before site-packages: a commit's files, or a patched release.
         self.layers: list[str] = given["layers"]
         # Folders of installed code, as opposed to the user's own files.
@@ -27,6 +30,7 @@ class Settings:
         self.steps: int | None = given["steps"]
         self.patience: float = given["patience"]
         # The experiments. Each is off when falsy.
+        self.bare: bool = given["bare"]
         self.perturb: int = given["perturb"]
         self.precision: str = given["precision"]
         self.operations: bool = given["operations"]

@@ -9,10 +9,10 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from lossbisect_probes.hooks import wrap
 from lossbisect_probes.recorder import compiling
 from lossbisect_probes.recorder.journal import Journal
 from lossbisect_probes.recorder.weights import Weights
-from lossbisect_probes.recorder.wrappers import wrap
 
 # Set on a scaled loss, to the loss that it was made from.
 _UNSCALED = "_lossbisect_unscaled"

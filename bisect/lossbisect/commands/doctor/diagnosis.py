@@ -17,10 +17,11 @@ from lossbisect.environments.cuda import cuda_of, mismatch
 from lossbisect.environments.pythons import installed_pythons
 from lossbisect.environments.resolve import exact_version, name_of
 from lossbisect.errors import SetupError
-from lossbisect.runs import isolation
-from lossbisect.runs.isolation.project import Project
+from lossbisect.runs.isolation import choice
 from lossbisect.runs.machine import Gpu, this_machine, visible_gpus
 from lossbisect.runs.other_gpus import other_gpu
+from lossbisect_probes.shield.project import Project
+from lossbisect_probes.shield.ways import WAYS
 
 # One torch with its CUDA libraries, unpacked, and room to work.
 _ENOUGH_DISK = 10e9
@@ -108,9 +109,12 @@ def _disk(found: Diagnosis, cache: Cache) -> None:
 
 def _isolation(found: Diagnosis, options: Options) -> None:
     folder = (options.folder or Path.cwd()).resolve()
-    found.facts["isolation"] = isolation.choose(Project(folder, (folder,)))
+    found.facts["isolation"] = WAYS[choice.best_way(Project(folder, (folder,)))]
     if found.facts["isolation"] == "links":
-        found.warnings.append(isolation.UNPROTECTED)
+        found.warnings.append(
+            "Nothing here shields your files, so a script of your own runs only with "
+            "LOSSBISECT_ISOLATION=links. Built-in probes run as usual."
+        )
 
 
 def _torch(found: Diagnosis, options: Options, gpus: list[Gpu]) -> None:

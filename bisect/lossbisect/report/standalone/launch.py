@@ -27,6 +27,8 @@ def launch(
     max_steps: int | None = None,
     stop_after: tuple[int, str] | None = None,
     show_costs: bool = False,
+    protected: bool = False,
+    allow_uploads: bool = False,
 ) -> None:
     """Exits as the probe does. `stop_after` is a count of printed lines, and their pattern."""
     environment = {**defaults, **os.environ, "PYTHONUNBUFFERED": "1"}
@@ -39,14 +41,13 @@ def launch(
     ):
         environment[name] = os.pathsep.join(filter(None, [*paths, environment.get(name)]))
     arguments = [os.path.expanduser(argument) for argument in (*arguments, *sys.argv[1:])]
-    if script:
-        program = [sys.executable, str(HERE / script), *arguments]
-    else:
-        program = ["sh", "-c", f"{command} {shlex.join(arguments)}"]
-    # In a scratch folder, neither side can resume from the other's checkpoints.
+    # With a scratch folder each, neither side can resume from the other's checkpoints.
     with tempfile.TemporaryDirectory() as scratch:
-        for source in (HERE / "probe").glob("*"):
-            Path(scratch, source.name).symlink_to(source)
+        program = ["sh", "-c", f"{command} {shlex.join(arguments)}"]
+        if script:
+            program = [sys.executable, str(HERE / script), *arguments]
+        if protected:
+            program, environment = _protect(program, environment, Path(scratch), allow_uploads)
         stopped = Path(scratch, ".repro-stopped")
         environment["REPRO_STOPPED"] = str(stopped)
         began = time.monotonic()
@@ -56,7 +57,40 @@ def launch(
             megabytes = peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
             seconds = time.monotonic() - began
             print(f"[repro] {seconds:.2f} s; the largest process held {megabytes:.0f} MB")
+        if protected:
+            from lossbisect_probes.uploads import record
+
+            for upload, _ in record.read(scratch, record.HELD_BACK):
+                print(f"[repro] held back: {upload}")
         sys.exit(0 if stopped.exists() else status)
+
+
+def _protect(
+    program: list[str], environment: dict[str, str], scratch: Path, allow_uploads: bool
+) -> tuple[list[str], dict[str, str]]:
+    """The program and its variables, under the protection that a search gives."""
+    from lossbisect_probes import protection
+    from lossbisect_probes.shield import downloads, ways
+    from lossbisect_probes.shield.project import survey
+
+    (HERE / "probe").mkdir(exist_ok=True)
+    project = survey(HERE / "probe", (), ())
+    kind = os.environ.get("LOSSBISECT_ISOLATION") or "auto"
+    way, obstacle = ways.choose(kind, project)
+    if way == "none" and kind != "links":
+        sys.exit(
+            f"Nothing here can keep the script from changing your files: {obstacle or kind}.\n"
+            f"To run it all the same: LOSSBISECT_ISOLATION=links uv run {shlex.quote(sys.argv[0])}"
+        )
+    shared = filter(os.path.isdir, os.environ.get("LOSSBISECT_SHARED", "").split(os.pathsep))
+    opened = [*downloads.find_downloads(environment, project).folders(), *map(Path, shared)]
+    shield = ways.prepare(way, project, scratch.resolve(), opened)
+    (scratch / "tmp").mkdir()
+    private = {"TMPDIR": scratch / "tmp", "HF_DATASETS_CACHE": scratch / "datasets"}
+    environment = environment | {name: str(folder) for name, folder in private.items()}
+    if program[0] == sys.executable and os.path.exists(shield.mirror + program[1]):
+        program = [program[0], shield.mirror + program[1], *program[2:]]
+    return shield.launching(program), protection.variables_for(shield, environment, allow_uploads)
 
 
 def _run(

@@ -6,11 +6,11 @@ Under the name sitecustomize.py, Python loads this into every process that the p
 from __future__ import annotations
 
 import functools
-import importlib.util
 import os
-import sys
 from pathlib import Path
 from typing import Any
+
+from lossbisect_probes.hooks import after_import
 
 
 class Losses:
@@ -76,29 +76,5 @@ class Losses:
             raise SystemExit(0)
 
 
-class WatchTorch:
-    """Waits for the probe to import torch, so that the order of imports stays the probe's own."""
-
-    busy = False
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != "torch" or self.busy:
-            return None
-        self.busy = True
-        try:
-            spec: Any = importlib.util.find_spec(name)
-        finally:
-            self.busy = False
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_watch(module: Any) -> None:
-                execute(module)
-                Losses().watch(module)
-
-            spec.loader.exec_module = execute_and_watch
-        return spec
-
-
 if __name__ == "sitecustomize":
-    sys.meta_path.insert(0, WatchTorch())
+    after_import("torch", Losses().watch)

@@ -42,5 +42,5 @@ def connect(
         from lossbisect.runs.cluster.nodes import choose
 
         machine, nodes = choose(survey(device), device, threads, gpus_per_run)
-        hidden = (*hidden, builder.cache.root)
+        hidden = (*hidden, *builder.cache.folders)
         return RayExecutor(builder, machine, nodes, jobs, hidden, stack.pop_all().close)

@@ -30,6 +30,7 @@ from lossbisect.errors import (
     Breach,
     Inconclusive,
     LossbisectError,
+    NoShield,
     SetupError,
     Untestable,
     UsageError,
@@ -43,7 +44,7 @@ from lossbisect.runs.probe import Probe
 from lossbisect.runs.probes_package import probes_identity
 
 # The errors that keep their type on the way back, the most specific first.
-ERRORS = (Inconclusive, Breach, Untestable, UsageError, SetupError, LossbisectError)
+ERRORS = (Inconclusive, Breach, NoShield, Untestable, UsageError, SetupError, LossbisectError)
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ def _run(order: Order, cache: Cache, root: Path, folder: Path) -> str:
     ):
         run = executor.execute(task, folder)
     # The node's interpreter and cache follow from the pins.
-    tooling = (cache.root, Path(environment.python.path).parents[1] / "lib")
+    tooling = (*cache.folders, Path(environment.python.path).parents[1] / "lib")
     read = {
         path: signature
         for path, signature in run.inputs.items()

@@ -10,45 +10,63 @@ from pathlib import Path
 
 import psutil
 
-from lossbisect import storage
-from lossbisect.cache import Cache
-from lossbisect.errors import Breach, Inconclusive
-from lossbisect.runs.isolation import Shield
-from lossbisect.runs.isolation.project import Project, walk
+from lossbisect.errors import Breach
+from lossbisect.runs.isolation.choice import started_the_other_way
+from lossbisect.runs.journal import Journal
+from lossbisect.runs.process import Exit
+from lossbisect_probes.protection import UNSHIELDED
+from lossbisect_probes.shield.kernel import FAILED
+from lossbisect_probes.shield.project import Project, walk
+from lossbisect_probes.shield.ways import Shield
 
 Snapshot = dict[str, tuple[int, int, int]]
 
+# Only a shield gives these errors.
+_BY_MOUNTS = (
+    r"Invalid cross-device link|Value too large for defined data|Read-only file system"
+    r"|Errno 16\] Device or resource busy"
+)
 _REFUSALS = {
-    "overlay": r"Invalid cross-device link|Value too large for defined data|Read-only file system"
-    r"|Errno 16\] Device or resource busy",
-    "read-only": r"Permission denied|Invalid cross-device link|readonly database"
-    r"|unable to open database file|cannot be opened|Errno 13",
+    "layers": _BY_MOUNTS,
+    "mounts": _BY_MOUNTS,
+    "Landlock": r"Permission denied|Invalid cross-device link|Errno 13",
 }
-_WAYS_OUT = {
-    "overlay": "An overlay can't rename a folder for a user who isn't root (shutil.move can), or "
-    "change a mount point or another user's file. Have the script write a new file, or set "
-    "LOSSBISECT_ISOLATION=read-only.",
-    "read-only": "Have the script write to a plain relative path or under $TMPDIR, or allow user "
-    "namespaces here, so that an overlay takes every write. If it may really write there, name "
-    "the folder in LOSSBISECT_SHARED.",
-}
+# How SQLite and torch word a refusal, and also a file that is missing.
+_UNOPENED = r"readonly database|unable to open database file|cannot be opened"
 
 
-def check_refusal(shield: Shield, log: str, written: Iterable[str], scratch: Path) -> None:
+def check_was_shielded(ending: Exit, journal: Journal) -> None:
+    if UNSHIELDED in ending.log:
+        raise Breach(
+            "The command has a daemon start your script, which puts it outside the shield over "
+            "your files. It was ended before its first line.",
+            started_the_other_way("the launcher"),
+        )
+    if ending.code == FAILED and not journal.imported:
+        raise Breach(
+            f"Your files couldn't be shielded from a run: {ending.log.strip()[-300:]}",
+            "Choose another way with LOSSBISECT_ISOLATION=read-only.",
+        )
+
+
+def check_refusal(shield: Shield, ending: Exit, written: Iterable[str]) -> None:
     """Raise if a failed run died of the shield, which is no fault of its release."""
-    ending = log[-5000:].splitlines()[-12:]
-    pattern = _REFUSALS.get(shield.kind)
-    if not (lines := [line for line in ending if pattern and re.search(pattern, line)]):
+    if not ending.code or ending.ended_by != "itself" or shield.way == "none":
         return
+    allowed = (Path(os.devnull), *shield.opened, *shield.unprotected)
     targets = (Path(os.path.realpath(path)) for path in written)
-    allowed = (scratch, Path(os.devnull), *shield.real)
-    refused = [path for path in targets if not any(map(path.is_relative_to, allowed))]
-    named = [path for path in refused if path.name in lines[-1]] or refused
-    raise Breach(
-        f"The probe tried to change {named[-1] if named else 'a real file'}, and the shield over "
-        f"your files (isolation: {shield.kind}) refused: {lines[-1].strip()[:400]}",
-        f"No release is to blame, and the file is unharmed. {_WAYS_OUT[shield.kind]}",
-    )
+    real = [path for path in targets if not any(map(path.is_relative_to, allowed))]
+    for line in reversed(ending.log[-5000:].replace(shield.mirror, "").splitlines()[-12:]):
+        named = [path for path in real if path.name in line or "database" in line]
+        unopened = named and shield.mirror and re.search(_UNOPENED, line)
+        if unopened or re.search(_REFUSALS[shield.way], line):
+            raise Breach(
+                f"The probe tried to change {named[-1] if named else 'a real file'}, and the "
+                f"shield over your files (isolation: {shield.kind}) refused: {line.strip()[:400]}",
+                "No release is to blame, and the file is unharmed. Have the script write a new "
+                "file, by a relative path or under $TMPDIR. If every run may really write there, "
+                "name the folder in LOSSBISECT_SHARED.",
+            )
 
 
 def snapshot(project: Project, real: Collection[Path]) -> Snapshot:
@@ -79,40 +97,3 @@ def _being_written() -> set[str]:
     """Files that live processes hold open for writing, such as the log of this very command."""
     held = (process.info["open_files"] or () for process in psutil.process_iter(["open_files"]))
     return {file.path for files in held for file in files if getattr(file, "mode", "w") != "r"}
-
-
-def changed_since(path: str, moment: float) -> bool:
-    # The kernel stamps files by a clock that lags a few milliseconds.
-    return os.path.isfile(path) and os.path.getctime(path) > moment - 0.01
-
-
-def check_leftovers(
-    cache: Cache, read: Collection[str], written: Collection[str], since: float
-) -> None:
-    """Raise if a run read what another left outside the project, and remember what this one left.
-
-    A file that compiled code wrote is known only by having changed `since` the search began.
-    """
-
-    def mark(path: str) -> Path:
-        return cache.use("runs", f"left-{storage.digest(path)}")
-
-    def stamp(path: str) -> str:
-        return str(os.stat(path).st_mtime_ns)
-
-    def is_left_over(path: str) -> bool:
-        if path in written:
-            return mark(path).exists()
-        marked = mark(path).exists() and mark(path).read_text() == stamp(path)
-        return marked or changed_since(path, since)
-
-    leftovers = sorted(path for path in read if os.path.isfile(path) and is_left_over(path))
-    for path in (*leftovers, *(path for path in written if changed_since(path, since))):
-        mark(path).write_text(stamp(path))
-    if leftovers:
-        raise Inconclusive(
-            f"No definite answer. The probe reads {leftovers[0]}, which was written during a "
-            "search, so one release's numbers may come from another's.",
-            "Delete that file, and have the script keep it in the project or under $TMPDIR, "
-            "where each run gets its own.",
-        )

@@ -13,7 +13,7 @@ import shutil
 from collections import deque
 from pathlib import Path
 
-from lossbisect.runs.isolation.project import Project, entries_of, is_tooling
+from lossbisect_probes.shield.project import Project, entries_of, is_tooling
 
 MAX_ENTRIES = 3_000
 MAX_COPIED_FILE = 4_000_000

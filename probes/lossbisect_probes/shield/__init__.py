@@ -1,0 +1,1 @@
+"""Keeping the writes of a run away from the user's files. The reproducer uses this too."""
