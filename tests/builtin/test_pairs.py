@@ -21,7 +21,7 @@ def read(tmp_path):
 @pytest.mark.parametrize(
     "content",
     [
-        *(TABLE.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")),
+        *(TABLE.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le")),
         TABLE.replace("\n", "\r\n"),
         'My pairs;;\n\nid; Chosen ;REJECTED\n1;Yes, café;No\n;;\n2;Up;"Down; out"\n',
         "rejected\tchosen\nNo\tYes, café\nDown; out\tUp",

@@ -91,7 +91,7 @@ FLAGS = {
     "nightly accept": "--reason --config --out",
     "nightly init": "--config",
     "cache list": "--help",
-    "cache prune": "--max-size --size --max-age --older-than",
+    "cache prune": "--max-size --max-age",
 }
 
 TOY = "--package toy --probe train.py --no-explain"

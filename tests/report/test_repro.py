@@ -103,4 +103,17 @@ def test_a_built_in_probe_is_copied_without_the_recorder():
     assert script in files
     assert script in files["good.py"]
     copied = {name.split("/")[1] for name in files if name.startswith("lossbisect_probes/")}
-    assert copied == {"__init__.py", "builtin"}
+    assert copied == {"__init__.py", "hooks.py", "builtin"}
+
+
+def test_the_reproducer_protects_files_and_holds_uploads_back(tmp_path):
+    best = tmp_path / "best.pt"
+    best.write_text("mine")
+    script = (
+        f"import urllib.request\nopen({str(best)!r}, 'w')\n"
+        "print(urllib.request.urlopen('http://127.0.0.1:9/runs', b'1').status)"
+    )
+    write_repro(tmp_path / "repro", ProbeRecord("t.py", "script", {"t.py": script}))
+    lines = show(sys.executable, tmp_path / "repro/bad.py", no_proxy="*")
+    assert lines == ["200", "[repro] held back: requests to 127.0.0.1"]
+    assert best.read_text() == "mine"

@@ -82,6 +82,20 @@ def test_invocations_share_a_cache_while_it_is_pruned(index, project):
     assert [first_bad(process) for process in processes] == ["1.4"] * 3
 
 
+def test_prune_removes_only_what_lossbisect_made(index, cli, bisect_toy, tmp_path):
+    names = ("runs/exp1/best.pt", "git/clones/mine.py", "drafts/paper.tex", "live/feed", "locks/a")
+    for name in names:
+        (tmp_path / "cache" / name).parent.mkdir(parents=True)
+        (tmp_path / "cache" / name).write_text("mine")
+    index.history([1.0, 2.0])
+    bisect_toy("1.0", "1.1", "--no-explain")
+    Cache().folder("git", "clones")
+    cli("cache", "prune", "--max-size=0")
+    assert [(tmp_path / "cache" / name).read_text() for name in names] == ["mine"] * len(names)
+    assert os.listdir(tmp_path / "cache/runs") == ["exp1"]
+    assert not os.listdir(tmp_path / "cache/environments")
+
+
 def test_prune_takes_a_size_or_an_age_and_spares_what_is_in_use(index, cli, bisect_toy):
     index.history([1.0, 2.0])
     bisect_toy("1.0", "1.1", "--no-explain")

@@ -3,16 +3,24 @@
 import ctypes
 import json
 import os
+import socketserver
 import sqlite3
 import subprocess
 import sys
+import tempfile
+import threading
 from pathlib import Path
 
+import psutil
 import pytest
-from lossbisect.runs.isolation.project import Project
 
-from lossbisect.errors import SetupError
-from lossbisect.runs import isolation
+from lossbisect.cache import Cache
+from lossbisect.errors import Inconclusive, SetupError
+from lossbisect.runs.isolation.choice import best_way
+from lossbisect.runs.isolation.leftovers import Leftovers, Use
+from lossbisect_probes import protection
+from lossbisect_probes.shield import kernel, mounts, ways
+from lossbisect_probes.shield.project import Project
 from toys import TRAIN
 
 HEAD = "import mmap, os, shutil, sqlite3, subprocess, sys\nfrom pathlib import Path\n"
@@ -37,7 +45,7 @@ def force(monkeypatch, project):
     def choose(kind):
         monkeypatch.setenv("LOSSBISECT_ISOLATION", kind)
         try:
-            isolation.choose(Project(project, (project,)))
+            best_way(Project(project, (project,)))
         except SetupError as error:
             pytest.skip(error.message)
 
@@ -80,11 +88,21 @@ def test_an_overlay_takes_every_write(force, files, project, bisect_toy, way):
     assert files() == before
 
 
-@pytest.mark.parametrize("way", WRITES)
-def test_a_refused_write_names_the_file_and_blames_no_release(
-    force, files, project, bisect_toy, way
-):
+@pytest.fixture
+def only_landlock(force, monkeypatch):
+    """As in a container, which allows no mounts."""
+    monkeypatch.setitem(ways.WAYS, "mounts", "not here")
     force("read-only")
+
+
+@pytest.mark.parametrize(
+    ("by", "way"),
+    [*(("Landlock", way) for way in WRITES), ("mounts", "absolute"), ("mounts", "sqlite")],
+)
+def test_a_refused_write_names_the_file_and_blames_no_release(
+    force, files, project, bisect_toy, way, by, request
+):
+    force("read-only") if by == "mounts" else request.getfixturevalue("only_landlock")
     before = files()
     done = attempt(project, bisect_toy, WRITES[way])
     assert files() == before
@@ -144,13 +162,37 @@ def test_an_overlay_keeps_runs_apart(force, index, project, bisect_toy):
     assert bisect_toy("1.0", "1.1", "--no-explain", "--jobs=1").boundaries == [("1.0", "1.1")]
 
 
-def test_a_file_that_one_run_leaves_for_the_next_is_named_until_it_is_gone(
-    index, project, shared, bisect_toy
-):
+def test_runs_that_agree_through_a_shared_file_show_nothing(index, project, shared, bisect_toy):
     feature_cache(index, project, shared / "features")
     for _ in range(2):
         done = bisect_toy("1.0", "1.1", "--no-explain", "--jobs=1")
         assert (done.code, "features" in done.result["message"]) == (4, True)
+
+
+def test_a_download_into_a_shared_folder_gives_the_answer_at_once(
+    index, project, shared, bisect_toy
+):
+    index.history([1.0, 2.0])
+    code = f"p = Path({str(shared / 'rows')!r})\np.exists() or p.write_text('1')\np.read_text()"
+    done = attempt(project, bisect_toy, code, "--jobs=1")
+    assert done.boundaries == [("1.0", "1.1")]
+    assert "rows" in " ".join(done.result["notes"])
+
+
+def test_a_state_that_runs_hand_on_accuses_nobody(index, project, shared, bisect_toy):
+    index.history([1.0, 1.0])
+    (shared / "count").write_text("1")
+    code = f"p = Path({str(shared / 'count')!r})\np.write_text(p.read_text() + '1')"
+    done = attempt(project, bisect_toy, f"{code}\nprint('loss:', p.read_text())", "--jobs=1")
+    assert (done.code, "count" in done.result["message"]) == (4, True)
+
+
+def test_the_advice_spares_a_file_that_another_job_writes(tmp_path):
+    leftovers = Leftovers(Cache(tmp_path / "cache"), search_began=0)
+    (tmp_path / "labels").write_text("row")
+    with pytest.raises(Inconclusive, match="changed during the search") as raised:
+        leftovers.check(Use(0, [str(tmp_path / "labels")], (), (), can_write=lambda path: False))
+    assert "delete" not in str(raised.value).lower()
 
 
 @pytest.mark.parametrize(
@@ -217,3 +259,172 @@ def test_a_process_that_is_denied_namespaces_falls_back_on_read_only(
 
     result = in_a_process(deny_namespaces)
     assert (result["exit_code"], result["system"]["isolation"]) == (3, "read-only")
+    assert result["system"]["unprotected"] == "/dev/shm"
+    assert "/dev/shm" in " ".join(result["notes"])
+
+
+def test_with_no_way_to_shield_a_script_runs_only_if_asked(index, project, bisect_toy, monkeypatch):
+    index.history([1.0, 2.0])
+    monkeypatch.setattr(ways, "_obstacle", lambda *arguments: "it needs Linux")
+    done = attempt(project, bisect_toy, f"open({str(project / 'ran')!r}, 'w')")
+    assert (done.code, (project / "ran").exists()) == (5, False)
+    assert "LOSSBISECT_ISOLATION=links lossbisect run --out out --package toy" in done.stderr
+
+
+@pytest.mark.parametrize("variable", ["TORCH_HOME", "HF_HOME", "HF_HUB_CACHE"])
+def test_only_the_downloads_in_a_cache_folder_are_shared(
+    force, index, project, bisect_toy, monkeypatch, variable
+):
+    force("overlay")
+    index.history([1.0, 1.0])
+    disk = project.parent / "disk"
+    (disk / "run1").mkdir(parents=True)
+    (disk / "run1/best.pt").write_text("mine")
+    monkeypatch.setenv(variable, str(disk))
+    download = disk / ("hub/weights" if "HOME" in variable else "models--a--b/weights")
+    code = (
+        f"download = Path({str(download)!r})\n"
+        "download.parent.mkdir(exist_ok=True); download.write_text('1')\n"
+        f"open({str(disk / 'run1/best.pt')!r}, 'w'); open({str(disk / 'new.pt')!r}, 'w')"
+    )
+    assert attempt(project, bisect_toy, code).code == 3
+    assert (download.read_text(), (disk / "run1/best.pt").read_text()) == ("1", "mine")
+    assert not (disk / "new.pt").exists()
+
+
+@pytest.mark.parametrize("kind", ["overlay", "read-only"])
+def test_saving_by_renaming_works(force, files, project, bisect_toy, kind):
+    force(kind)
+    before = files()
+    code = (
+        "import tempfile\nfolder = Path(tempfile.mkdtemp())\n(folder / 'a').write_text('new')\n"
+        "(folder / 'b').write_text('new'); (folder / 'a').replace('big.bin')\n"
+        "os.rename(folder, 'checkpoint')\n"
+        "assert open('big.bin').read() == open('checkpoint/b').read() and not folder.exists()"
+    )
+    assert (attempt(project, bisect_toy, code).code, files()) == (3, before)
+
+
+def test_a_failure_that_only_sounds_like_a_refusal_is_the_releases_own(
+    force, index, project, bisect_toy
+):
+    force("read-only")
+    index.history([1.0, "raise RuntimeError('File model.pt cannot be opened.')"])
+    done = attempt(project, bisect_toy, "", "--symptom=failure")
+    assert done.boundaries == [("1.0", "1.1")]
+
+
+@pytest.mark.parametrize("by", ["overlay", "Landlock"])
+def test_a_script_that_a_daemon_starts_is_ended_before_its_first_line(
+    force, files, project, bisect_toy, by, request
+):
+    force("overlay") if by == "overlay" else request.getfixturevalue("only_landlock")
+    before = files()
+
+    class Daemon(socketserver.StreamRequestHandler):
+        def handle(self):
+            variables = json.loads(self.rfile.readline())
+            done = subprocess.run(["python", "train.py"], env=variables, capture_output=True)
+            self.wfile.write(done.stdout + done.stderr)
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Daemon) as daemon:
+        threading.Thread(target=daemon.serve_forever, args=(0.01,), daemon=True).start()
+        (project / "submit").write_text(
+            f"import json, os, socket\nline = socket.create_connection({daemon.server_address})\n"
+            "line.sendall(json.dumps(dict(os.environ)).encode() + b'\\n')\n"
+            "print(line.makefile().read())"
+        )
+        done = attempt(project, bisect_toy, WRITES["absolute"], "--cmd", "python submit")
+        daemon.shutdown()
+    assert (done.code, files()) == (5, before)
+    assert "have it start lossbisect instead" in done.stderr
+
+
+def test_a_known_launcher_is_refused_before_anything_runs(force, files, project, bisect_toy):
+    force("overlay")
+    done = attempt(project, bisect_toy, "", "--cmd", "cd . && A=1 srun -n1 python train.py")
+    assert (done.code, "Leave srun out of --cmd" in done.stderr) == (2, True)
+
+
+def test_a_child_with_its_own_session_and_variables_ends_with_the_run(
+    index, project, shared, bisect_toy
+):
+    index.history([1.0, 1.0])
+    code = (
+        "pid = os.posix_spawnp('sleep', ['sleep', '60'], {}, setsid=True)\n"
+        f"open(f'{shared}/{{pid}}', 'w')"
+    )
+    assert attempt(project, bisect_toy, code).code == 3
+    children = [int(file.name) for file in shared.iterdir()]
+    alive = (p for p in psutil.process_iter(["status"]) if p.info["status"] != "zombie")
+    assert children and not [process for process in alive if process.pid in children]
+
+
+def under(way, project, code):
+    """What the code prints in that shield, without a search around it."""
+    with tempfile.TemporaryDirectory(dir=project.parent) as scratch:
+        shield = ways.prepare(way, Project(project, (project,)), Path(scratch), ())
+        variables = protection.variables_for(shield, os.environ, allow_uploads=False)
+        command = shield.launching([sys.executable, "-c", f"{HEAD}{code}"])
+        done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    return done.stdout + done.stderr, shield
+
+
+@pytest.mark.parametrize("top", ["/var/tmp", "/dev/shm"])
+@pytest.mark.parametrize("way", ["layers", "mounts"])
+def test_the_systems_scratch_folders_are_read_but_not_changed(force, project, top, way):
+    force("overlay")
+    with tempfile.TemporaryDirectory(dir=top) as folder:
+        best = Path(folder, "best.pt")
+        best.write_text("mine")
+        code = f"p = Path({str(best)!r})\np.write_text(p.read_text() * 2)\nprint(p.read_text())\n"
+        printed, shield = under(way, project, f"{code}open({folder!r} + '.new', 'w')")
+        assert (printed, shield.unprotected) == ("minemine\n", ())
+        assert (best.read_text(), os.path.exists(f"{folder}.new")) == ("mine", False)
+
+
+def test_a_new_top_level_folder_is_thrown_away(force, project):
+    force("overlay")
+    folder = f"/outputs-{os.getpid()}"
+    assert under("layers", project, f"os.mkdir({folder!r})")[0] == ""
+    assert not os.path.exists(folder)
+
+
+def pretend_mounted(monkeypatch, point, kind):
+    table = mounts.mount_table() | {point: kind}
+    monkeypatch.setattr(mounts, "mount_table", lambda: table)
+
+
+@pytest.mark.parametrize("kind", ["lustre", "autofs", "above a mount"])
+def test_a_folder_that_takes_no_layer_is_write_protected(force, project, monkeypatch, kind):
+    force("overlay")
+    disk = project.parent / "disk"
+    for number in range(300):
+        (disk / str(number)).mkdir(parents=True)
+    (disk / "1/best.pt").write_text("mine")
+    point = disk / "0" if kind == "above a mount" else disk
+    pretend_mounted(monkeypatch, point, kind)
+    code = f"open('new', 'w')\np = Path('{disk}/1/best.pt')\nprint(p.read_text())\np.unlink()"
+    printed, _ = under("layers", project, code)
+    assert printed.startswith("mine") and "Read-only file system" in printed
+
+
+def test_a_project_on_a_parallel_file_system_is_never_layered(force, project, monkeypatch):
+    force("overlay")
+    pretend_mounted(monkeypatch, project, "gpfs")
+    assert ways.choose("auto", Project(project, (project,))) == ("mounts", "")
+
+
+def test_an_automounted_tree_is_named_where_landlock_cannot_help(force, project, monkeypatch):
+    force("overlay")
+    monkeypatch.setattr(kernel, "landlock_version", lambda: 0)
+    pretend_mounted(monkeypatch, Path("/net"), "autofs")
+    assert under("layers", project, "")[1].unprotected == (Path("/net"),)
+
+
+@pytest.mark.parametrize("change", ["os.truncate(p, 0)", "os.chmod(p, 0)", "os.utime(p, (0, 0))"])
+def test_what_landlock_lets_through_is_refused_too(only_landlock, project, change):
+    mine = project / "train.py"
+    before = mine.stat()
+    assert "Permission denied" in under("Landlock", project, f"p = {str(mine)!r}\n{change}")[0]
+    assert mine.stat().st_ctime_ns == before.st_ctime_ns

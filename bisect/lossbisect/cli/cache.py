@@ -11,7 +11,6 @@ from lossbisect.errors import UsageError
 
 app = typer.Typer(help="Look at the cache, or make it smaller.", rich_markup_mode=None)
 
-_BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _SECONDS = {"": 86400, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
@@ -35,37 +34,37 @@ def list_entries() -> None:
 @app.command()
 def prune(
     max_size: Annotated[
-        str | None, Option("--max-size", "--size", metavar="20GB", help="Keep at most this much.")
+        str | None, Option("--max-size", metavar="20GB", help="Keep at most this much.")
     ] = None,
     max_age: Annotated[
         str | None,
-        Option(
-            "--max-age", "--older-than", metavar="30d", help="Remove what is unused for this long."
-        ),
+        Option("--max-age", metavar="30d", help="Remove what is unused for this long."),
     ] = None,
 ) -> None:
     """Remove the least recently used entries, sparing those in use. By default, after 30 days."""
     from lossbisect.cache import Cache, disk_errors
 
-    size = _amount(max_size, r"([kmgt]?)i?b?", _BYTES, "a size such as 500MB or 20GB")
-    age = _amount(
-        max_age or (None if max_size else "30d"),
-        r"([smhdw]?)",
-        _SECONDS,
-        "an age such as 12h or 30d",
-    )
+    size = _bytes(max_size) if max_size else None
+    age = _seconds(max_age or "30d") if max_age or not max_size else None
     cache = Cache()
     with disk_errors(cache.root):
-        removed = cache.prune(None if size is None else int(size), age)
+        removed = cache.prune(size, age)
     print(f"Removed {len(removed)} entries, {_size(sum(entry.size for entry in removed))}.")
 
 
-def _amount(text: str | None, unit: str, units: dict[str, int], example: str) -> float | None:
-    if text is None:
-        return None
-    if match := re.fullmatch(rf"(\d{{1,15}}(?:\.\d+)?) ?{unit}", text.strip().lower()):
-        return float(match[1]) * units[match[2]]
-    raise UsageError(f"Can't read {text!r}.", f"Give {example}.")
+def _bytes(text: str) -> int:
+    from pydantic import ByteSize, TypeAdapter
+
+    try:
+        return TypeAdapter(ByteSize).validate_python(text)
+    except ValueError:
+        raise UsageError(f"Can't read {text!r}.", "Give a size such as 500MB or 20GB.") from None
+
+
+def _seconds(text: str) -> float:
+    if match := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([smhdw]?)", text.strip().lower()):
+        return float(match[1]) * _SECONDS[match[2]]
+    raise UsageError(f"Can't read {text!r}.", "Give an age such as 12h or 30d.")
 
 
 def _size(count: int) -> str:

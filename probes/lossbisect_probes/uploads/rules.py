@@ -14,8 +14,7 @@ from lossbisect_probes.uploads import record
 READING_METHODS = ("GET", "HEAD", "OPTIONS", "PROPFIND")
 # Sign-ins and look-ups that services take by POST. A download fails without them.
 _READING_PATH = re.compile(
-    r"/token$|:generateAccessToken$|/paths-info/[^/]+$|/_?search$|/get-latest-versions$"
-    r"|/(Get|List|Download)[A-Z]\w+$"
+    r"/token$|:generateAccessToken$|/_?search$|/get-latest-versions$|/(Get|List|Download)[A-Z]\w+$"
 )
 _READING_AMAZON_ACTION = re.compile(r"(Assume|BatchGet|Describe|Get|List)[A-Z]")
 
@@ -34,6 +33,11 @@ class Request:
                 return fields
         return {}
 
+    @property
+    def is_to_storage(self) -> bool:
+        """Whether it is signed as for Amazon's S3."""
+        return "x-amz-content-sha256" in self.headers
+
 
 def only_reads(request: Request) -> bool:
     if request.method in READING_METHODS:
@@ -41,6 +45,11 @@ def only_reads(request: Request) -> bool:
     if request.method != "POST":
         # A cloud machine's own sign-in.
         return request.method == "PUT" and request.url.path == "/latest/api/token"
+    # On the hub and in storage, a path ends in a name of the user's, which may be any word.
+    if re.search(r"/api/(models|datasets|spaces|buckets)/", request.url.path):
+        return bool(re.search(r"/api/\w+/([^/]+/){1,2}paths-info(/|$)", request.url.path))
+    if request.is_to_storage:
+        return False
     named = re.match(rb"Action=(\w+)&Version=", request.body)
     action = named[1].decode() if named else request.headers.get("x-amz-target", "")
     query = request.fields.get("query") if "graphql" in request.url.path else None

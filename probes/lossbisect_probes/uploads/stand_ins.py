@@ -43,10 +43,13 @@ def reply_to(request: Request, scratch: str) -> Reply | None:
     what, reply = f"requests to {request.url.hostname}", _as_json({"ok": True})
     if re.search(r"/api/[\d.]+/mlflow", request.url.path):
         what, reply = f"MLflow's records on {request.url.hostname}", _tracker(request, scratch)
-    elif request.headers.get("authorization", "").startswith("AWS") and _is_storage(request):
+    elif request.is_to_storage:
         tags = f'<Result><UploadId>{_MADE_UP_ID}</UploadId><ETag>"0"</ETag></Result>'
         reply = Reply(tags.encode(), headers=(("ETag", '"0"'),))
-    elif "huggingface_hub" in request.headers.get("user-agent", "").replace("hf_", "huggingface_"):
+    elif request.url.path.endswith("/info/lfs/objects/batch"):
+        # A large file that comes back with no action counts as uploaded. Its commit is reported.
+        what, reply = "", _as_json({"objects": request.fields.get("objects", [])})
+    elif "hf_hub/" in request.headers.get("user-agent", ""):
         what, reply = _hub(request, scratch) or (what, reply)
     if what:
         record.add(scratch, record.HELD_BACK, [what, _calling_package()])
@@ -55,10 +58,6 @@ def reply_to(request: Request, scratch: str) -> Reply | None:
 
 def _as_json(value: Any) -> Reply:
     return Reply(json.dumps(value).encode())
-
-
-def _is_storage(request: Request) -> bool:
-    return "x-amz-content-sha256" in request.headers
 
 
 def _calling_package() -> str:
@@ -97,9 +96,8 @@ def _hub(request: Request, scratch: str) -> tuple[str, Reply] | None:
         name = fields.get("fromRepo") or _repository_name(fields)
         verb = "moving" if "fromRepo" in fields else "deleting"
         return f"{verb} {name} on the hub", _as_json({})
-    if path.endswith(("/api/validate-yaml", "/objects/batch")):
-        # An object that comes back with no action counts as uploaded.
-        return "", _as_json({"objects": fields.get("objects", [])})
+    if path.endswith("/api/validate-yaml"):
+        return "", _as_json({})
     if not (match := _HUB_API.search(path)):
         return None
     kind, name, action = match.groups()

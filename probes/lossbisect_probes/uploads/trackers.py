@@ -66,6 +66,20 @@ def switch_off(scratch: str) -> None:
             address = f"sqlite:///{os.path.join(scratch, 'mlflow.db')}"
         return original(address)
 
+    def ask_wandb(original: Any, service: Any, api_request: Any) -> Any:
+        """Outside a run too, as for a sweep, newer clients have a compiled program send."""
+        kind = api_request.WhichOneof("request") or ""
+        asks = kind == "graphql_request" and "mutation" not in api_request.graphql_request.query
+        if not asks and not kind.startswith(("read", "download", "features", "auth")):
+            record.add(scratch, record.HELD_BACK, ["changes for wandb", "wandb"])
+            raise PermissionError("lossbisect holds this upload back.")
+        return original(service, api_request)
+
+    def adapt_wandb_service(module: Any) -> None:
+        if hasattr(module.ServiceConnection, "api_request_async"):
+            wrap(module.ServiceConnection, "api_request_async", ask_wandb)
+
+    after_import("wandb.sdk.lib.service.service_connection", adapt_wandb_service)
     for package in _STARTS:
         after_import(package, functools.partial(adapt, package))
     after_import("mlflow.store.db.utils", lambda db: wrap(db, "create_sqlalchemy_engine", connect))

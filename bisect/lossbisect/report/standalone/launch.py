@@ -51,7 +51,8 @@ def launch(
         stopped = Path(scratch, ".repro-stopped")
         environment["REPRO_STOPPED"] = str(stopped)
         began = time.monotonic()
-        status = _run(program, scratch, environment, stop_after)
+        folder = str(HERE / "probe") if (HERE / "probe").is_dir() else scratch
+        status = _run(program, folder, environment, stop_after)
         if show_costs:
             peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
             megabytes = peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
