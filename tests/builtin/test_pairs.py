@@ -53,6 +53,7 @@ def test_a_prompt_and_conversation_turns_become_part_of_the_text(read):
         (f'{ONE}\n{{"chosen": oops}}', "line 2 is not valid JSON"),
         (f'{ONE}\n\n{{"chosen": {{}}, "rejected": "b"}}', "'chosen' on line 3 is not text"),
         ("chosen,rejected\n很好的回答,不好\n".encode("gbk"), "UTF-8"),
+        (TABLE.encode("cp1252"), "CSV UTF-8"),
         (b"PK\x03\x04\x00\x00", "not a text file"),
     ],
 )
