@@ -15,9 +15,10 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from lossbisect.cache import Cache
 from lossbisect.candidates.history import changed_files, path_between
-from lossbisect.candidates.repository import Repository
-from lossbisect.environments.commits import CommitLayers
+from lossbisect.candidates.repository.repository import Repository
+from lossbisect.environments.commits.layers import CommitLayers
 
 MODELS, MODULES_EACH, MODULE_BYTES = 400, 5, 16_000
 PYPROJECT = b"""[build-system]
@@ -101,12 +102,12 @@ def main() -> None:
         with measured(f"Generate {options.commits} commits", server):
             generate(server, options.commits, options.size)
         with measured("Clone", cache):
-            repo = Repository.open(server.as_uri(), cache / "clones")
+            repo = Repository.open(server.as_uri(), Cache(cache))
         with measured("path_between, over all of them", cache):
             path = path_between(repo, f"main~{options.commits - 1}", "main")
         with measured("changed_files, over all of them", cache):
             changed = changed_files(repo, path)
-        layers = CommitLayers(repo, "big", cache / "layers", build_wheel)
+        layers = CommitLayers(repo, "big", Cache(cache), "", build_wheel)
         middle = len(path) // 2
         for label, commit in {
             f"Lay the first commit ({MODELS * MODULES_EACH} modules, a real build)": path[0],

@@ -1,6 +1,7 @@
 import pytest
 
-from lossbisect.candidates.repository import Repository
+from lossbisect.cache import Cache
+from lossbisect.candidates.repository.repository import Repository
 from repos import ToyRepo
 
 
@@ -12,7 +13,9 @@ def toy(tmp_path):
 @pytest.fixture
 def clone(toy, tmp_path):
     """Opens the toy repository, or another source, as a new invocation would."""
-    return lambda source=toy.path, **more: Repository.open(str(source), tmp_path / "clones", **more)
+    return lambda source=toy.path, **more: Repository.open(
+        str(source), Cache(tmp_path / "clones"), **more
+    )
 
 
 @pytest.fixture

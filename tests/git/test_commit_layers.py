@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from uv import find_uv_bin
 
-from lossbisect.environments.commits import CommitLayers
+from lossbisect.cache import Cache
+from lossbisect.environments.commits.layers import CommitLayers
 from lossbisect.environments.installed import find_installed
 from lossbisect.errors import Untestable
 from repos import BACKEND, LAYOUTS, ToyRepo, build_wheel, project_files
@@ -25,7 +26,7 @@ def layers(toy, clone, tmp_path, builds):
             builds.append(source)
             return build(source, out)
 
-        return CommitLayers(clone(of.path), package, tmp_path / folder, counted)
+        return CommitLayers(clone(of.path), package, Cache(tmp_path / folder), "", counted)
 
     return make
 
@@ -75,32 +76,21 @@ def test_uv_builds_a_layer_whose_script_runs(toy, layers):
     assert subprocess.check_output([folder / "bin/toy"], env=variables) == b"toy\n"
 
 
-def setup_py(text):
-    return {"setup.py": f"from setuptools import setup\n{text}\n"}
-
-
 EDIT = {"src/toy/cli.py": "main = print"}
-NEW_PACKAGE = {"src/toy/new/__init__.py": ""}
+UNVERSIONED = project_files("toy", "0.1.0")["pyproject.toml"].replace('version = "0.1.0"', "")
 SUBPACKAGE = {"src/toy/sub/__init__.py": ""}
 DOUBTS = {
     "a build file": ({}, project_files("toy", "0.2.0")),
     "requirements": ({}, {"requirements/base.txt": "numpy"}),
-    "a version file": ({}, {"src/toy/_version.py": "V = 2"}),
-    "a file that setup.py reads": (setup_py("open('src/toy/cli.py')"), EDIT),
-    "a version attribute": ({"setup.cfg": "[metadata]\nversion = attr: toy.cli.V"}, EDIT),
+    "the file of the version": (
+        {"pyproject.toml": UNVERSIONED, "src/toy/_version.py": "version = '0.1.0'"},
+        {"src/toy/_version.py": "version = '0.2.0'"},
+    ),
+    "a version that no file states": ({"pyproject.toml": UNVERSIONED}, EDIT),
     "a new data file": ({}, {"src/toy/table.json": "{}"}),
     "a new top-level package": ({}, {"other/__init__.py": ""}),
     "a folder that is no package": (SUBPACKAGE, {"src/toy/loose/a.py": ""}),
     "a lost __init__.py": ({}, {"src/toy/__init__.py": None}),
-    "listed packages": (SUBPACKAGE | setup_py("setup(packages=['toy.sub'])"), NEW_PACKAGE),
-    "excluded packages": (SUBPACKAGE | setup_py("find_packages(exclude=['*.new'])"), NEW_PACKAGE),
-    "a build hook": (setup_py("setup(cmdclass={'build_py': Mine})"), EDIT),
-    "a version from git": (setup_py("setup(use_scm_version=True)"), EDIT),
-    "a helper module": (setup_py("import helper"), EDIT),
-    "a rewriting backend": (
-        {"backend.py": BACKEND.replace("read_bytes()", "read_bytes().replace(b'@', b'')")},
-        EDIT,
-    ),
     "changed bytes": ({"backend.py": BACKEND.replace("read_bytes()", "read_bytes() + b'#'")}, EDIT),
 }
 
@@ -154,7 +144,7 @@ def test_a_commit_that_does_not_build_is_untestable_and_leaves_nothing(toy, laye
         layers().lay(bare)
     with pytest.raises(Untestable, match="It holds toy"):
         layers(package="other").lay(toy.first)
-    assert {path.suffix for path in (tmp_path / "layers").rglob("*") if path.is_file()} <= {".lock"}
+    assert not Cache(tmp_path / "layers").entries()
 
 
 @pytest.mark.parametrize("stray", ["../outside.py", "second-1.0.dist-info/METADATA", None])

@@ -7,8 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lossbisect.candidates.repository import repository_of
-from lossbisect.candidates.repository.source import parse_source
+from lossbisect.candidates.repository.source import parse_source, repository_of
 from lossbisect.errors import SetupError, UsageError
 from lossbisect.result import Commit
 

@@ -99,7 +99,7 @@ def test_too_old_a_git_is_refused_by_its_version(clone, stand_in):
 
 @pytest.mark.parametrize("mode", ["raise", "quiet"])
 def test_a_missing_git_is_named_whatever_gitpython_is_told(mode, tmp_path):
-    code = "from lossbisect.candidates.repository import Repository; Repository.open('.', None)"
+    code = "import lossbisect.candidates.repository.repository as r; r.Repository.open('.', None)"
     variables = {**os.environ, "PATH": str(tmp_path), "GIT_PYTHON_REFRESH": mode}
     done = subprocess.run([sys.executable, "-c", code], env=variables, capture_output=True)
     assert b"SetupError: Searching commits needs git." in done.stderr

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from lossbisect.candidates.repository import Repository
 from lossbisect.candidates.repository.git import GitFailed
+from lossbisect.candidates.repository.repository import Repository
 from lossbisect.errors import SetupError, UsageError
 
 

@@ -12,7 +12,7 @@ from importlib.metadata import version
 
 from lossbisect import progress
 from lossbisect.cache import Cache, disk_errors
-from lossbisect.candidates.repository import repository_of
+from lossbisect.candidates.repository.source import repository_of
 from lossbisect.candidates.sources import read_sources
 from lossbisect.commands.options import Options, check_numbers
 from lossbisect.commands.requested import package_name, read_requested, with_project

@@ -12,7 +12,8 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from lossbisect.candidates.index import Release
-from lossbisect.candidates.repository import Repository, repository_of
+from lossbisect.candidates.repository.repository import Repository
+from lossbisect.candidates.repository.source import repository_of
 from lossbisect.environments.installed import find_installed
 from lossbisect.environments.pythons import own_python
 from lossbisect.environments.resolve import Recipe
@@ -90,8 +91,9 @@ class Ends:
             catalog, source = self.catalog, self.source
             if source == "auto":
                 source = self._named_by(package or catalog.package)
-            clones = catalog.builder.cache.folder("git", "clones")
-            self._repository = Repository.open(source, clones, catalog.builder.sources.offline)
+            self._repository = Repository.open(
+                source, catalog.builder.cache, catalog.builder.sources.offline
+            )
         return self._repository
 
     def commit_of(self, end: End) -> str:

@@ -6,12 +6,12 @@ import os
 import re
 import shutil
 import signal
-import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
 from filelock import FileLock
 
+from lossbisect.cache import Cache
 from lossbisect.candidates.repository.git import GitFailed, GitKilled, run_git
 from lossbisect.candidates.repository.source import Source
 from lossbisect.errors import SetupError
@@ -48,33 +48,21 @@ _LOCAL_HINT = (
 
 
 class Clone:
-    def __init__(self, source: Source, folder: Path, offline: bool) -> None:
+    def __init__(self, source: Source, cache: Cache, offline: bool) -> None:
+        """The source's clone in the cache, made now if it is absent or damaged."""
+        name = re.sub(r"[^\w-]", "_", source.public_url.rpartition("/")[2].removesuffix(".git"))
+        # A clone of a shallow repository would stay shallow after the user has deepened theirs.
+        name = f"{name[:40]}-{digest(source.public_url, _shallow_ends(source))}.git"
         self.source = source
-        self.folder = folder
+        self.folder = cache.use("git", name)
+        self._cache = cache
         self.offline = offline and not source.public_url.startswith("file:")
         # Why `refresh` failed.
         self.unreachable: str | None = None
         self._refreshed = False
-
-    @classmethod
-    def under(cls, clones: Path, source: Source, offline: bool) -> Clone:
-        """The source's clone in that folder, made now if it is absent or damaged."""
-        name = re.sub(r"[^\w-]", "_", source.public_url.rpartition("/")[2].removesuffix(".git"))
-        # A clone of a shallow repository would stay shallow after the user has deepened theirs.
-        key = digest(source.public_url, _shallow_ends(source))
-        clone = cls(source, clones.resolve() / f"{name[:40]}-{key}.git", offline)
-        try:
-            if not clone._is_whole():
-                clones.mkdir(parents=True, exist_ok=True)
-                with clone._lock():
-                    if not clone._is_whole():
-                        clone._make()
-        except OSError as error:
-            raise SetupError(
-                f"Can't write a clone under {clones}: {error.strerror}.",
-                "Free some space, or move the cache with LOSSBISECT_CACHE_DIR.",
-            ) from error
-        return clone
+        if self.folder.exists() and not self._is_whole():
+            cache.discard(self.folder)
+        cache.ensure("git", name, self._make)
 
     def ask(self, *arguments: str, stdin: str = "") -> bytes:
         """Run a git command on what is here. This never uses the network."""
@@ -127,7 +115,7 @@ class Clone:
         return self.ask(*question)
 
     def _lock(self) -> FileLock:
-        return FileLock(self.folder.with_suffix(".lock"))
+        return self._cache.lock(f"fetch-{self.folder.name}")
 
     def _is_whole(self) -> bool:
         try:
@@ -136,21 +124,12 @@ class Clone:
             return False
         return True
 
-    def _make(self) -> None:
-        for leftover in self.folder.parent.glob(f"{self.folder.stem}.draft-*"):
-            shutil.rmtree(leftover, ignore_errors=True)
-        # A new name each time: the git of a killed invocation may still be writing to its own.
-        draft = self.folder.with_suffix(f".draft-{uuid.uuid4().hex[:8]}")
+    def _make(self, draft: Path) -> None:
         options = ("--bare", "--template=", "--", self.source.public_url, str(draft))
-        try:
-            # Some gits can't make a partial clone of a shallow repository.
-            if _shallow_ends(self.source) or not self._clone_partly(options):
-                shutil.rmtree(draft, ignore_errors=True)
-                self._talk(self.folder.parent, "clone", *options)
-            shutil.rmtree(self.folder, ignore_errors=True)
-            draft.rename(self.folder)
-        finally:
+        # Some gits can't make a partial clone of a shallow repository.
+        if _shallow_ends(self.source) or not self._clone_partly(options):
             shutil.rmtree(draft, ignore_errors=True)
+            self._talk(self.folder.parent, "clone", *options)
         self._refreshed = True
 
     def _clone_partly(self, options: Iterable[str]) -> bool:

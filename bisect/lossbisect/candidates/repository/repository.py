@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from lossbisect.cache import Cache
 from lossbisect.candidates.repository.clone import Clone
 from lossbisect.candidates.repository.git import GitFailed, run_git
 from lossbisect.candidates.repository.source import Source, parse_source
@@ -49,9 +50,9 @@ class Repository:
         self._warn_once = functools.cache(log.warning)
 
     @classmethod
-    def open(cls, source: str, clones: Path, offline: bool = False) -> Repository:
-        """Clone a URL or a local path under `clones`, unless that is done already."""
-        return cls(Clone.under(clones, parse_source(source), offline))
+    def open(cls, source: str, cache: Cache, offline: bool = False) -> Repository:
+        """Clone a URL or a local path into the cache, unless that is done already."""
+        return cls(Clone(parse_source(source), cache, offline))
 
     @property
     def unreachable(self) -> str | None:

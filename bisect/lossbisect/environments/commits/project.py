@@ -4,41 +4,18 @@ import ast
 import configparser
 import posixpath
 import re
-import sys
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
 import tomli
 from packaging.utils import canonicalize_name
 
-from lossbisect.candidates.repository import Repository, Tree
+from lossbisect.candidates.repository.repository import Repository, Tree
 from lossbisect.errors import Untestable
 from lossbisect.readers.python import parse
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
-# Tools that copy files into a wheel unchanged. Any other may generate code or a version.
-_COPYING_TOOLS = {
-    *("setuptools", "distutils", "pkg-resources", "wheel", "packaging", "tomli", "tomllib"),
-    *("hatchling", "flit-core", "poetry-core", "pdm-backend", "uv-build"),
-}
-_BUILD_TABLES = ("setuptools", "flit", "poetry")
-_HOOK = re.compile(
-    r"build(_py|_ext)?|install(_lib)?|egg_info|bdist_wheel|hooks|scm|use_scm_version|"
-    r"setup_requires|subprocess|popen|system|import_module|(setuptools|distutils)\.command.*"
-)
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The parts of a project's build files that bear on its wheel."""
-
-    # Every key, name and string in them, sentences aside.
-    words: frozenset[str]
-    # The files and folders of a build backend that lives in the repository.
-    backend_paths: tuple[str, ...]
-    # Why the build may do more than copy files.
-    doubt: str | None
+_STATES_VERSION = re.compile(r"(?i)_*(version|about|init)_*(\.\w+)?")
 
 
 def read_texts(repo: Repository, hash: str, tree: Tree, paths: list[str]) -> dict[str, str]:
@@ -71,42 +48,16 @@ def find_project(repo: Repository, hash: str, tree: Tree, package: str) -> str:
     return min(ranked)[-1]
 
 
-def read_settings(repo: Repository, hash: str, tree: Tree, folder: str) -> Settings:
+def find_version(repo: Repository, hash: str, tree: Tree, folder: str, version: str) -> str | None:
+    """The file that spells out the version. One that comes from git differs for each commit."""
     paths = [posixpath.join(folder, name) for name in _PROJECT_FILES]
+    inner = (
+        path for path in tree if path.startswith(folder) and path[len(folder) + 1 :].count("/") < 3
+    )
+    paths += sorted(path for path in inner if _STATES_VERSION.fullmatch(posixpath.basename(path)))
+    spelled = re.compile(rf"(?im)(^|version\w*\W+){re.escape(version)}(?![\w.])")
     texts = read_texts(repo, hash, tree, paths)
-    pyproject, setup_py, setup_cfg = (texts.get(path, "") for path in paths)
-    config = _toml(pyproject)
-    system, tool = config.get("build-system", {}), config.get("tool", {})
-    hatch, pdm = tool.get("hatch", {}), tool.get("pdm", {})
-    tables = [
-        *(system, config.get("project"), *(tool.get(name) for name in _BUILD_TABLES)),
-        *(hatch.get("build"), hatch.get("version"), hatch.get("metadata")),
-        *(pdm.get("build"), pdm.get("version"), tool.get("uv", {}).get("build-backend")),
-        _setup_cfg(setup_cfg),
-    ]
-    words = set(_words_in(tables))
-    doubts = [f"it sets {word}" for word in words & {"cmdclass", "hooks", "scm", "setup_requires"}]
-    tools = {re.split(r"[^\w.-]", requirement)[0] for requirement in system.get("requires", [])}
-    if "build" in tool.get("poetry", {}) or posixpath.join(folder, "pdm_build.py") in tree:
-        doubts.append("it has a build script")
-
-    backends = [_join(folder, place) for place in system.get("backend-path", [])]
-    module = system.get("build-backend", "").partition(":")[0].replace(".", "/")
-    own = read_texts(repo, hash, tree, [posixpath.join(one, f"{module}.py") for one in backends])
-    if backends and (not own or re.search(r"\.(replace|sub\w*)\(", "".join(own.values()))):
-        doubts.append("its own backend may rewrite files")
-    for script in (setup_py, *own.values()):
-        imported, said = _read_script(script)
-        words |= said
-        tools |= {name.partition(".")[0] for name in imported} - sys.stdlib_module_names
-        doubts += [f"it uses {word}" for word in said | imported if _HOOK.fullmatch(word)]
-    doubts += [f"it uses {one}" for one in tools if canonicalize_name(one) not in _COPYING_TOOLS]
-    return Settings(frozenset(words), (*filter(None, backends), *own), min(doubts, default=None))
-
-
-def _join(folder: str, path: str) -> str:
-    joined = posixpath.normpath(posixpath.join(folder, path))
-    return "" if joined == "." else joined
+    return next((path for path, text in texts.items() if spelled.search(text)), None)
 
 
 def _declared_name(files: Mapping[str, str]) -> str | None:
@@ -138,8 +89,7 @@ def _setup_cfg(text: str) -> dict[str, dict[str, str]]:
         parser.read_string(text)
     except configparser.Error:
         return {}
-    wanted = ("metadata", "options", "egg_info")
-    return {name: dict(parser[name]) for name in parser.sections() if name.startswith(wanted)}
+    return {name: dict(parser[name]) for name in parser.sections()}
 
 
 def _parse(script: str) -> ast.Module | None:
@@ -147,33 +97,3 @@ def _parse(script: str) -> ast.Module | None:
         return parse(script)
     except (SyntaxError, ValueError):
         return None
-
-
-def _words_in(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield from re.findall(r"[^\s,]+", value)
-    elif isinstance(value, dict):
-        yield from _words_in([*value, *value.values()])
-    elif isinstance(value, list):
-        for item in value:
-            yield from _words_in(item)
-
-
-def _read_script(script: str) -> tuple[set[str], set[str]]:
-    """The modules that a script imports, and its words."""
-    module = _parse(script)
-    if module is None:
-        return {"unreadable-code"}, set()
-    imported, words = set(), set()
-    for node in ast.walk(module):
-        if isinstance(node, ast.Import):
-            imported |= {alias.name for alias in node.names}
-        elif isinstance(node, ast.ImportFrom):
-            imported |= {f"{node.module}.{alias.name}" for alias in node.names}
-        elif isinstance(node, ast.Attribute):
-            words.add(node.attr)
-        elif isinstance(node, ast.keyword) and node.arg:
-            words.add(node.arg)
-        elif isinstance(node, ast.Constant) and re.fullmatch(r"\S+", str(node.value)):
-            words.add(str(node.value))
-    return imported, words

@@ -15,10 +15,10 @@ from lossbisect.candidates.history import (
     inside_merge,
     path_between,
 )
-from lossbisect.candidates.repository import Repository
+from lossbisect.candidates.repository.repository import Repository
 from lossbisect.comparison.verdict import Verdict
 from lossbisect.environments.build import Builder
-from lossbisect.environments.commits import CommitLayers
+from lossbisect.environments.commits.layers import CommitLayers
 from lossbisect.environments.model import Candidate, Environment, Layer
 from lossbisect.environments.stack import Stack, without_extras
 from lossbisect.errors import SetupError, Untestable
@@ -67,9 +67,7 @@ class Commits:
         def build_wheel(source: Path, out: Path) -> Path:
             return builder.build_wheel(held, source, out)
 
-        self.layers = CommitLayers(
-            repository, package, builder.cache.folder("git", against), build_wheel
-        )
+        self.layers = CommitLayers(repository, package, builder.cache, against, build_wheel)
 
     @classmethod
     def around(cls, catalog: Catalog, repository: Repository, commit: str) -> Commits:
