@@ -202,6 +202,8 @@ class RunRecord:
     failure: str | None = None
     # Hub models that it read, and their revisions.
     models: dict[str, str] = field(default_factory=dict)
+    # (a package from a stated source, that source's address, whether it is one list of files).
+    origins: tuple[tuple[str, str, bool], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from lossbisect.environments.build import Builder
 from lossbisect.environments.files import install_as_described
 from lossbisect.errors import Untestable, UsageError
 from lossbisect.readers.environments import read_environment
+from repos import write_sdist
 from toys import TRAIN, ToyIndex, scaled
 
 WHEEL = "toy-1.0-py3-none-any.whl"
@@ -155,6 +156,26 @@ def test_releases_are_listed_at_the_source_that_settings_state(private, project,
         assert session.ends.read("latest").version == "1.2"
 
 
+def test_a_dependency_that_only_an_extra_index_has_is_found(private, described, printed):
+    private.release("inner", "1.0", "WHOSE = 'ours'", ["helper"])
+    write_sdist(private.folder, "outer", "1.0", {"src/outer/__init__.py": ""})
+    private.add_file("outer", private.folder / "outer-1.0.tar.gz")
+    private.release("top", "1.0", "", ["inner", "outer"])
+    environment = described("--extra-index-url {url}\ntop==1.0")
+    assert printed(environment, "import inner, outer, helper; print(helper.WHOSE)") == "ours"
+
+
+def test_a_projects_source_takes_its_login_from_uvs_variables(
+    private, project, bisect_toy, monkeypatch
+):
+    (project / "pyproject.toml").write_text(UV_SOURCES.format(url=private.url))
+    monkeypatch.delenv("UV_NO_CONFIG")
+    monkeypatch.setenv("UV_INDEX_OURS_USERNAME", "me")
+    monkeypatch.setenv("UV_INDEX_OURS_PASSWORD", "sesame")
+    private.required_login = "Basic " + base64.b64encode(b"me:sesame").decode()
+    assert bisect_toy("1.0", "1.2", "--no-explain").boundaries == [("1.0", "1.1")]
+
+
 def test_pips_index_stands_in_for_the_public_one(private, monkeypatch, chooser, printed):
     monkeypatch.delenv("UV_DEFAULT_INDEX")
     monkeypatch.setenv("PIP_INDEX_URL", private.url)
@@ -176,6 +197,8 @@ def test_a_search_sends_a_login_and_shows_it_nowhere(
     done = bisect_toy("1.0.txt", "1.2.txt", "--no-explain")
     assert done.code == 0, done.stderr
     assert ("1.1" if "-i" in line else "toy-1.2") in done.answer["first_bad"]
+    if "-i" in line:
+        assert f'url = "{private.url}"' in (done.out / "repro" / "bad.py").read_text()
     written = [p for top in (done.out, Cache().root) for p in top.rglob("*") if p.is_file()]
     assert not [
         path for path in written if not path.is_symlink() and b"sesame" in path.read_bytes()

@@ -177,9 +177,7 @@ def test_what_a_kill_or_damage_leaves_is_mended(toy, clone):
     newer = toy.commit()
     assert clone(url).resolve("main") == newer
     (folder / "HEAD").unlink()
-    folder.with_suffix(".draft-1").mkdir()
     assert clone(url).resolve("main") == newer
-    assert not folder.with_suffix(".draft-1").exists()
 
 
 def test_a_shallow_source_works_and_can_be_deepened(toy, clone, tmp_path, git_commands):

@@ -8,23 +8,19 @@ import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.metadata import distributions
 from pathlib import Path
-
-from packaging.utils import canonicalize_name
 
 from lossbisect import storage
 from lossbisect.cache import Cache
-from lossbisect.candidates.origins import Origins
-from lossbisect.candidates.sources import Sources, file_signature
+from lossbisect.candidates.sources import Sources
 from lossbisect.environments.installed import installed_with
+from lossbisect.environments.installer import Installer
 from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.pythons import Python
 from lossbisect.environments.scripts import add_scripts, copy_scripts
 from lossbisect.environments.source_builds import SourceBuilds
-from lossbisect.environments.uv import NeedsSource, uv
+from lossbisect.environments.uv import uv
 from lossbisect.progress import log
-from lossbisect.readers.sources import PUBLIC
 
 # The names sort so that the base is on the path before the recorder starts.
 _BASE_PTH = "lossbisect-base.pth"
@@ -51,43 +47,10 @@ class Virtualenv:
         return self.folder / "bin" / "python"
 
 
-class Builder:
+class Builder(Installer):
     def __init__(self, cache: Cache, sources: Sources) -> None:
-        self.cache = cache
-        self.sources = sources
-        self.base_packages = functools.cache(_versions_in)
-        self.index = Origins(sources, cache)
-        self.from_source = SourceBuilds(self)
-
-    def key(self, python: Python, pins: Sequence[Pin]) -> str:
-        return storage.digest(
-            python.version,
-            self.base_packages(python),
-            [(pin.requirement, pin.built, self._local_files(pin)) for pin in pins],
-            self.sources.identity,
-            *((repr(pin.source), pin.hashes) for pin in pins if pin.source or pin.hashes),
-        )
-
-    def _local_files(self, pin: Pin) -> list[tuple[str, int, int]]:
-        return file_signature(pin.url) or self.index.local_files(pin.source or PUBLIC, pin.name)
-
-    def install(
-        self, pins: Sequence[Pin], *options: str | Path, variables: dict[str, str] | None = None
-    ) -> None:
-        """Install these and nothing else, each from its own source and with its hashes checked."""
-        for source in dict.fromkeys(pin.source for pin in pins):
-            group = [pin for pin in pins if pin.source == source]
-            lines = (" --hash=".join((pin.requirement, *pin.hashes)) for pin in group)
-            # Otherwise uv takes what it has cached under a local file's name, unseen.
-            local = [f"--reinstall-package={pin.name}" for pin in group if self._local_files(pin)]
-            with self.cache.draft() as draft:
-                (draft / "pins.txt").write_text("\n".join(lines))
-                uv(
-                    *("pip", "install", "--no-deps", *options, *local, "-r", draft / "pins.txt"),
-                    variables=variables,
-                    indexes=self.index.tables(source or PUBLIC),
-                    only_first=source is not None,
-                )
+        super().__init__(cache, sources)
+        self.from_source = SourceBuilds(self, self._folder_and_sites)
 
     def build(self, environment: Environment, fresh: bool = False) -> Virtualenv:
         """The virtualenv of the environment's pins. `fresh` distrusts what uv has unpacked."""
@@ -112,28 +75,13 @@ class Builder:
         folder = entry("env", own, beneath)
         return Virtualenv(folder, (_site(folder, python), *beneath), (folder, *bases))
 
+    def _folder_and_sites(self, environment: Environment) -> tuple[Path, Sequence[Path]]:
+        built = self.build(environment)
+        return built.folder, built.sites
+
     def build_wheel(self, environment: Environment, source: Path, out: Path) -> Path:
         """Build a source tree, as a commit's is, against the environment's torch."""
         return self.from_source.wheel(environment, source, out)
-
-    def lacking_wheels(self, python: Python, pins: Sequence[Pin]) -> list[Pin]:
-        with self.cache.draft() as draft:
-            return self._install_wheels(
-                pins, "--dry-run", "--python", python.path, "--target", draft
-            )
-
-    def _install_wheels(self, pins: Sequence[Pin], *where: str | Path) -> list[Pin]:
-        """Returns the rest: the pins that are to be built, or turn out to have no wheel."""
-        wheels = [pin for pin in pins if not pin.built]
-        while wheels:
-            try:
-                self.install(wheels, "--only-binary=:all:", *where)
-                break
-            except NeedsSource as error:
-                if not any(pin.name in error.packages for pin in wheels):
-                    raise
-                wheels = [pin for pin in wheels if pin.name not in error.packages]
-        return [pin for pin in pins if pin not in wheels]
 
     def _fill(
         self,
@@ -150,7 +98,7 @@ class Builder:
             uv("cache", "clean", *(pin.name for pin in pins))
         if torch := [pin.requirement for pin in pins if pin.name == "torch" and not pin.built]:
             log.info("Installing %s, once for every candidate", torch[0])
-        for pin in self._install_wheels(pins, "--python", folder):
+        for pin in self.install_wheels(pins, "--python", folder):
             built = self.from_source.installed(environment, pin)
             shutil.copytree(built, site, dirs_exist_ok=True)
             copy_scripts(built / "bin", folder / "bin")
@@ -164,11 +112,6 @@ class Builder:
 
 def _site(folder: Path, python: Python) -> Path:
     return folder / "lib" / f"python{python.short}" / "site-packages"
-
-
-def _versions_in(python: Python) -> dict[str, str]:
-    found = list(distributions(path=list(python.packages))) if python.packages else []
-    return {canonicalize_name(d.name): d.version for d in reversed(found) if "Name" in d.metadata}
 
 
 def copy_with_patch(site: Path, patch: Sequence[tuple[str, str]], folder: Path) -> None:

@@ -13,9 +13,9 @@ from lossbisect.environments.pythons import find_python, own_python
 from lossbisect.environments.resolve import exact_version, name_of
 from lossbisect.environments.stack import Stack, StackChooser
 from lossbisect.environments.stated import for_this_machine
+from lossbisect.environments.uv import NoWheel
 from lossbisect.errors import LossbisectError, Untestable, UsageError
 from lossbisect.readers.environments import EnvironmentFile
-from lossbisect.readers.pins import LOCAL
 
 _BELONGS_TO_TORCH = re.compile(
     r"triton|cuda-(bindings|toolkit)|nvidia-(cu(blas|da|dnn|f|rand|s)|nccl|nv(jitlink|shmem|tx)).*"
@@ -49,12 +49,7 @@ def install_as_described(
         chooser.resolver, chooser.index, replace(chooser.requested, python=python)
     )
     file = for_this_machine(file, python or own_python(), chooser.requested.gpu, chooser.index)
-    own = {*chooser.requested.own, *["."] * bool(chooser.requested.own)}
-    notes += [
-        note
-        for note in file.notes
-        if not own >= set(note.removeprefix(f"{LOCAL}: ")[:-1].split(", "))
-    ]
+    notes += file.notes
     held = {name_of(r) for r in chooser.requested.requirements if exact_version(r)}
     wanted = list(file.requirements)
     if overruled := sorted(held.intersection(map(name_of, wanted))):
@@ -90,9 +85,9 @@ def install_as_described(
             stack = chooser.for_requirements(wanted, None, overrides=overrides)
             break
         except Untestable as error:
-            unfit = re.search(r"([\w.-]+)==\S+ has no (?:usable )?wheels", error.message)
-            if unfit and unfit[1] not in essential and unfit[1] in map(name_of, wanted):
-                leave_out(unfit[1], "it has no wheel for this Python and platform")
+            unfit = error.package if isinstance(error, NoWheel) else None
+            if unfit and unfit not in essential and unfit in map(name_of, wanted):
+                leave_out(unfit, "it has no wheel for this Python and platform")
             elif not overrides and (overrides := tuple(r for r in wanted if exact_version(r))):
                 notes.append("Its versions conflict with one another, and are installed as given.")
             else:

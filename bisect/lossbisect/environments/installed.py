@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from installer.records import InvalidRecordEntry, parse_record_file
 from packaging.utils import canonicalize_name
 
 
@@ -49,11 +50,11 @@ def _hash(file: Path) -> str:
     return "sha256=" + base64.urlsafe_b64encode(digest).decode().rstrip("=")
 
 
-def _record(info: Path) -> list[list[str]]:
+def _record(info: Path) -> list[tuple[str, str, str]]:
     try:
         with (info / "RECORD").open(encoding="utf-8", errors="replace", newline="") as file:
-            return [row for row in csv.reader(file) if len(row) == 3]
-    except (OSError, csv.Error):
+            return list(parse_record_file(filter(str.strip, file)))
+    except (OSError, csv.Error, InvalidRecordEntry):
         return []
 
 

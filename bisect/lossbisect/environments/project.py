@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import glob
 import os
 import shutil
@@ -19,7 +18,6 @@ from lossbisect.environments.build import Builder
 from lossbisect.environments.pythons import Python
 from lossbisect.environments.resolve import name_of
 from lossbisect.environments.scripts import copy_scripts
-from lossbisect.environments.stack import without_extras
 from lossbisect.environments.uv import uv
 from lossbisect.errors import SetupError, Untestable
 from lossbisect.readers.environments import EnvironmentFile, read_environment
@@ -116,7 +114,7 @@ def install(builder: Builder, python: Python, folder: Path) -> Path:
 
     def fill(site: Path) -> None:
         copy = site.with_name("source") / folder.name
-        _copy(folder, copy, depth=0)
+        _copy(folder, copy)
         command = ("pip", "install", "--no-deps", "--no-sources", "--python", python.path)
         options = (f"--target={site}", f"--editable={copy}", *builder.sources.waiting.arguments())
         try:
@@ -135,17 +133,22 @@ def install(builder: Builder, python: Python, folder: Path) -> Path:
     return builder.cache.ensure("environments", f"project-{key}", fill)
 
 
-def _copy(source: Path, target: Path, depth: int, in_package: bool = False) -> None:
-    """What a build may need. Links are left out, since it could write through them."""
-    target.mkdir(parents=True)
-    in_package = in_package or (depth > 0 and (source / "__init__.py").exists())
-    for entry in os.scandir(source):
-        path = Path(entry.path)
-        with contextlib.suppress(PermissionError):
-            if entry.is_file() and entry.stat().st_size <= _MAX_COPIED_FILE:
-                shutil.copyfile(path, target / entry.name)
-            elif entry.is_dir(follow_symlinks=False) and (in_package or _has_sources(path, depth)):
-                _copy(path, target / entry.name, depth + 1, in_package)
+def _copy(project: Path, target: Path) -> None:
+    """What a build may need. Links to folders are left out, and those to files are followed."""
+
+    def is_needed(path: Path) -> bool:
+        if path.is_file():
+            return path.stat().st_size <= _MAX_COPIED_FILE
+        above = path.relative_to(project).parents[:-1]
+        in_package = any((project / folder / "__init__.py").exists() for folder in above)
+        is_folder = path.is_dir() and not path.is_symlink()
+        return is_folder and (in_package or _has_sources(path, len(above)))
+
+    def ignore(folder: str, names: list[str]) -> list[str]:
+        paths = (Path(folder, name) for name in names)
+        return [path.name for path in paths if not (os.access(path, os.R_OK) and is_needed(path))]
+
+    shutil.copytree(project, target, ignore=ignore, copy_function=shutil.copyfile)
 
 
 def _has_sources(folder: Path, depth: int) -> bool:
@@ -158,10 +161,10 @@ def _has_sources(folder: Path, depth: int) -> bool:
 
 
 def requirements_of(sites: Sequence[Path]) -> list[str]:
-    """What a plain install of these projects brings, other than the projects themselves."""
+    """These projects' Requires-Dist lines, other than those for the projects themselves."""
     found = list(distributions(path=list(map(str, sites))))
     own = {canonicalize_name(one.name) for one in found}
-    needed = (text for one in found for text in without_extras(one.requires or ()))
+    needed = (text for one in found for text in one.requires or ())
     return [text for text in needed if canonicalize_name(Requirement(text).name) not in own]
 
 

@@ -121,7 +121,8 @@ class Resolver:
             try:
                 stored = _Solver(self, recipe).solve()
             except Untestable as error:
-                told = _Refusal(error.message, error.hint, isinstance(error, NoWheel))
+                package = error.package if isinstance(error, NoWheel) else None
+                told = _Refusal(error.message, error.hint, isinstance(error, NoWheel), package)
                 storage.save(refusal, told, RESOLUTION_FORMAT)
                 raise
             except Unreachable as error:
@@ -136,6 +137,7 @@ class _Refusal:
     message: str
     hint: str
     lacks_wheel: bool
+    package: str | None = None
 
 
 def _last_known(stored: Resolution | None, refusal: Path, error: Unreachable) -> Resolution:
@@ -147,7 +149,9 @@ def _last_known(stored: Resolution | None, refusal: Path, error: Unreachable) ->
         told = storage.load(refusal, _Refusal, RESOLUTION_FORMAT)
     except LossbisectError:
         raise error from None
-    raise (NoWheel if told.lacks_wheel else Untestable)(told.message, told.hint)
+    lacking = NoWheel(told.message, told.hint)
+    lacking.package = told.package
+    raise lacking if told.lacks_wheel else Untestable(told.message, told.hint)
 
 
 class _Solver:

@@ -5,21 +5,18 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from lossbisect import storage
 from lossbisect.candidates.repository.git import run_git
+from lossbisect.environments.installer import Installer
 from lossbisect.environments.model import Environment, Pin
 from lossbisect.environments.pythons import Python
 from lossbisect.environments.uv import BuildFailed, build_hint, uv
 from lossbisect.errors import SetupError, Untestable
 from lossbisect.progress import log
-
-if TYPE_CHECKING:
-    from lossbisect.environments.build import Builder
 
 # What the setup scripts of torch extensions import without declaring it.
 BUILD_TOOLS = ("ninja", "packaging", "psutil", "setuptools", "wheel")
@@ -30,18 +27,22 @@ SLACK = timedelta(days=2)
 
 
 class SourceBuilds:
-    def __init__(self, builder: Builder) -> None:
-        self._builder = builder
-        self._cache = builder.cache
+    def __init__(
+        self, installer: Installer, build: Callable[[Environment], tuple[Path, Sequence[Path]]]
+    ) -> None:
+        """`build` makes a virtualenv to build against, and gives its folder and site folders."""
+        self._installer = installer
+        self._build = build
+        self._cache = installer.cache
         self._failures: dict[str, Untestable] = {}
 
     def matches_runtime(self, package: str) -> bool:
         """Whether uv's settings ask to build it against what is installed."""
-        return any(name == package for name, _ in self._builder.sources.runtime_matches)
+        return any(name == package for name, _ in self._installer.sources.runtime_matches)
 
     def allowed_unasked(self, package: str) -> bool:
         """Compiling takes long and often fails, where another Python or date has a wheel."""
-        return self.matches_runtime(package) or not self._builder.index.is_compiled(package)
+        return self.matches_runtime(package) or not self._installer.index.is_compiled(package)
 
     def builds_unasked(self, python: Python, pin: Pin) -> bool:
         """Found out by building it, unless that takes the rest of an environment."""
@@ -56,10 +57,10 @@ class SourceBuilds:
         """Variables under which an isolated build can import the held torch and its kin."""
         if not self._against(environment):
             return {}
-        built, tools = self._builder.build(environment), self._tools(environment, day)
-        bins = (folder / "bin" for folder in (built.folder, *tools))
+        (virtualenv, sites), tools = self._build(environment), self._tools(environment, day)
+        bins = (folder / "bin" for folder in (virtualenv, *tools))
         return {
-            "PYTHONPATH": os.pathsep.join(map(str, (*tools, *built.sites))),
+            "PYTHONPATH": os.pathsep.join(map(str, (*tools, *sites))),
             # A build imports torch several times over, which is slow without bytecode.
             "PYTHONDONTWRITEBYTECODE": "",
             "PYTHONPYCACHEPREFIX": str(self._cache.folder("bytecode", "builds")),
@@ -68,27 +69,27 @@ class SourceBuilds:
 
     def _against(self, environment: Environment) -> dict[str, str]:
         """The versions of the held packages that a build may depend on."""
-        names = {"torch", *(needed for _, needed in self._builder.sources.runtime_matches)}
+        names = {"torch", *(needed for _, needed in self._installer.sources.runtime_matches)}
         return {name: version for name, version in environment.versions.items() if name in names}
 
     def _tools(self, environment: Environment, day: datetime | None) -> list[Path]:
         """A folder of the build tools that the environment lacks, if they can be had."""
         python = environment.python
-        present = {**self._builder.base_packages(python), **environment.versions}
+        present = {**self._installer.base_packages(python), **environment.versions}
         # The environment's own setuptools would hide the dated one of the build.
         dated = _DATED_TOOLS if day else ()
         wanted = [name for name in BUILD_TOOLS if name not in present or name in dated]
         # torch's own build helpers then took `packaging` from inside setuptools, which dropped it.
         if re.match(r"1\.|2\.[012]\.", present.get("torch", "")):
             wanted.append("setuptools<70")
-        waiting = self._builder.sources.waiting
+        waiting = self._installer.sources.waiting
         dates = waiting.arguments(None, {name: waiting.cutoff(name, day) for name in dated})
         install = ("pip", "install", "--only-binary=:all:", "--python", python.path, "--target")
 
         def fill(folder: Path) -> None:
-            uv(*install, folder, *wanted, *dates, indexes=self._builder.index.tables())
+            uv(*install, folder, *wanted, *dates, indexes=self._installer.index.tables())
 
-        places = self._builder.sources.identity, self._builder.index.identity
+        places = self._installer.sources.identity, self._installer.index.identity
         key = storage.digest(python.version, wanted, str(day), repr(waiting), places)
         try:
             return [self._cache.ensure("environments", f"tools-{key}", fill)] if wanted else []
@@ -99,11 +100,11 @@ class SourceBuilds:
     def wheel(self, environment: Environment, source: Path, out: Path) -> Path:
         command = ("build", "--wheel", "--python", environment.python.path, "--out-dir", out)
         # Most builds need no torch, which is slow to install and to import.
-        isolated = not (self._against(environment) and self._builder.sources.runtime_matches)
-        indexes = self._builder.index.tables()
+        isolated = not (self._against(environment) and self._installer.sources.runtime_matches)
+        indexes = self._installer.index.tables()
 
         def build(day: datetime | None) -> None:
-            dated = (*self._builder.sources.waiting.arguments(day), str(source))
+            dated = (*self._installer.sources.waiting.arguments(day), str(source))
             if isolated:
                 try:
                     uv(*command, *dated, indexes=indexes)
@@ -122,19 +123,19 @@ class SourceBuilds:
         others = (p for p in environment.pins if asked and not p.built and p.name != pin.name)
         rest = Environment(python, tuple(others))
         held = storage.digest(self._against(rest))
-        key = storage.digest(self._builder.key(python, [pin]), held)
+        key = storage.digest(self._installer.key(python, [pin]), held)
 
         def build(folder: Path, day: datetime | None) -> None:
             # Unasked, it would be built against a torch of its own, which isn't the held one.
             no_torch = folder.with_name("constraints.txt")
             no_torch.write_text("torch<0")
-            self._builder.install(
+            self._installer.install(
                 [pin],
                 *("--python", python.path, "--target", folder),
                 *(() if asked else ("--build-constraints", no_torch)),
                 # uv keeps built wheels by their settings, and must not hand over another torch's.
                 *(f"--no-binary={pin.name}", f"--config-setting=lossbisect-against={held}"),
-                *self._builder.sources.waiting.arguments(day, {pin.name: None}),
+                *self._installer.sources.waiting.arguments(day, {pin.name: None}),
                 variables=self.variables(rest, day),
             )
 
@@ -156,7 +157,7 @@ class SourceBuilds:
 
     def _uploaded(self, pin: Pin) -> datetime | None:
         with contextlib.suppress(SetupError):
-            if not pin.url and (release := self._builder.index.release(pin.name, pin.version)):
+            if not pin.url and (release := self._installer.index.release(pin.name, pin.version)):
                 return release.uploaded
         return None
 

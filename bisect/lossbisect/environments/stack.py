@@ -17,6 +17,7 @@ from lossbisect.environments.dates import ANY_DATE, pinned_release, resolve_by_d
 from lossbisect.environments.model import Candidate, Environment, Layer, Pin
 from lossbisect.environments.pythons import Python, installed_pythons, own_python, python_of_the_day
 from lossbisect.environments.resolve import Recipe, Resolution, Resolver, exact_version, name_of
+from lossbisect.environments.stated import applying
 from lossbisect.environments.uv import NoWheel
 from lossbisect.errors import SetupError, Untestable, UsageError
 
@@ -79,7 +80,7 @@ class Stack:
         return Candidate(release.version, source, (package,), True, yanked=release.yanked)
 
     def with_layer(self, layer: Layer, requires: Sequence[str]) -> Environment:
-        needed = without_extras(requires)
+        needed = applying(requires, self.recipe.python)
         own = [r for r in self.recipe.requirements if name_of(r) != layer.name]
         recipe = replace(self.recipe, requirements=(*own, *needed), excluded=(layer.name,))
         return replace(self.resolver.resolve(recipe), layer=layer)
@@ -252,11 +253,6 @@ def _departures(recipe: Recipe, resolution: Resolution) -> Iterator[str]:
         yield f"for lack of upload times, the newest {', '.join(undated[:5])}{more}"
     elif chosen and pinned and recipe.as_of is None and not recipe.python.packages:
         yield "the newest of what isn't pinned, as no upload date could be applied"
-
-
-def without_extras(requires: Sequence[str]) -> list[str]:
-    """Those of a package's Requires-Dist lines that a plain install brings."""
-    return [text for text in requires if "extra" not in str(Requirement(text).marker or "")]
 
 
 def _unpinned(requirement: str) -> str:

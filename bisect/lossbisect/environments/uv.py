@@ -55,6 +55,9 @@ class Unreachable(SetupError):
 class NoWheel(Untestable):
     """A release that is needed has no wheel for this Python and platform."""
 
+    # Its package, if uv names one release.
+    package: str | None = None
+
 
 class NeedsSource(NoWheel):
     """Nothing fits without an sdist of one of these packages."""
@@ -165,8 +168,14 @@ def _failure(code: int, stderr: str) -> SetupError:
     if unbuilt := re.findall(r"[Ww]heels are required for `([^`]+)`", stderr):
         needs_source = NeedsSource(cause, build_hint(unbuilt[0]))
         needs_source.packages = tuple(unbuilt)
-        return needs_source
-    return NoWheel(cause) if re.search(r"ha(s|ve) no wheels", stderr) else Untestable(cause)
+        lacking: NoWheel = needs_source
+    elif re.search(r"ha(s|ve) no wheels", stderr):
+        lacking = NoWheel(cause)
+    else:
+        return Untestable(cause)
+    if release := re.search(r"([\w.-]+)==\S+ has no (?:usable )?wheels", cause):
+        lacking.package = release[1]
+    return lacking
 
 
 def _build_failure(before: str, report: str) -> Untestable:

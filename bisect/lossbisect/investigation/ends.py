@@ -150,6 +150,11 @@ class Ends:
             index.name(package, Version(text))
         listed = index.releases(package)
         releases = {one.number: one for one in listed if not index.must_wait(package, one)}
+        if not releases:
+            raise UsageError(
+                f"No release of {package} is known to be older than your waiting period.",
+                "Name its version in full, or exempt the package in uv's `exclude-newer-package`.",
+            )
         if listed[-1].number not in releases and text.strip().lower().endswith(
             ("latest", "x", "*")
         ):

@@ -44,9 +44,13 @@ def run_records(history: History, probe: Probe) -> tuple[RunRecord, ...]:
     for (candidate, mode), run in history.items():
         python = ""
         packages: tuple[str, ...] = ()
+        origins: tuple[tuple[str, str, bool], ...] = ()
         with contextlib.suppress(Untestable):
             environment = candidate.environment()
             python, packages = environment.python.version, environment.requirements
+            origins = tuple(
+                (p.name, p.source.url, p.source.flat) for p in environment.pins if p.source
+            )
         log = run.log
         if len(log) > 2 * _LOG_END:
             log = f"{log[:_LOG_END]}\n[...]\n{log[-_LOG_END:]}"
@@ -56,6 +60,7 @@ def run_records(history: History, probe: Probe) -> tuple[RunRecord, ...]:
             label=", ".join(filter(None, [candidate.label, mode.describe()])),
             python=python,
             packages=packages,
+            origins=origins,
             arguments=(*probe.arguments, *candidate.arguments),
             log=log,
             trace=run.trace,

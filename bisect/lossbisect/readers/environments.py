@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
@@ -30,8 +31,9 @@ _ROWS: tuple[tuple[_Format, re.Pattern[str]], ...] = (
 )
 
 
-def read_environment(path: Path) -> EnvironmentFile:
-    pins, source = Pins(), str(path)
+def read_environment(path: Path, own: Collection[str] = ()) -> EnvironmentFile:
+    """`own` names the user's projects, which are installed whatever the file says."""
+    pins, source = Pins(own), str(path)
     if os.path.isdir(path):
         try:
             folders.read_folder(path, pins)

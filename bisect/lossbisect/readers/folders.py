@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from lossbisect.errors import UsageError
-from lossbisect.readers.pins import LOCAL, Pins
+from lossbisect.readers.pins import Pins
 from lossbisect.readers.text import read_start
 
 _HEADERS = 16 << 10
@@ -63,7 +63,7 @@ def _add(info: Path, pins: Pins) -> None:
         pins.add_text(f"{name} @ {origin['url']}", str(info))
     # conda's packages all record the folder that they were built in.
     elif "dir_info" in origin and installer.strip() != "conda":
-        pins.note(LOCAL, f"{name} {version}")
+        pins.leave_out_local(f"{name} {version}")
     elif installer.strip() == "conda" and re.match(r"conda|mkl|libmamba", name):
         pins.note("Ignored, being only in conda", name)
     else:

@@ -4,7 +4,7 @@ import json
 import re
 
 from lossbisect.errors import UsageError
-from lossbisect.readers.pins import LOCAL, Pins
+from lossbisect.readers.pins import Pins
 from lossbisect.readers.reports import note_unused
 
 PIP_HEADER = re.compile(r"^[ \t|\"]{0,20}Package[ \t|,;\"]{1,200}Version\b.*", re.I | re.M)
@@ -22,7 +22,7 @@ def read_pip_list(text: str, source: str, pins: Pins) -> None:
         line = line.strip(' \t|",;')
         row = PIP_ROW.fullmatch(line)
         if row and marks_editable and re.search(r"[/\\]", row[3] or ""):
-            pins.note(LOCAL, f"{row[1]} {row[2]}")
+            pins.leave_out_local(f"{row[1]} {row[2]}")
         elif row:
             pins.pin(row[1], row[2], f"{source}, line {number}")
         elif line.strip("-|: \t`,;") and not PIP_HEADER.match(line):
@@ -35,7 +35,7 @@ def read_pip_json(text: str, source: str, pins: Pins) -> None:
         entries, _ = json.JSONDecoder().raw_decode(text.lstrip())
         for entry in entries:
             if entry.get("editable_project_location"):
-                pins.note(LOCAL, f"{entry['name']} {entry['version']}")
+                pins.leave_out_local(f"{entry['name']} {entry['version']}")
             else:
                 pins.pin(entry["name"], entry["version"], source)
     except (ValueError, RecursionError, KeyError, AttributeError) as error:

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 from lossbisect.errors import UsageError
 from lossbisect.readers import uv_lock
-from lossbisect.readers.pins import LOCAL, PUBLIC_FILE, Pins, parse_requirement, release_in
+from lossbisect.readers.pins import PUBLIC_FILE, Pins, parse_requirement, release_in
 from lossbisect.readers.sources import PUBLIC, Statement, statement
 
 Entry = dict[str, Any]
@@ -107,7 +107,7 @@ def _add_exported(line: str, pythons: tuple[str, ...], path: Path, pins: Pins) -
     elif parse_requirement(wanted):
         pins.add_text(wanted, place, _still_open(marker))
     else:
-        pins.note(LOCAL, wanted.removeprefix("-e "))
+        pins.leave_out_local(wanted.removeprefix("-e "))
 
 
 def _still_open(marker: str) -> str:
@@ -214,10 +214,10 @@ def _add(entry: Entry, marker: str, path: Path, pins: Pins) -> None:
     elif vcs.get("type") == "git" and "url" in vcs:
         pins.add_git(name, vcs["url"], vcs["commit-id"], vcs.get("subdirectory", ""), place, marker)
     elif "directory" in (*entry, source.get("type")):
-        pins.note(LOCAL, name)
+        pins.leave_out_local(name)
     elif address := _address(entry, path.parent):
         pins.add_text(f"{name} @ {address}", place, marker)
     elif "version" in entry:
         pins.pin(name, entry["version"], place, marker)
     else:
-        pins.note(LOCAL, name)
+        pins.leave_out_local(name)

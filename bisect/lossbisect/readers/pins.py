@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -19,7 +19,6 @@ MAX_PACKAGES = 20_000
 PUBLIC_FILE = re.compile(r"/packages/\w\w/\w\w/[0-9a-f]{60}/")
 # conda's packages record the wheel that they were built from.
 _CONDA_BUILD = re.compile(r"file:.*/(croot|conda-bld|feedstock_root|work/dist)/")
-LOCAL = "Ignored, being installed from a local path"
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,8 @@ def parse_requirement(text: str) -> Requirement | None:
 
 
 class Pins:
-    def __init__(self) -> None:
+    def __init__(self, own: Collection[str] = ()) -> None:
+        self._own = {*own, "."} if own else set()
         self.python: str | None = None
         self.sources: list[Statement] = []
         self._hashes: dict[tuple[str, str], set[str]] = defaultdict(set)
@@ -67,6 +67,11 @@ class Pins:
 
     def note(self, reason: str, subject: str) -> None:
         self._notes[reason][shown(subject)] = None
+
+    def leave_out_local(self, subject: str) -> None:
+        """`subject` starts with the package's name or its path."""
+        if subject.removeprefix("-e ").partition(" ")[0] not in self._own:
+            self.note("Ignored, being installed from a local path", subject)
 
     def add_hashes(self, name: str, version_or_url: str, hashes: Iterable[str]) -> None:
         version = unquote(urlsplit(version_or_url).path.rpartition("/")[2])
@@ -145,7 +150,7 @@ class Pins:
             self.note("Taken from the index, not from the file that is named", requirement.name)
             requirement.url, requirement.specifier = None, SpecifierSet(f"=={release[1]}")
         elif not url.startswith(("http://", "https://")) and not release:
-            self.note(LOCAL, requirement.name)
+            self.leave_out_local(requirement.name)
             return False
         return True
 

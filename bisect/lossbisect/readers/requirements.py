@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lossbisect.errors import UsageError
-from lossbisect.readers.pins import LOCAL, Pins, parse_requirement, release_in, shown
+from lossbisect.readers.pins import Pins, parse_requirement, release_in, shown
 from lossbisect.readers.sources import NO_INDEX, Statement, statement
 from lossbisect.readers.text import as_displayed, read_text
 
@@ -58,7 +58,7 @@ class _Reader:
                 if option[2].startswith("git+"):
                     _add(option[2], place, pins, path.parent, hashes)
                 else:
-                    pins.note(LOCAL, line)
+                    pins.leave_out_local(line)
             else:
                 _read_options(line, place, pins, path.parent)
 
@@ -122,7 +122,7 @@ def _add(line: str, place: str, pins: Pins, folder: Path, hashes: list[str]) -> 
             pins.note("Named after its repository", name.removesuffix(".git"))
             line = f"{name.removesuffix('.git')} @ {line}"
     elif _PATH.match(line):
-        pins.note(LOCAL, line)
+        pins.leave_out_local(line)
         return
     requirement = parse_requirement(line.removeprefix("- ").removeprefix("* "))
     if requirement and requirement.name.lower() == "python":

@@ -9,7 +9,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from lossbisect.readers.pins import LOCAL, Pins
+from lossbisect.readers.pins import Pins
 from lossbisect.readers.pyproject import read_pyproject
 
 # An "extra" or a "group", and its name.
@@ -59,7 +59,7 @@ def export(
     lines = ["[dependency-groups]", *(f"{json.dumps(name)} = []" for name in {*groups, *wanted})]
     lines += ["[tool.uv]", f"default-groups = {json.dumps(wanted)}", "[tool.uv.workspace]"]
     if "name" in project:
-        pins.note(LOCAL, project["name"])
+        pins.leave_out_local(project["name"])
         lines += ["[project]", f"name = {json.dumps(project['name'])}", 'version = "0"']
         lines += ["[project.optional-dependencies]", *(f"{json.dumps(n)} = []" for n in extras)]
     with tempfile.TemporaryDirectory() as folder:

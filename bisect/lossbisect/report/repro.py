@@ -7,6 +7,8 @@ import json
 import re
 from pathlib import Path
 
+import tomli_w
+
 from lossbisect.quoting import quoted
 from lossbisect.report import markup
 from lossbisect.report.scrub import REDACTED
@@ -64,6 +66,7 @@ def _script(probe: ProbeRecord, run: RunRecord, result: Result) -> str:
         "dependencies = [",
         *(f"    {json.dumps(line, ensure_ascii=False)}," for line in run.packages),
         "]",
+        *_sources(run),
         "///",
     ]
     costs = {"show_costs": True} if result.symptom in ("time", "memory") else {}
@@ -74,6 +77,16 @@ def _script(probe: ProbeRecord, run: RunRecord, result: Result) -> str:
         + f"\nfrom launch import launch\n\nprint({f'== {run.label} =='!r}, flush=True)\n"
         + f"launch(\n{settings})\n"
     )
+
+
+def _sources(run: RunRecord) -> list[str]:
+    """The header's lines that keep uv from taking a private package's namesake."""
+    indexes = [
+        {"name": name, "url": url, "format": "flat" if flat else "simple", "explicit": True}
+        for name, url, flat in run.origins
+    ]
+    tables = {"sources": {name: {"index": name} for name, _, _ in run.origins}, "index": indexes}
+    return tomli_w.dumps({"tool": {"uv": tables}}).splitlines() if indexes else []
 
 
 def _settings(probe: ProbeRecord, run: RunRecord, system: dict[str, str]) -> dict[str, object]:

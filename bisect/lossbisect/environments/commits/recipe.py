@@ -57,14 +57,16 @@ class Recipe:
             return None
         files = {path for path in tree if self.installed_path(path)} - self.left_out
         skips_modules = any(path.endswith(".py") for path in self.left_out)
-        # Of the files that come or go, only a module inside a package has a sure fate.
-        for path in files ^ self.installed:
-            folder = dirname(path)
-            if path in files and (skips_modules or not path.endswith(".py")):
+        folders = {dirname(path) for path in files}
+        with_code = {dirname(path) for path in self.installed if path.endswith(".py")}
+        # Of new files, only a module inside a package has a sure fate.
+        for path in files - self.installed:
+            in_package = dirname(path) in with_code or join(dirname(path), "__init__.py") in files
+            if skips_modules or not (path.endswith(".py") and in_package):
                 return None
-            is_emptied = not any(_within(other, folder) for other in files)
-            if path.endswith(".py") and join(folder, "__init__.py") not in files and not is_emptied:
-                return None
+        lost = self.installed - files
+        if any(join(folder, "__init__.py") in lost for folder in folders):
+            return None
         if not all(tree[path].is_regular for path in files):
             return None
         return {str(self.installed_path(path)): path for path in files}
@@ -80,7 +82,7 @@ class Recipe:
         if _within(self.project, folder) or folder == join(self.project, "requirements"):
             return not _NOT_CODE.fullmatch(name)
         homes = {dirname(root) for root in self.roots.values()}
-        is_package = name == "__init__.py" and dirname(folder) in homes
+        is_package = name == "__init__.py" and dirname(folder) in (*homes, self.project)
         return folder in homes or (is_package and not _NOT_CODE.fullmatch(path))
 
 

@@ -20,7 +20,8 @@ from lossbisect.comparison.verdict import Verdict
 from lossbisect.environments.build import Builder
 from lossbisect.environments.commits.layers import CommitLayers
 from lossbisect.environments.model import Candidate, Environment, Layer
-from lossbisect.environments.stack import Stack, without_extras
+from lossbisect.environments.stack import Stack
+from lossbisect.environments.stated import applying
 from lossbisect.errors import SetupError, Untestable
 from lossbisect.evidence import Evidence, shown
 from lossbisect.investigation.bisect import changes_along
@@ -78,7 +79,7 @@ class Commits:
             bare = cls(
                 catalog.builder, repository, package, chooser.for_requirements((), day, package)
             )
-            needs = without_extras(bare.layers.lay(commit).requires)
+            needs = applying(bare.layers.lay(commit).requires, bare.stack.recipe.python)
             stack = chooser.for_requirements(needs, day, package)
         except Untestable as error:
             raise SetupError(f"{commit[:8]} won't install: {error.message}", error.hint) from error

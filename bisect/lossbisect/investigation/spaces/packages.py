@@ -52,7 +52,8 @@ def describe(
         elif end.day:
             described = install_as_of(chooser, end.day, declared_in(end.path))
         else:
-            described = install_as_described(chooser, read_environment(end.path), essential, other)
+            file = read_environment(end.path, chooser.requested.own)
+            described = install_as_described(chooser, file, essential, other)
     except Untestable as error:
         raise SetupError(f"{label} won't install: {error.message}", error.hint) from error
     for note in described.notes:
