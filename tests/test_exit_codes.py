@@ -66,3 +66,9 @@ def test_a_full_output_folder_does_not_lose_the_answer(index, project, bisect_to
     (project / "lossbisect.toml").write_text(f"[[checks]]\n{check}")
     night = cli("nightly")
     assert night.code == 5 and "\n  First bad release: toy 1.1" in night.stderr
+
+
+def test_a_very_long_expression_in_the_package_is_still_explained(index, project, bisect_toy):
+    index.history([scaled(1.0), scaled(1.0).replace("1.0", "+".join("1" * 900))])
+    (project / "train.py").write_text(TRAIN)
+    assert bisect_toy("1.0", "1.1", "--no-advice").answer["functions"] == ["toy/__init__.py::loss"]

@@ -55,7 +55,10 @@ class Unit:
     def differs(self, other: "Unit") -> bool:
         if self.kind != other.kind:
             return True
-        return self.text != other.text and syntax.shape(self.own) != syntax.shape(other.own)
+        try:
+            return self.text != other.text and syntax.shape(self.own) != syntax.shape(other.own)
+        except RecursionError:  # A very long expression. The texts differ, so it may have changed.
+            return True
 
     @cached_property
     def parts(self) -> Sequence[ast.AST]:
