@@ -284,3 +284,10 @@ def test_two_logs_are_published_without_their_names(project, cli):
 def test_private_needs_a_zip(cli):
     done = cli("report", "out", "--private")
     assert done.code == 2 and "Add --zip" in done.stderr
+
+
+def test_a_private_index_is_hidden_and_its_package_stays_tied_to_it():
+    origins = (("torch", f"https://{MINE}.test/simple", False),)
+    public = public_outcome(with_runs(found(), origins=origins))
+    assert MINE not in repr(public)
+    assert {run.origins[0][0] for run in public.runs} == {"torch"}

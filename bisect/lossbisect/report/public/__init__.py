@@ -83,7 +83,15 @@ def public_outcome(outcome: Outcome) -> Outcome:
     )
     public = _listed_fields(chosen, names)
     runs = tuple(
-        replace(run, arguments=names.arguments(whole.arguments), models=names.models(whole.models))
+        replace(
+            run,
+            arguments=names.arguments(whole.arguments),
+            models=names.models(whole.models),
+            # Without a source, the reproducer would install a private package's namesake.
+            origins=tuple(
+                (n, REDACTED, flat) for n, _, flat in whole.origins if names.requirement(f"{n}==1")
+            ),
+        )
         for run, whole in zip(public.runs, chosen.runs, strict=True)
     )
     public = replace(public, runs=runs)
