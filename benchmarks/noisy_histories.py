@@ -14,16 +14,18 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from lossbisect.comparison.numbers import Numbers
-from lossbisect.comparison.verdict import Overrides, Verdict
+from lossbisect.comparison.verdict import Overrides
 from lossbisect.environments.model import Candidate, Environment
 from lossbisect.environments.pythons import own_python
-from lossbisect.investigation.bisect import changes_along
 from lossbisect.investigation.finding import choose_answer
 from lossbisect.investigation.judge import Judge
 from lossbisect.investigation.oracle import Oracle
-from lossbisect.runs.model import Failure, Run
+from lossbisect.investigation.spaces import Line
+from lossbisect.investigation.stages.bisect import bisect
+from lossbisect.investigation.stages.confirm import confirm
+from lossbisect.runs.model import WHOLE, Failure, Run
 from lossbisect.runs.runner import Job
+from lossbisect.symptoms.numbers import Results
 from lossbisect.trace import Series, Trace
 
 STEPS = tuple(range(1, 9))
@@ -89,15 +91,14 @@ def play(seed: int) -> tuple[str, int]:
     empty = Environment(own_python(), ())
     candidates = [Candidate(str(n), empty) for n in range(history.count)]
     runner: Any = history
-    judge = Judge(Oracle(runner, Overrides(), print), Numbers())
+    judge = Judge(Oracle(runner, Overrides(), print), Results(), WHOLE)
     ends = judge.compare(candidates[0], candidates[-1])
-    assert isinstance(ends, Verdict)
     if ends.agrees:
         return "false no change" if history.changes else "right", history.started
     if ends.relation == "unsure":
         return "inconclusive" if history.changes else "inconclusive, nothing there", history.started
-    findings = changes_along(judge.seeking(ends), candidates, "toy")
-    assert isinstance(findings, list)
+    judge, line = judge.targeting(ends), Line(candidates, "toy")
+    findings = confirm(judge, line, bisect(judge, line))
     for found in findings:
         span = range(int(found.change.last_good) + 1, int(found.change.first_bad) + 1)
         if not set(span) & set(history.changes):

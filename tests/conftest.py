@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from in_memory import InMemory
 from lossbisect.cli.main import execute
 from lossbisect.report import plots
 from toys import TRAIN, Done, ToyIndex
@@ -37,6 +38,16 @@ def project(tmp_path, monkeypatch):
     (folder / "train.py").write_text(TRAIN)
     monkeypatch.chdir(folder)
     return folder
+
+
+@pytest.fixture
+def memory(project, tmp_path, monkeypatch):
+    """An executor that makes its runs up, for tests of the stages."""
+    monkeypatch.setenv("LOSSBISECT_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(plots, "draw_plots", lambda outcome: [])
+    executor = InMemory()
+    executor.install(monkeypatch)
+    return executor
 
 
 @pytest.fixture

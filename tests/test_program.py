@@ -1,6 +1,7 @@
 """How the program is started, and the rules that its source keeps."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -10,8 +11,10 @@ import pytest
 from lossbisect.cli.main import execute
 
 ROOT = Path(__file__).parents[1]
-LAYERS = """cli commands investigation report explanation search comparison runs environments
-candidates readers"""
+# Each may import only from those after it.
+LAYERS = """__main__ alias __init__ cli commands report investigation symptoms explanation search
+comparison runs environments candidates readers cache storage errors result trace evidence quoting
+progress"""
 
 
 def python(*words, cwd):
@@ -54,11 +57,24 @@ def imports_of(file):
 
 
 def test_imports_point_down_and_the_orchestrator_never_unpickles_or_imports_torch():
-    layers = LAYERS.split()
-    for depth, layer in enumerate(layers):
+    layers, package = LAYERS.split(), ROOT / "bisect" / "lossbisect"
+    for file in package.rglob("*.py"):
+        depth = layers.index(file.relative_to(package).parts[0].removesuffix(".py"))
         banned = ("torch", "pickle", *(f"lossbisect.{above}." for above in layers[:depth]))
-        for file in (ROOT / "bisect" / "lossbisect" / layer).rglob("*.py"):
-            assert not [name for name in imports_of(file) if name.startswith(banned)], file
+        assert not [name for name in imports_of(file) if f"{name}.".startswith(banned)], file
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    source = ROOT / "bisect"
+    files = {
+        ".".join(file.relative_to(source).with_suffix("").parts): file
+        for file in (source / "lossbisect").rglob("*.py")
+    }
+    needs = {
+        module: {part for name in imports_of(file) for part in (name, name.rpartition(".")[0])}
+        for module, file in files.items()
+    }
+    assert len(list(graphlib.TopologicalSorter(needs).static_order())) >= len(files)
 
 
 def test_probes_import_nothing_from_the_orchestrator_and_parse_as_python_3_9():

@@ -9,8 +9,8 @@ log.addHandler(logging.NullHandler())
 
 
 @contextlib.contextmanager
-def silenced() -> Iterator[None]:
-    before, log.disabled = log.disabled, True
+def silenced(wanted: bool) -> Iterator[None]:
+    before, log.disabled = log.disabled, log.disabled or wanted
     try:
         yield
     finally:

@@ -7,7 +7,7 @@ import pytest
 
 import lossbisect
 from lossbisect.explanation import hunks
-from lossbisect.investigation import advise
+from lossbisect.investigation.stages import advise
 from toys import CRASHES
 
 LIBRARY = '''
@@ -65,18 +65,12 @@ def test_a_fix_past_the_range_is_found_and_a_changed_default_becomes_a_setting(b
     assert "`toy.loss` (train.py:4)" in advice(done)
 
 
-@pytest.mark.parametrize(
-    ("last", "undone_in"),
-    [
-        ({"offset": 1}, "1.3"),
-        ({"offset": 2}, "1.3"),
-        ({"offset": 2, "scale": 2.0}, None),
-    ],
-)
-def test_unrelated_changes_neither_hide_a_fix_nor_pass_for_one(bisect_toy, index, last, undone_in):
+@pytest.mark.parametrize(("last", "undone_in"), [({}, "1.3"), ({"offset": 1}, None)])
+def test_only_a_release_that_gives_the_good_result_undoes_it(bisect_toy, index, last, undone_in):
     index.history([release(), release(scale=2.0), release(scale=2.0, offset=1), release(**last)])
     done = bisect_toy("1.0", "1.1")
-    assert (done.answer["undone_in"], done.answer["pin"]) == (undone_in, "toy<1.1")
+    assert done.answer["undone_in"] == undone_in
+    assert ("from 1.2 on, the results can't be matched" in advice(done)) == (undone_in is None)
 
 
 def test_a_bug_in_the_advice_loses_neither_the_finding_nor_the_rest(project, index, monkeypatch):

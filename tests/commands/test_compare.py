@@ -7,7 +7,8 @@ import pytest
 
 from lossbisect import Options, UsageError
 from lossbisect.commands.compare import compare, tensors
-from lossbisect.commands.compare.grid import needed, read_axes, settings
+from lossbisect.commands.compare.grid import read_axes, settings
+from lossbisect.report.checks import needed
 from lossbisect.runs.local import LocalExecutor
 from lossbisect.runs.model import Run
 from lossbisect.trace import Series, Trace

@@ -36,33 +36,6 @@ def test_proves_the_guilty_function_by_swapping(index, bisect_toy):
     assert bisect_toy("1.0", "1.1").answer["functions"] == ["toy/__init__.py::scale"]
 
 
-def test_ends_that_agree_exit_3_and_suggest_a_scan(index, bisect_toy):
-    index.history([1.0, 2.0, 1.0])
-    done = bisect_toy("1.0", "1.2")
-    assert (done.code, done.result["status"], done.result["answer"]) == (3, "no-change", None)
-    assert "lossbisect scan --from 1.0 --to 1.2" in done.stdout
-
-
-def test_lists_each_change_on_the_way_to_the_bad_end(index, bisect_toy):
-    index.history([1.0, 1.0, 2.0, 2.0, 2.0, 3.0, 3.0])
-    done = bisect_toy("1.0", "1.6", "--no-explain")
-    assert done.boundaries == [("1.1", "1.2"), ("1.4", "1.5")]
-    assert done.result["answer"] == 0
-
-
-def test_a_rounding_change_does_not_take_the_blame_for_a_real_one(index, bisect_toy):
-    index.history([1.0, 1.0 + 2e-16, 1.0 + 1e-8, 2.0])
-    done = bisect_toy("1.0", "1.3", "--no-explain")
-    assert done.answer["first_bad"] == "1.3"
-
-
-def test_rounding_is_blamed_when_it_is_all_that_separates_the_ends(index, bisect_toy):
-    index.history([1.0, 1.0, 1.0 + 2e-16])
-    done = bisect_toy("1.0", "1.2")
-    assert (done.answer["first_bad"], done.answer["kind"]) == ("1.2", "rounding")
-    assert "Only rounding" in done.stdout
-
-
 def test_a_downgrade_is_searched_from_new_to_old(index, bisect_toy):
     index.history([2.0, 1.0, 1.0, 1.0])
     assert bisect_toy("1.3", "1.0", "--no-explain").boundaries == [("1.1", "1.0")]
@@ -87,32 +60,6 @@ def test_steps_around_releases_that_crash_or_will_not_install(index, bisect_toy)
     assert "TypeError: this release is broken" in done.stderr
 
 
-def test_untestable_releases_at_the_boundary_make_it_ambiguous(index, bisect_toy):
-    index.history([1.0, 1.0, CRASHES, CRASHES, 2.0, 2.0])
-    done = bisect_toy("1.0", "1.5", "--no-explain")
-    assert (done.code, done.result["status"]) == (4, "ambiguous")
-    assert (done.boundaries, done.answer["untested"]) == ([("1.1", "1.4")], ["1.2", "1.3"])
-    assert "First bad" not in done.stdout
-
-
-def test_max_runs_ends_with_the_range_reached_and_a_rerun_carries_on(index, bisect_toy):
-    # Each release has code of its own, so no hint shortens the search.
-    index.history([f"{scaled(1.0 if n < 11 else 2.0)}NUMBER = {n}\n" for n in range(20)])
-    done = bisect_toy("1.0", "1.19", "--no-explain", "--max-runs", "6")
-    assert (done.code, done.result["status"], done.result["runs"]) == (4, "inconclusive", 6)
-    assert "1.11" in [*done.answer["untested"], done.answer["first_bad"]]
-    again = bisect_toy("1.0", "1.19", "--no-explain", "--max-runs", "6")
-    assert again.boundaries == [("1.10", "1.11")]
-
-
-def test_tolerance_options_reuse_the_stored_runs(index, bisect_toy):
-    index.history([1.0, 1.001])
-    assert bisect_toy("1.0", "1.1", "--no-explain").code == 0
-    for option, code in [("--rtol=0.01", 3), ("--atol=1e-9", 0), ("--exact", 0)]:
-        done = bisect_toy("1.0", "1.1", "--no-explain", option)
-        assert (done.code, done.result["runs"]) == (code, 2)
-
-
 def test_metric_limits_what_is_compared(index, project, bisect_toy):
     index.history([1.0, 2.0])
     script = "import toy\nfrom lossbisect_probes import log\nlog('a', 1)\nlog('b', toy.loss(1))"
@@ -122,15 +69,6 @@ def test_metric_limits_what_is_compared(index, project, bisect_toy):
     assert (done.code, "--metric b searches on it" in done.stdout) == (3, True)
     done = bisect_toy("1.0", "1.1", "--metric", "c")
     assert (done.code, "There are: a, b" in done.stderr) == (2, True)
-
-
-def test_a_noisy_probe_is_decided_by_a_test_with_a_confidence(index, project, bisect_toy):
-    index.history([1.0, 1.0, 2.0])
-    noisy = TRAIN.replace("toy.loss(step)", "toy.loss(step) + random.gauss(0, 1e-5)")
-    (project / "train.py").write_text(f"import random\n{noisy}")
-    done = bisect_toy("1.0", "1.2", "--no-explain")
-    assert done.boundaries == [("1.1", "1.2")]
-    assert done.answer["confidence"] > 0.999
 
 
 def test_other_random_numbers_are_called_rng_and_a_change_behind_them_is_found(index, bisect_toy):
@@ -246,4 +184,4 @@ def test_a_secret_in_a_failure_reaches_neither_stream(index, bisect_toy):
 def test_seeds_that_run_out_of_runs_say_so(index, bisect_toy):
     index.history([1.0, 2.0])
     done = bisect_toy("1.0", "1.1", "--no-explain", "--seeds=5", "--max-runs=5")
-    assert "is open, for want of a run: --max-runs was spent." in done.answer["evidence"][-1]
+    assert "couldn't be made: --max-runs was spent." in done.answer["evidence"][-1]

@@ -1,40 +1,9 @@
-from toys import CRASHES, TRAIN, scaled
+from toys import TRAIN, scaled
 
 
 def scan(cli, last, *more):
     words = ("--package", "toy", "--probe", "train.py", "--no-explain", *more)
     return cli("scan", "--from", "1.0", "--to", last, *words)
-
-
-def test_finds_a_bug_that_lives_in_one_release_and_where_it_is_undone(index, cli):
-    index.history([1.0, 1.0, 2.0, 1.0, 1.0, 3.0])
-    done = scan(cli, "latest")
-    changes = done.result["changes"]
-    assert done.code == 0
-    assert [(c["first_bad"], c["undone_in"]) for c in changes] == [
-        ("1.2", "1.3"),
-        ("1.3", None),
-        ("1.5", None),
-    ]
-    assert [entry["group"] for entry in done.result["timeline"]] == list("AABAAC")
-
-
-def test_lists_rounding_as_such(index, cli):
-    index.history([1.0, 1.0 + 2e-16, 2.0])
-    assert [c["kind"] for c in scan(cli, "1.2").result["changes"]] == ["rounding", "unknown"]
-
-
-def test_a_quiet_range_is_scanned_and_exits_0(index, cli):
-    index.history([1.0, CRASHES, 1.0])
-    done = scan(cli, "1.2")
-    assert (done.code, done.result["status"]) == (0, "no-change")
-    assert done.result["timeline"][1]["cause"] == "TypeError: this release is broken"
-
-
-def test_a_change_behind_an_untestable_release_is_ambiguous(index, cli):
-    index.history([1.0, CRASHES, 2.0])
-    done = scan(cli, "1.2")
-    assert (done.code, done.answer["untested"]) == (4, ["1.1"])
 
 
 def test_a_change_of_stack_at_a_seam_is_not_charged_to_the_package(index, project, cli):

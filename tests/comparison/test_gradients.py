@@ -8,6 +8,7 @@ import pytest
 from lossbisect.comparison.gradients import compare_gradients
 from lossbisect.comparison.tensors import read_manifest
 from lossbisect.errors import UsageError
+from lossbisect.report.sentences import sentence
 
 DRAW = np.random.default_rng(0)
 # In backward order.
@@ -75,7 +76,7 @@ def test_the_error_enters_at_the_first_wrong_parameter_and_rows_start_at_the_wor
         ("embed", 3),
         ("mlp", 1),
     ]
-    assert "forward pass is within tolerance" in " ".join(found.summary)
+    assert "forward pass is within tolerance" in " ".join(map(sentence, found.evidence))
 
 
 def test_a_near_zero_gradient_raises_no_alarm_until_it_grows(store):
@@ -108,7 +109,7 @@ def test_a_kernel_is_judged_against_eager_in_the_same_dtype(store, error, diverg
 def test_low_precision_eager_is_its_own_yardstick(store, error, ruins):
     found = compare_gradients(store(), store(off_by(error), autocast="bfloat16"))
     assert (found.diverged, found.dtype_ruins) == (False, ruins)
-    assert ("dtype alone ruins" in " ".join(found.summary)) is ruins
+    assert ("dtype alone ruins" in " ".join(map(sentence, found.evidence))) is ruins
 
 
 def test_wrong_logits_diverge_even_under_a_large_common_offset(store):
@@ -129,7 +130,7 @@ def test_wrong_logits_diverge_even_under_a_large_common_offset(store):
 def test_what_cannot_be_compared_diverges_and_says_why(store, gradients, words):
     found = compare_gradients(store(), store(gradients))
     assert (found.margin, found.rows[0].rel_error) == (math.inf, None)
-    assert words in " ".join(found.summary)
+    assert words in " ".join(map(sentence, found.evidence))
 
 
 def test_nans_in_the_same_places_agree(store):

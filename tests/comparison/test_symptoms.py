@@ -4,13 +4,14 @@ import random
 
 import pytest
 
-from lossbisect.comparison.cost import Cost
-from lossbisect.comparison.failure import same_outcome
 from lossbisect.comparison.numbers import Numbers
 from lossbisect.comparison.observations import Needs, Observations
+from lossbisect.comparison.verdict import Overrides
 from lossbisect.runs.failures import diagnose
 from lossbisect.runs.model import WHOLE, Run
 from lossbisect.runs.text import text_of
+from lossbisect.symptoms.cost import Time
+from lossbisect.symptoms.failure import Failing
 from lossbisect.trace import Series, Trace
 
 
@@ -35,7 +36,7 @@ def timed(ratio, noise, seed, rtol=None):
         drift = 1 + mode.repeat / 10
         return costing(seconds=ratio**side * drift * chance.lognormvariate(0, noise))
 
-    return decide(Cost(rtol), make, "time")
+    return decide(Time(Overrides(rtol=rtol)).compare, make, "time")
 
 
 def test_noise_is_never_a_slowdown_and_a_real_one_is_found_within_its_interval():
@@ -62,7 +63,7 @@ def test_slower_steps_show_behind_a_long_start():
     def make(side, mode):
         return costing(seconds=20 + side / 10, startup_seconds=19, seconds_per_step=0.1 + side / 20)
 
-    assert decide(Cost(), make, "time")[0].difference.metric == "seconds_per_step"
+    assert decide(Time().compare, make, "time")[0].difference.metric == "seconds_per_step"
 
 
 def raising(name, message, function="forward", line=3, source="x = f(y)"):
@@ -96,7 +97,7 @@ def test_a_failure_that_comes_and_goes_accuses_nobody():
             Run(failure=raising("OSError", "x")) if side and mode.repeat < 2 else costing(failed=0)
         )
 
-    assert decide(same_outcome, make, "failure")[0].relation == "unsure"
+    assert decide(Failing().compare, make, "failure")[0].relation == "unsure"
 
 
 def printing(text, dtypes=None, loss=False, devices=()):
@@ -142,3 +143,14 @@ def test_two_sides_on_other_devices_differ_whatever_their_numbers():
 
     verdict = decide(Numbers(), make)[0]
     assert (verdict.relation, verdict.evidence[0].claim) == ("diverged", "other devices")
+
+
+def test_a_noisy_agreement_says_that_the_text_was_not_judged():
+    def make(side, mode):
+        run = printing(("It says: a cat", "It says: a dog")[side], loss=True)
+        loss = Series("loss", (1,), (0.5 + 1e-9 * (side + 3 * mode.repeat),))
+        return Run(Trace((loss,)), text=run.text)
+
+    verdict = decide(Numbers(), make)[0]
+    assert (verdict.relation, verdict.noisy) == ("same", True)
+    assert verdict.evidence[-1].claim == "text left out"

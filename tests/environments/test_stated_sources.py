@@ -153,7 +153,7 @@ def test_releases_are_listed_at_the_source_that_settings_state(private, project,
     monkeypatch.setenv("PIP_CONFIG_FILE", str(project / "pip.conf"))
     probe = file.name if file.stem == "train" else "train.py"
     with open_session("run", Options(package="toy", probe=probe)) as session:
-        assert session.ends.read("latest").version == "1.2"
+        assert session.reader.read("latest").version == "1.2"
 
 
 def test_a_dependency_that_only_an_extra_index_has_is_found(private, described, printed):
@@ -228,7 +228,7 @@ def test_latest_and_the_advice_keep_to_a_waiting_period(young, bisect_toy):
 def test_only_the_named_release_skips_the_wait(young, project):
     with open_session("run", Options(package="toy", probe="train.py")) as session:
         chooser = session.catalog.chooser
-        newest = session.ends.read("1.3")
+        newest = session.reader.read("1.3")
         stack = chooser.for_release("toy", newest)
         assert stack.with_release("toy", newest).environment().versions["helper"] == "1.0"
         with pytest.raises(Untestable, match="too new for your waiting period"):

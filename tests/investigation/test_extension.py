@@ -1,41 +1,68 @@
-"""A new symptom is one criterion, and a new kind of candidate is one space."""
+"""A new symptom is one class, and so is a new kind of candidate. `run` needs no other change."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from lossbisect import Options
-from lossbisect.commands.session import open_session
+import pytest
+
+from lossbisect import symptoms
 from lossbisect.commands.variants import held_candidate
+from lossbisect.comparison.difference import Difference
 from lossbisect.comparison.verdict import Verdict
-from lossbisect.investigation import conclude
-from lossbisect.investigation.check_ends import check_ends
-from lossbisect.investigation.judge import Judge
+from lossbisect.environments.model import Candidate
 from lossbisect.investigation.spaces import Line, Space
-from toys import TRAIN
+from lossbisect.investigation.stages import resolve
+from lossbisect.symptoms.base import Symptom
+from toys import TRAIN, scaled
 
 
-def warnings(seen):
-    """Two candidates agree if they warn equally often."""
-    good, bad = (run.log.count("warning") for run in seen.runs())
-    return Verdict("same" if good == bad else "diverged")
+class Warnings(Symptom):
+    name = "warnings"
+
+    def compare(self, seen):
+        good, bad = (run.log.count("careful") for run in seen.runs())
+        return Verdict("same" if good == bad else "diverged", Difference(steps_compared=1))
+
+    def what_changes(self, change):
+        return "the number of warnings changes"
 
 
+@dataclass
 class BatchSizes(Space):
-    def __init__(self, base, sizes):
-        self.sizes = [replace(base, label=str(size), arguments=(str(size),)) for size in sizes]
+    base: Candidate
+    sizes: range
+
+    @classmethod
+    def between(cls, reader, good, bad):
+        if not good.startswith("size:"):
+            return None
+        first, last = (int(word.removeprefix("size:")) for word in (good, bad))
+        return cls(replace(held_candidate(reader.catalog), packages=()), range(first, last + 1))
 
     def planned(self):
-        return Line(self.sizes, "batch size")
+        sizes = [replace(self.base, label=str(n), arguments=(str(n),)) for n in self.sizes]
+        return Line(sizes, "batch size")
 
 
-def test_a_toy_criterion_searches_a_toy_space(index, project):
+@pytest.fixture(autouse=True)
+def extended(monkeypatch):
+    monkeypatch.setattr(symptoms, "SYMPTOMS", [*symptoms.SYMPTOMS, Warnings])
+    monkeypatch.setattr(resolve, "SPACES", [BatchSizes, *resolve.SPACES])
+
+
+def test_a_new_symptom_is_searched_in_a_new_space(index, project, bisect_toy):
     index.history([1.0])
-    (project / "train.py").write_text(
-        f"import sys\nprint('warning' * (int(sys.argv[1]) > 40)){TRAIN}"
+    script = f"import sys\nprint('careful' * (int(sys.argv[1]) > 40), file=sys.stderr){TRAIN}"
+    (project / "train.py").write_text(script)
+    result = bisect_toy("size:1", "size:64", "--symptom=warnings").result
+    assert result["message"] == (
+        "The cause is batch size: the number of warnings changes from 40 to 41."
     )
-    with open_session("run", Options(package="toy", probe="train.py")) as session:
-        space = BatchSizes(held_candidate(session.catalog), range(1, 65))
-        line = space.planned()
-        judge, ends = check_ends(Judge(session.oracle, warnings), *line.ends)
-        result = conclude.result_of_search(space.search(judge.seeking(ends), line), ends)
-        assert session.runner.started <= 8
-    assert result.message == "The cause is batch size: the numbers change from 40 to 41."
+    assert (result["symptom"], result["runs"]) == ("warnings", 8)
+
+
+def test_a_new_symptom_gets_its_function_and_its_patch(index, bisect_toy):
+    warns = scaled(1.0).replace("    return", "    print('careful')\n    return")
+    index.history([scaled(1.0), warns])
+    answer = bisect_toy("1.0", "1.1", "--symptom=warnings").answer
+    assert answer["functions"] == ["toy/__init__.py::loss"]
+    assert "-    print('careful')" in answer["patch"]

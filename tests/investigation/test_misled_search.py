@@ -1,27 +1,24 @@
-from types import SimpleNamespace
+from dataclasses import replace
 
-from lossbisect.comparison.ratio import Ratio
+from in_memory import boundaries
+from lossbisect import symptoms
 from lossbisect.comparison.verdict import Verdict
-from lossbisect.environments.model import Candidate, Environment
-from lossbisect.environments.pythons import own_python
-from lossbisect.investigation.bisect import changes_along
-from lossbisect.runs.model import WHOLE
-
-EMPTY = Environment(own_python(), ())
+from lossbisect.symptoms.base import Symptom
 
 
-def test_a_search_on_time_recovers_from_a_wrong_turn_of_its_cheap_test():
-    def compare(good, bad, by_chance=()):
-        apart = (good.label < "3" <= bad.label) or (good.label, bad.label) in by_chance
-        return Verdict("diverged" if apart else "same", ratio=Ratio.of("seconds", [1, 1], [2, 3]))
+class Hasty(Symptom):
+    """As with time, its quick comparison can take a small gap for the real one."""
 
-    oracle = SimpleNamespace(has_begun=lambda *_: True, history={})
-    oracle.begin = oracle.anticipate = lambda *_: None
-    judge = SimpleNamespace(oracle=oracle, experiment=WHOLE, sought=None, alike=lambda *_: False)
-    judge.compare = judge.confirm = compare
-    judge.screen = lambda good, bad: compare(good, bad, by_chance=[("0", "2")])
-    judge.shortened = lambda *_: judge
-    line = [Candidate(str(number), EMPTY) for number in range(5)]
-    assert [(one.bad.label, one.status) for one in changes_along(judge, line, "toy")] == [
-        ("3", "found")
-    ]
+    name = "hasty"
+    quick_may_err = True
+
+    def compare(self, seen):
+        good, bad = (trace.series[0].values[0] for trace in seen.traces())
+        verdict = Verdict("diverged" if bad > 1.5 * good else "same")
+        return replace(verdict, relation="diverged") if seen.quick and bad > good else verdict
+
+
+def test_a_search_recovers_from_a_wrong_turn_of_its_quick_comparison(memory, monkeypatch):
+    monkeypatch.setattr(symptoms, "SYMPTOMS", [Hasty])
+    result = memory.run([1.0, 1.0, 1.1, 2.0, 2.0], symptom="hasty")
+    assert (result.status, boundaries(result)) == ("found", [("1.2", "1.3")])

@@ -8,10 +8,10 @@ from lossbisect.search.subsets import Culprits, smallest_cause
 seeded = settings(derandomize=True, database=None, max_examples=300, deadline=None)
 
 
-def search(history, suspects=(), alike=None):
+def search(history, suspects=()):
     """`history` holds each candidate's behaviour, or None. Gives the boundaries and those run."""
     seen, tried = Known(), set()
-    while (move := next_move(len(history), seen, suspects, alike)).compare:
+    while (move := next_move(len(history), seen, suspects)).compare:
         a, b = move.compare
         tried |= {a, b}
         if history[b] is None:
@@ -48,22 +48,6 @@ def test_finds_every_change_when_none_is_undone(lengths):
     history = [behaviour for behaviour, length in enumerate(lengths) for _ in range(length)]
     changes = [n for n in range(1, len(history)) if history[n] != history[n - 1]]
     assert list(search(history)[0]) == [Boundary(n - 1, n) for n in changes]
-
-
-@seeded
-@given(st.integers(1, 200), st.integers(1, 200), stretches(st.integers(0, 9)))
-def test_looks_that_mislead_cost_runs_and_never_the_answer(good, bad, looks):
-    history, looks = [0] * good + [1] * bad, looks + [0] * (good + bad)
-    found, tried = search(history, alike=lambda a, b: looks[a] == looks[b])
-    assert found == (Boundary(good - 1, good),)
-    assert {good - 1, good} <= tried
-    assert len(tried) <= 2 * len(history).bit_length() + 4
-
-
-def test_looks_that_change_once_leave_only_the_boundary_to_run():
-    history = [0] * 321 + [1] * 679
-    found, tried = search(history, alike=lambda a, b: history[a] == history[b])
-    assert (found, tried) == ((Boundary(320, 321),), {0, 320, 321, 999})
 
 
 @seeded

@@ -1,63 +1,115 @@
-"""What every command can be told. Each field is a command-line option."""
-
-from __future__ import annotations
+"""What every command can be told. The command line and nightly's keys are made from this list."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Annotated, Any, get_args
 
 from lossbisect.errors import UsageError
 
 
+@dataclass(frozen=True)
+class Flag:
+    """How a field of `Options` is typed. A switch that is on by default is typed as --no-NAME."""
+
+    help: str
+    metavar: str = ""
+    # Where it isn't the field's own, with dashes.
+    name: str = ""
+    # The smallest number that it takes.
+    least: int | None = None
+    # False for what belongs to one invocation or one machine, and not to a nightly check.
+    in_checks: bool = True
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    package: str = "transformers"
-    # A built-in probe's name or a script's path. None takes the command's own default.
-    probe: str | None = None
-    cmd: str | None = None
+    package: Annotated[str, Flag("The package whose versions are tried.", "NAME")] = "transformers"
+    # None takes the command's own default.
+    probe: Annotated[
+        str | None,
+        Flag("Your script or notebook; or reward-model, gradients or logits.", "NAME_OR_SCRIPT"),
+    ] = None
+    cmd: Annotated[str | None, Flag("A shell command to run in place of a script.", "COMMAND")] = (
+        None
+    )
+    symptom: Annotated[str, Flag("What got worse.", "numbers|failure|time|memory")] = "numbers"
+    requirements: Annotated[
+        Sequence[str],
+        Flag("Install this in every environment, as in torch==2.1.2. Repeatable.", "REQ", "with"),
+    ] = ()
+    requirement_files: Annotated[
+        Sequence[Path], Flag("The same, for each package in a file.", "FILE", "with-file")
+    ] = ()
+    build: Annotated[
+        Sequence[str], Flag("Allow this package to be compiled, against the torch in use.", "NAME")
+    ] = ()
+    variables: Annotated[
+        Mapping[str, str], Flag("Set an environment variable for the script.", "NAME=VALUE", "env")
+    ] = field(default_factory=dict)
+    max_steps: Annotated[
+        int | None, Flag("Stop the script after N training steps.", "N", least=1)
+    ] = None
+    max_runs: Annotated[
+        int | None, Flag("Stop after N runs. The same command carries on.", "N", least=1)
+    ] = None
+    timeout: Annotated[float | None, Flag("End a run that takes longer than this.", "SECONDS")] = (
+        None
+    )
+    full: Annotated[bool, Flag("Never stop a run early.")] = False
+    seeds: Annotated[
+        int | None, Flag("Try N seeds, to tell worse results from different ones.", "N", least=2)
+    ] = None
+    repo: Annotated[
+        str | None,
+        Flag("Go on to the commit in this repository. `auto` looks it up.", "URL_OR_PATH"),
+    ] = None
+    python: Annotated[str | None, Flag("The Python to run the script on.", "VERSION")] = None
+    base: Annotated[
+        str | None, Flag("Use the torch and other packages that this Python has.", "PYTHON")
+    ] = None
+    device: Annotated[str, Flag("Where runs happen.", "auto|cpu|cuda[:N]", in_checks=False)] = (
+        "auto"
+    )
+    gpus_per_run: Annotated[int, Flag("How many GPUs each run gets.", "N", least=1)] = 1
+    threads: Annotated[int | None, Flag("How many CPU threads each run gets.", "N", least=1)] = None
+    jobs: Annotated[
+        int | None,
+        Flag("Make N runs at once, some of them on a guess.", "N", least=1, in_checks=False),
+    ] = None
+    executor: Annotated[
+        str, Flag("Run on this machine, or on Ray.", "local|ray", in_checks=False)
+    ] = "local"
+    address: Annotated[
+        str | None, Flag("The Ray cluster to use.", "HOST:PORT", in_checks=False)
+    ] = None
+    metrics: Annotated[
+        Sequence[str], Flag("Compare only this metric. Repeatable.", "NAME", "metric")
+    ] = ()
+    rtol: Annotated[
+        float | None,
+        Flag("Allow this relative difference, in place of the measured tolerance.", "X"),
+    ] = None
+    atol: Annotated[float | None, Flag("Allow this absolute difference.", "X")] = None
+    exact: Annotated[bool, Flag("Count any difference, even rounding.")] = False
+    explain: Annotated[bool, Flag("Name the release or commit, and skip why.")] = True
+    advice: Annotated[bool, Flag("Explain, but look for no fix, setting or patch.")] = True
+    deterministic: Annotated[bool, Flag("Ask torch for repeatable kernels.")] = False
+    allow_uploads: Annotated[bool, Flag("Let every run write to the hub and to trackers.")] = False
+    prepare: Annotated[
+        bool, Flag("Download all that the command needs, to run it offline.", in_checks=False)
+    ] = False
+    dry_run: Annotated[bool, Flag("Show the plan, and run nothing.", in_checks=False)] = False
+    # From Python, None writes nothing.
+    out: Annotated[
+        Path | None, Flag("The output folder. [default: under results/]", "DIR", in_checks=False)
+    ] = None
+    # What follows `--`.
     arguments: Sequence[str] = ()
-    # --with and --with-file.
-    requirements: Sequence[str] = ()
-    requirement_files: Sequence[Path] = ()
-    build: Sequence[str] = ()
-    # --env.
-    variables: Mapping[str, str] = field(default_factory=dict)
-    max_steps: int | None = None
-    max_runs: int | None = None
-    timeout: float | None = None
-    seeds: int | None = None
-    repo: str | None = None
-    python: str | None = None
-    base: str | None = None
-    device: str = "auto"
-    gpus_per_run: int = 1
-    threads: int | None = None
-    jobs: int | None = None
-    executor: str = "local"
-    address: str | None = None
-    metrics: Sequence[str] = ()
-    rtol: float | None = None
-    atol: float | None = None
-    exact: bool = False
-    explain: bool = True
-    # Never stop a run early.
-    full: bool = False
-    dry_run: bool = False
-    # Where the output folder goes. None writes nothing.
-    out: Path | None = None
     # The folder that the probe's relative paths start from. None is the working directory.
     folder: Path | None = None
     # The command line, for the report.
     invocation: Sequence[str] = ()
-    # What got worse: "numbers", "failure", "time" or "memory".
-    symptom: str = "numbers"
-    # Look for a fix, a setting and a patch. It takes `explain`.
-    advice: bool = True
-    deterministic: bool = False
-    # Fetch what the command will need, and search nothing.
-    prepare: bool = False
-    # Let runs write to the hub, to trackers and to other servers.
-    allow_uploads: bool = False
 
     def __post_init__(self) -> None:
         """Wherever a path is taken, a string is too."""
@@ -69,10 +121,18 @@ class Options:
         )
 
 
+# For each field that has a flag: its name as typed after the dashes, its type, and the flag.
+FLAGS: dict[str, tuple[str, Any, Flag]] = {
+    one.name: (flag.name or one.name.replace("_", "-"), get_args(one.type)[0], flag)
+    for one in fields(Options)
+    for flag in getattr(one.type, "__metadata__", ())
+}
+
+
 def check_numbers(options: Options) -> None:
-    least = {"max_steps": 1, "max_runs": 1, "jobs": 1, "threads": 1, "gpus_per_run": 1, "seeds": 2}
-    for name, minimum in least.items():
-        if (value := getattr(options, name)) is not None and value < minimum:
-            raise UsageError(f"--{name.replace('_', '-')} takes a number from {minimum} up.")
+    for attribute, (name, _, flag) in FLAGS.items():
+        value = getattr(options, attribute)
+        if flag.least is not None and value is not None and value < flag.least:
+            raise UsageError(f"--{name} takes a number from {flag.least} up.")
     if options.timeout is not None and not options.timeout > 0:
         raise UsageError("--timeout takes a number of seconds above 0.")

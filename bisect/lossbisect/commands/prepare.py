@@ -8,22 +8,22 @@ from collections.abc import Iterator, Sequence
 
 from lossbisect.candidates.index import between
 from lossbisect.commands.session import Session
+from lossbisect.comparison.verdict import Blocked
 from lossbisect.environments.model import Candidate
 from lossbisect.environments.resolve import name_of
 from lossbisect.errors import Untestable, UsageError
-from lossbisect.investigation.check_ends import FIRST_STEPS, PATIENCE_SECONDS
-from lossbisect.investigation.oracle import Blocked
 from lossbisect.investigation.spaces import Line, Space
 from lossbisect.investigation.spaces.packages import Packages
+from lossbisect.investigation.stages.ends import FIRST_STEPS, patience_for
 from lossbisect.progress import log
-from lossbisect.report.wording import listed
+from lossbisect.quoting import listed
 from lossbisect.result import Outcome, Result
 from lossbisect.runs.model import WHOLE, Experiment
 
 
 def prepare_search(session: Session, space: Space) -> Outcome:
     """The ends are run, since that settles the stacks and fetches their models."""
-    line = space.tried(session.oracle, _begin(session))
+    line = space.runnable(session.judge().running(_begin(session)))
     line = (
         line if len(line.candidates) > 2 or len(set(line.stacks.values())) > 1 else space.listed()
     )
@@ -34,7 +34,7 @@ def prepare_search(session: Session, space: Space) -> Outcome:
         others += _releases_between(session, space, likely)
         if rest := [name for name in space.factors if name not in (*likely, "python")]:
             notes.append(f"Only the two ends' versions were fetched of {listed(rest)}.")
-    elif session.ends.source and not line.ends[0].environment().layer:
+    elif session.reader.source and not line.ends[0].environment().layer:
         notes.append("Commits weren't fetched, so offline the search may end at the release.")
     _install_controls(session, line)
     return prepare(session, line.ends, others, notes)
@@ -77,9 +77,8 @@ def _begin(session: Session) -> Experiment:
             "Run it on each node, without --executor and --address.",
         )
     session.runner.store.ignore_earlier()  # A stored run would download nothing.
-    options = session.options
-    patience = min(PATIENCE_SECONDS, options.timeout / 20) if options.timeout else PATIENCE_SECONDS
-    return WHOLE if options.full else Experiment(steps=FIRST_STEPS, patience=patience)
+    first_steps = Experiment(steps=FIRST_STEPS, patience=patience_for(session.options.timeout))
+    return WHOLE if session.options.full else first_steps
 
 
 def _shortfalls(session: Session, tried: Sequence[Candidate], how: Experiment) -> Iterator[str]:

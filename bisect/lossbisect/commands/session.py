@@ -10,53 +10,54 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 
-from lossbisect import progress
 from lossbisect.cache import Cache, disk_errors
 from lossbisect.candidates.repository.source import repository_of
 from lossbisect.candidates.sources import read_sources
 from lossbisect.commands.options import Options, check_numbers
 from lossbisect.commands.requested import package_name, read_requested, with_project
-from lossbisect.comparison.symptoms import criterion_for
 from lossbisect.comparison.verdict import Overrides
 from lossbisect.environments import uv
 from lossbisect.environments.build import Builder
 from lossbisect.environments.installed import find_installed
 from lossbisect.environments.model import Candidate
 from lossbisect.environments.resolve import Resolver, name_of
-from lossbisect.environments.stack import StackChooser
+from lossbisect.environments.stack import Requested, StackChooser
 from lossbisect.errors import (
     INTERRUPTED,
     Inconclusive,
-    Lacking,
     LossbisectError,
     NoShield,
     UsageError,
 )
-from lossbisect.investigation.advise import advised
 from lossbisect.investigation.catalog import Catalog
-from lossbisect.investigation.check_ends import first_look
-from lossbisect.investigation.conclude import main_of
-from lossbisect.investigation.ends import End, Ends
-from lossbisect.investigation.explain import Explainer
-from lossbisect.investigation.finding import Finding, choose_answer
+from lossbisect.investigation.end_reader import EndReader
+from lossbisect.investigation.finding import Finding
 from lossbisect.investigation.judge import Judge
-from lossbisect.investigation.likeness import Likeness
-from lossbisect.investigation.oracle import Blocked, Oracle
+from lossbisect.investigation.oracle import Oracle, Prefetch
+from lossbisect.investigation.pipeline import Stages
 from lossbisect.investigation.records import probe_record, run_records
-from lossbisect.investigation.resolve import space_between
-from lossbisect.investigation.spaces import Line, Space
+from lossbisect.investigation.spaces import Space
+from lossbisect.investigation.stages.advise import Adviser
+from lossbisect.investigation.stages.conclude import Conclusion
+from lossbisect.investigation.stages.ends import patience_for
+from lossbisect.investigation.stages.explain import Explainer
+from lossbisect.investigation.stages.resolve import resolve
 from lossbisect.progress import log
 from lossbisect.quoting import quoted
 from lossbisect.report import headlines
+from lossbisect.report.conclusions import outcome_of
 from lossbisect.report.folder import check_writable, write_outcome
 from lossbisect.report.manifest import own_files
-from lossbisect.result import GradientRow, Outcome, Result, Status, Table, TimelineEntry
+from lossbisect.report.scrub import scrub_result
+from lossbisect.result import Change, Outcome, Result, Status, TimelineEntry
 from lossbisect.runs.local import LocalExecutor
 from lossbisect.runs.machine import this_machine, usable_cores
-from lossbisect.runs.model import Executor
+from lossbisect.runs.model import Executor, Run
 from lossbisect.runs.probe import Probe
 from lossbisect.runs.runner import Runner
 from lossbisect.runs.safety import with_safety
+from lossbisect.symptoms import symptom_named
+from lossbisect.symptoms.base import Symptom
 
 
 class Session:
@@ -66,13 +67,7 @@ class Session:
         check_numbers(options)
         self.command, self.options = command, options
         self._notes: list[str] = []
-        self._interrupted = False
-        self.overrides = Overrides(
-            tuple(options.metrics), options.rtol, options.atol, options.exact
-        )
-        self._criterion, self.experiment = criterion_for(options.symptom, self.overrides)
-        if options.seeds and options.symptom != "numbers":
-            raise UsageError(f"--seeds has no meaning with --symptom {options.symptom}.")
+        self.symptom = _symptom(options)
         package, builder = package_name(options.package), Builder(cache, read_sources())
         probe = Probe.named(
             options.probe or (None if options.cmd is not None else default_probe),
@@ -90,18 +85,26 @@ class Session:
         requested = read_requested(options, self.probe, builder, self.note)
         chooser = StackChooser(Resolver(builder), builder.index, requested)
         self.catalog = Catalog(package, chooser, builder, self.note)
-        self.ends = Ends(self.catalog, options.repo, self.probe.folder)
-        executor_on = functools.partial(_executor, options, builder, self.probe)
-        self.runner = Runner(builder, executor_on, self.probe, options.max_runs)
-        if self.experiment.mode.is_costed:  # They depend on the state of the machine.
+        self.reader = EndReader(self.catalog, options.repo, self.probe.folder)
+        jobs = 1 if self.symptom.runs_alone else options.jobs
+        executor_on = functools.partial(_executor, options, builder, self.probe, jobs)
+        self.runner = Runner(builder, executor_on, self.probe, self._describe, options.max_runs)
+        if not self.symptom.reuses_stored_runs:
             self.runner.store.ignore_earlier()
         chooser.requested = replace(
             requested, gpu=next(iter(self.runner.executor.machine.gpus), None)
         )
-        spare = options.jobs is not None or options.executor != "local"
-        self.oracle = Oracle(self.runner, self.overrides, self.note, guessing=spare)
-        self._likeness = Likeness(builder, self.oracle)
-        self.explain = Explainer(builder, self.overrides.metrics, options.explain, options.seeds)
+        self.oracle = Oracle(self.runner, self.symptom.overrides, self.note, self._prefetch())
+        self.explain = Explainer(builder, options.explain, options.seeds)
+        advise = Adviser(self.catalog, self.probe, _scrubbed, options.explain and options.advice)
+        self.stages = Stages(self.reader, self.explain, advise, self._announce)
+        self._spaces: dict[tuple[str, str, Requested], Space] = {}
+
+    def judge(self) -> Judge:
+        """A new one, since a judge remembers its verdicts and a restart makes those void."""
+        may_stop = self.symptom.stops_early and not self.options.full
+        patience = patience_for(self.options.timeout) if may_stop else None
+        return Judge(self.oracle, self.symptom, self.symptom.experiment, patience)
 
     def note(self, text: str | None) -> None:
         """Tell the user now, and again in the result."""
@@ -109,69 +112,32 @@ class Session:
             log.info("%s", text)
             self._notes.append(text)
 
-    def search(
-        self, ends: tuple[End, End], command: Callable[[Session, Space], Outcome]
-    ) -> Outcome:
-        """The space is made anew only when a package has been added to what is requested."""
-        between = functools.cache(lambda requested: space_between(self.ends, *ends))
-        return self.carry_out(lambda: command(self, between(self.catalog.chooser.requested)))
+    def space(self, good: str, bad: str) -> Space:
+        """It is made anew only when a package has been added to what is requested."""
+        key = good, bad, self.catalog.chooser.requested
+        if key not in self._spaces:
+            self._spaces[key] = resolve(self.reader, good, bad)
+        return self._spaces[key]
 
-    def carry_out(self, investigate: Callable[[], Outcome]) -> Outcome:
-        """Start over for a stale run or a lacking package. After Ctrl-C, write what is known."""
-        chooser = self.catalog.chooser
-        while True:
-            noted = len(self._notes)
-            try:
-                return self.oracle.until_sound(investigate)
-            except Lacking as error:
-                requested = chooser.requested
-                if (
-                    error.package in map(name_of, requested.beside([self.catalog.package]))
-                    or error.package == self.catalog.package
-                ):
-                    raise
-                del self._notes[noted:]  # They describe environments that are now given up.
-                self.note(f"Added {error.package}, which the probe needs.")
-                chooser.requested = replace(
-                    requested, declared=(*requested.declared, error.package)
-                )
-                self.oracle.history.clear()
-            except KeyboardInterrupt:
-                uv.stop_all()
-                if not self.oracle.history:
-                    raise
-                self.runner.halt()
-                self._interrupted = True
-                # With no more runs to be had, the search goes over the finished ones and ends.
-                with contextlib.suppress(LossbisectError):
-                    with progress.silenced():
-                        known = investigate().result
-                    log.info("%s", known.message)
-                raise
+    def carry_out(self, command: Callable[[], Outcome]) -> Outcome:
+        """After Ctrl-C, what is known is written before the interrupt is passed on."""
+        chooser, package, lasting_notes = self.catalog.chooser, self.catalog.package, [*self._notes]
 
-    def judge(self, ends: Sequence[Candidate]) -> Judge:
-        """One whose runs go as far as a first look at these ends suggests."""
-        judge = Judge(self.oracle, self._criterion, self.experiment)
-        if self.options.executor == "local":  # A hint isn't worth installing torch on this machine.
-            judge = replace(judge, alike=self._likeness)
-        if self.options.full or not judge.on_numbers:
-            return judge
-        return replace(judge, experiment=first_look(self.oracle, ends, self.options.timeout))
+        def install(lacking: str) -> bool:
+            requested = chooser.requested
+            if lacking in (package, *map(name_of, requested.beside([package]))):
+                return False
+            chooser.requested = replace(requested, declared=(*requested.declared, lacking))
+            self._notes = [*lasting_notes]  # The rest describe environments that are given up.
+            self.note(f"Added {lacking}, which the probe needs.")
+            lasting_notes.append(self._notes[-1])
+            return True
 
-    def look_at(self, space: Space) -> tuple[Judge, Line]:
-        """Run the space's ends, and settle the line of candidates between them."""
-        log.info("Starting on %s, holding %s", self.runner.executor.machine.device, space.held())
-        judge = self.judge(space.planned().ends)
-        line = space.tried(self.oracle, judge.experiment)
-        if len(set(line.stacks.values())) == 1:
-            self.note(f"Held for every candidate: {space.held()}.")
-        return judge, line
-
-    def give_up(self, blocked: Blocked, message: str = headlines.SPENT) -> Outcome:
-        """For an end that gave no numbers: an error, unless --max-runs is why."""
-        if not blocked.spent:
-            raise blocked.error()
-        return self.finish(Result(self.command, "inconclusive", message, 4))
+        outcome = self.oracle.replaying(command, install)
+        if self.oracle.halted:
+            log.info("%s", outcome.result.message)
+            raise KeyboardInterrupt
+        return outcome
 
     def plan(self, candidates: Sequence[Candidate], held: str, runs: int) -> Outcome:
         """The outcome of --dry-run."""
@@ -183,31 +149,13 @@ class Session:
         notes = (f"Candidates: {', '.join(shown)}", f"Held: {held}", f"Device: {device}")
         entries = tuple(TimelineEntry(c.label, "not run", None, c.yanked) for c in candidates)
         result = Result(self.command, "dry-run", f"{message}{explaining}.")
-        return self.finish(replace(result, timeline=entries, notes=notes))
+        return self.finish(Outcome(replace(result, timeline=entries, notes=notes)))
 
-    def advise(
-        self, judge: Judge, by_release: Sequence[Finding], findings: Sequence[Finding]
-    ) -> list[Finding]:
-        """The findings, with advice on the releases of the answer and of the main change."""
-        results = list(findings)
-        if not (self.options.explain and self.options.advice) or self.oracle.halted:
-            return results
-        sources = probe_record(self.oracle.history, self.probe).sources
-        sources = {} if self.probe.kind == "built-in" else sources
-        leading = [choose_answer(findings, judge.sought), main_of(findings)]
-        releases = {(one.change.packages, one.change.first_bad): one for one in by_release}
-        for position in (n for n in leading if n is not None):
-            own = results[position]
-            if found := releases.pop((own.change.packages, own.change.first_bad), None):
-                release, runs = own.change.first_bad, self.runner.started
-                log.info("Looking for what to do about %s, after %d runs", release, runs)
-                results[position] = own.advised_as(advised(self.catalog, judge, found, sources))
-        return results
-
-    def suggest_repo(self, found: Finding) -> None:
+    def suggest_repo(self, conclusion: Conclusion) -> None:
         # Its metadata isn't worth installing torch on this machine.
-        wanted = not self.ends.source and self.options.executor == "local"
-        if not (wanted and found.status == "found" and found.blames_its_package):
+        wanted = not self.reader.source and self.options.executor == "local"
+        found = None if conclusion.answer is None else conclusion.changes[conclusion.answer]
+        if not (wanted and found and found.names_a_release):
             return
         sites = self.catalog.builder.build(found.bad.environment()).sites
         installed = find_installed(sites, found.change.packages[0])
@@ -223,24 +171,22 @@ class Session:
         command = ["lossbisect", *words[:cut], f"--{option}", value, *words[cut:]]
         return f": {quoted(shlex.join(command))}"
 
-    def finish(
-        self, result: Result, tables: Sequence[Table] = (), gradients: Sequence[GradientRow] = ()
-    ) -> Outcome:
+    def report(self, conclusion: Conclusion, words: headlines.Words) -> Outcome:
+        return self.finish(outcome_of(conclusion, self.command, self.symptom.name, *words))
+
+    def finish(self, outcome: Outcome) -> Outcome:
         """Add what the runs left behind, and write the output folder."""
-        history, machine = self.oracle.history, self.runner.executor.machine
+        history, machine = self.oracle.history(), self.runner.executor.machine
         notes = [*self._notes, *(note for run in history.values() for note in run.notes)]
-        if self._interrupted:
+        result = outcome.result
+        if self.oracle.halted:
             known = result.message if result.changes else "No change had been found yet."
             result = replace(
                 result, message=f"Interrupted. {known}", exit_code=INTERRUPTED, notes=()
             )
-            notes.append(headlines.CARRIES_ON)
-        elif self.oracle.spent and result.message != headlines.SPENT:
-            notes.append(headlines.SPENT)
-        if self.experiment.mode.is_costed:
-            afresh = headlines.CARRIES_ON, headlines.STARTS_AFRESH
-            notes = [note.replace(*afresh) for note in (*notes, *result.notes)]
-            result = replace(result, message=result.message.replace(*afresh), notes=())
+            notes.append(headlines.how_to_go_on(self.symptom))
+        elif self.oracle.out_of_runs:
+            notes.append(f"--max-runs was spent. {headlines.how_to_go_on(self.symptom)}")
         device = machine.device
         if {kind for run in history.values() for kind in run.devices} == {"cpu"} and machine.gpus:
             notes.append(f"The probe computed on the CPU, although it was given {device}.")
@@ -260,15 +206,57 @@ class Session:
             },
         )
         result = with_safety(result, history.values())
-        records = run_records(history, self.probe), probe_record(history, self.probe)
-        outcome = Outcome(result, tuple(tables), tuple(gradients), *records)
+        runs, probe = run_records(history, self.probe), probe_record(history, self.probe)
+        outcome = replace(outcome, result=result, runs=runs, probe=probe)
         if self.options.out is not None and not self.options.dry_run:
             write_outcome(outcome, self.options.out)
         return outcome
 
+    def _announce(self, found: Finding) -> None:
+        if found.verdict.is_open:
+            log.info("%s", headlines.of_guess(found))
+        elif self.options.explain:  # Otherwise the answer follows at once.
+            log.info("%s", headlines.of_change(found, self.symptom))
 
-def _executor(options: Options, builder: Builder, probe: Probe, device: str | None) -> Executor:
-    jobs = 1 if options.symptom == "time" else options.jobs
+    def _describe(self, run: Run) -> str:
+        if run.failure is None:
+            return self.symptom.summary(run)
+        verb = "fails" if self.symptom.is_shown_by(run.failure) else "can't be tested"
+        return f"{verb}: {run.failure.cause}"
+
+    def _prefetch(self) -> Prefetch:
+        if self.symptom.runs_alone:
+            return "nothing"
+        has_spare_slots = self.options.jobs is not None or self.options.executor != "local"
+        return "runs" if has_spare_slots else "environments"
+
+
+def _symptom(options: Options) -> Symptom:
+    overrides = Overrides(tuple(options.metrics), options.rtol, options.atol, options.exact)
+    symptom = symptom_named(options.symptom)(overrides)
+    given = {
+        "--metric": options.metrics,
+        "--exact": options.exact,
+        "--atol": options.atol is not None,
+        "--rtol": options.rtol is not None,
+        "--seeds": options.seeds,
+    }
+    for flag in given:
+        if given[flag] and flag not in symptom.options:
+            raise UsageError(
+                f"{flag} has no meaning with --symptom {symptom.name}.", "Leave it out."
+            )
+    return symptom
+
+
+def _scrubbed(patch: str) -> str:
+    result = Result("", "found", changes=(Change((), "", "", patch=patch),))
+    return scrub_result(result).changes[0].patch
+
+
+def _executor(
+    options: Options, builder: Builder, probe: Probe, jobs: int | None, device: str | None
+) -> Executor:
     hardware = device or options.device, options.threads, options.gpus_per_run
     if options.executor == "ray":
         from lossbisect.runs.cluster import connect
@@ -313,5 +301,5 @@ def open_session(
             error.runs = session.runner.started
             status: Status = "inconclusive" if isinstance(error, Inconclusive) else "error"
             with contextlib.suppress(OSError, LossbisectError):  # The first error matters more.
-                session.finish(Result(command, status, str(error), error.exit_code))
+                session.finish(Outcome(Result(command, status, str(error), error.exit_code)))
             raise

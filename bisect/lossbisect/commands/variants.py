@@ -5,18 +5,11 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from lossbisect.environments.model import Candidate
+from lossbisect.environments.model import Candidate, Setting, named
 from lossbisect.environments.resolve import name_of
 from lossbisect.errors import SetupError, Untestable
 from lossbisect.investigation.catalog import Catalog
 from lossbisect.runs.probe import Probe
-
-# A value for each name, in the order typed.
-Setting = tuple[tuple[str, str], ...]
-
-
-def named(setting: Setting) -> str:
-    return ", ".join(f"{name}={value}" for name, value in setting)
 
 
 def held_candidate(catalog: Catalog) -> Candidate:

@@ -34,6 +34,10 @@ class Difference:
         return self.first_step is not None
 
     @property
+    def metrics(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(curve.metric for curve in self.curves))
+
+    @property
     def margin(self) -> float | None:
         """The largest difference over its tolerance, in the named metric or else in any."""
         curves = (curve for curve in self.curves if self.metric in (None, curve.metric))

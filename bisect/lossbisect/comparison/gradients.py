@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lossbisect.comparison.tensors import Gap, Manifest, gaps_between, read_manifest
+from lossbisect.comparison.tensors import Gap, gaps_between, read_manifest
+from lossbisect.evidence import Evidence, shown
 from lossbisect.result import GradientRow
 
 # An error this large leaves little of the gradient's direction.
@@ -49,7 +50,7 @@ class GradientComparison:
     enters_at: str | None
     yardstick_error: float | None
     dtype_ruins: bool
-    summary: tuple[str, ...]
+    evidence: tuple[Evidence, ...]
 
 
 def compare_gradients(
@@ -101,19 +102,18 @@ def compare_gradients(
     ruins = theirs.low_precision and (yardstick_error or 0) > _RUINED
     diverged = [row.parameter for row in rows if row.diverged]
 
-    summary = [
-        f"The whole gradient's relative error is {whole_error:.2g}, "
-        f"against a tolerance of {tolerance:.2g}.",
-        _forward_sentence(ours, theirs, logits, logits_margin > 1),
-        _placing_sentence(diverged, gaps),
+    forward = {"error": logits_error, "fault": logits.fault, "good": ours.loss, "bad": theirs.loss}
+    fault = gaps[diverged[0]].fault if diverged else None
+    evidence = [
+        shown("gradient error", error=whole_error, tolerance=tolerance),
+        shown("forward pass", None, differs=logits_margin > 1, **forward),
+        shown("gradient enters", diverged=diverged, count=len(gaps), fault=fault),
     ]
     if ruins:
-        summary.append(
-            f"The dtype alone ruins the gradient: {theirs.precision} gives it a relative error of "
-            f"{yardstick_error:.2g}{', and this variant is worse still' if diverged else ''}."
-        )
+        dtype = theirs.precision
+        evidence.append(shown("dtype ruins", dtype=dtype, error=yardstick_error, worse=diverged))
     if rtol is None and not yardstick_error:
-        summary.append("No rounding error was measured, so the tolerance is the dtype's default.")
+        evidence.append(shown("default tolerance"))
     return GradientComparison(
         rows=tuple(sorted(rows, key=lambda row: -margins[row.parameter])),
         whole_error=whole_error,
@@ -126,27 +126,7 @@ def compare_gradients(
         enters_at=diverged[0] if diverged else None,
         yardstick_error=yardstick_error,
         dtype_ruins=ruins,
-        summary=tuple(summary),
-    )
-
-
-def _forward_sentence(ours: Manifest, theirs: Manifest, logits: Gap, diverged: bool) -> str:
-    detail = f"the logits' relative error is {_relative([logits]):.2g}"
-    if logits.fault:
-        detail = f"the logits tensor {logits.fault}"
-    return (
-        f"The forward pass {'differs' if diverged else 'is within tolerance'}: {detail}, "
-        f"and the loss is {theirs.loss:.7g} against {ours.loss:.7g}."
-    )
-
-
-def _placing_sentence(diverged: Sequence[str], gaps: dict[str, Gap]) -> str:
-    if not diverged:
-        return f"None of the {len(gaps)} parameters is beyond its tolerance."
-    fault = gaps[diverged[0]].fault
-    return (
-        f"The gradient diverges for {len(diverged)} of {len(gaps)} parameters; in backward order, "
-        f"the error enters at {diverged[0]}{f', which {fault}' if fault else ''}."
+        evidence=tuple(evidence),
     )
 
 

@@ -32,23 +32,28 @@ class Numbers:
         verdicts: list[Verdict] = []
         for group in self._groups(seen, metrics):
             verdict = self._on(seen, group, metrics)
-            if not verdict.agrees or verdict.noisy:
+            if not verdict.agrees:
+                return verdict
+            if verdict.noisy:  # Noise moves the text too, so only the numbers can be judged.
+                if self._reads_text(seen) and len({run.text.lines for run in seen.runs()}) > 1:
+                    return replace(verdict, evidence=(*verdict.evidence, shown("text left out")))
                 return verdict
             verdicts.append(verdict)
         if self._reads_text(seen):
             verdict = same_text(seen, alone=not verdicts)
             if not verdict.agrees:
                 return verdict
-            verdicts += [verdict] * bool(verdict.difference.curves)
+            if verdict.difference.curves:
+                verdicts.append(verdict)
         verdict = _together(verdicts)
-        compared = {curve.metric for curve in verdict.difference.curves}
+        compared = verdict.difference.metrics
         left_out = [name for name in self._differing(seen, metrics) if name not in compared]
         notes = [shown("unsteady", names=left_out)] if left_out else []
         return replace(verdict, evidence=(*verdict.evidence, *notes))
 
     def _reads_text(self, seen: Observations) -> bool:
         """Not in a search that is after a change of numbers, which a message would lead astray."""
-        if seen.sought and seen.sought.difference.metric != TEXT:
+        if seen.target and seen.target.difference.metric != TEXT:
             return False
         asked = not self.overrides.metrics or TEXT in self.overrides.metrics
         return asked and any(run.text.lines for run in seen.runs())
@@ -76,7 +81,7 @@ class Numbers:
         if not exact.exceeded:
             return Verdict("same", exact, against="tolerance")
         step = differ(good, bad, metrics.training).first_step
-        any_counts = seen.screening and seen.sought and seen.sought.relation == "rounding"
+        any_counts = seen.quick and seen.target and seen.target.relation == "rounding"
         measuring = self.overrides.tolerance is None and not any_counts
         if not self._repeatable(seen, group, step):
             names = tuple(dict.fromkeys((*metrics.results, *group)))
@@ -90,7 +95,7 @@ class Numbers:
 
     def _repeatable(self, seen: Observations, group: Names, step: int | None) -> bool:
         """Whether each side's numbers have come from two processes. A twin's process will do."""
-        if seen.screening and seen.sought and not seen.sought.noisy:
+        if seen.quick and seen.target and not seen.target.noisy:
             return True
         good, bad = seen.traces()
         early = step and differ(good.until(step), bad.until(step), group).exceeded

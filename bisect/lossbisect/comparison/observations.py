@@ -61,10 +61,10 @@ class Observations:
     sides: tuple[int, ...] = (GOOD, BAD)
     twin: Twin | None = None
     # The difference that a search is after, once its ends have shown one.
-    sought: Verdict | None = None
+    target: Verdict | None = None
     # The answer only steers that search, so twins may stand in and repeats may be skipped.
-    screening: bool = False
-    # An agreement will be reported as a cure, so it must leave little of what is sought.
+    quick: bool = False
+    # An agreement will be reported as a cure, so it must leave little of the target.
     proving: bool = False
     turns: tuple[int, ...] = ()
 
@@ -98,25 +98,24 @@ class Observations:
         need(self)
         return [self.known[request] for request in self.requests]
 
+    def failures(self, expected: Callable[[Failure], bool]) -> list[Failure | None]:
+        """How each side failed. A failure that isn't `expected` ends the question."""
+        found = [run.failure for run in self.attempts()]
+        for side, failure in zip(self.sides, found, strict=True):
+            if failure and not expected(failure):
+                raise Unavailable(side, failure)
+        return found
+
     def runs(self) -> list[Run]:
-        runs = self.attempts()
-        for side, run in zip(self.sides, runs, strict=True):
-            if run.failure:
-                raise Unavailable(side, run.failure)
-        return runs
+        self.failures(expected=lambda failure: False)
+        return self.attempts()
 
     def traces(self) -> list[Trace]:
         return [self.experiment.trace_of(run) for run in self.runs()]
 
     def failure(self) -> Failure | None:
         """Why an optional experiment didn't run. A spent budget still ends the question."""
-        try:
-            self.runs()
-        except Unavailable as error:
-            if error.failure.kind == "spent":
-                raise
-            return error.failure
-        return None
+        return next(filter(None, self.failures(lambda failure: failure.kind != "spent")), None)
 
     def growing(self, step: int | None) -> Iterator[Observations]:
         """First up to a known difference, where that saves time, and then all the way."""
@@ -131,15 +130,10 @@ class Observations:
         return self.until(step + STEPS_PAST) if worthwhile else self
 
     def coverage(self, difference: Difference) -> Coverage:
-        metrics = tuple(dict.fromkeys(curve.metric for curve in difference.curves))
-        return Coverage(metrics, difference.steps_compared, self.experiment.steps)
+        return Coverage(difference.metrics, difference.steps_compared, self.experiment.steps)
 
 
 def need(*wanted: Observations) -> None:
     """Ask for several experiments at once, so that they can run side by side."""
     if missing := [r for seen in wanted for r in seen.requests if r not in seen.known]:
         raise Needs(missing)
-
-
-# It must be hashable, as a function or a frozen dataclass is.
-Criterion = Callable[[Observations], Verdict]

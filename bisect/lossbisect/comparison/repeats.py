@@ -89,7 +89,7 @@ def _significant(
 
 
 def _agree(seen: Observations, found: noise.Assessment, given: Overrides) -> bool:
-    if seen.sought and seen.sought.contrast and found.rules_out(seen.sought.contrast):
+    if seen.target and seen.target.contrast and found.rules_out(seen.target.contrast):
         return True
     atol, rtol = given.atol or 0.0, given.rtol or 0.0
     return all(one.bound <= atol + rtol * abs(one.good_mean) for one in found.contrasts)

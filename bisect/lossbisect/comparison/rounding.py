@@ -91,7 +91,7 @@ def _classify(seen: Observations, twins: Observations, question: Question) -> Ve
     if question.stepwise and _is_decisive(question, sized, tolerance):
         return Verdict("diverged", sized, (shown("decisive"),), dtype_change=changed)
 
-    experiments = twins if seen.screening else seen
+    experiments = twins if seen.quick else seen
     strict = differ(good, bad, metrics, within(WIDER_RTOL["float64"]))
     strict = strict if strict.exceeded else exact
     rerun = None if changed else in_wider_dtype(experiments, twins, metrics, good, tolerance)

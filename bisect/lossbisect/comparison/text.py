@@ -54,8 +54,8 @@ class Compared:
 
 def same_text(seen: Observations, alone: bool) -> Verdict:
     """`alone` says that the probe gives nothing else to compare."""
-    if seen.screening and seen.sought and seen.sought.texts == _texts(_at_first_sight(seen)):
-        return seen.sought
+    if seen.quick and seen.target and seen.target.texts == _texts(_at_first_sight(seen)):
+        return seen.target
     found = steady(seen)
     if (first := found.first) is None:
         if alone and not any(map(says_something, found.good)):
@@ -69,7 +69,7 @@ def same_text(seen: Observations, alone: bool) -> Verdict:
     if not all(trace.dtypes for trace in native):
         return replace(verdict, against="nothing")
     changed = module_change(*(trace.dtypes for trace in native))
-    dtype, wider = (None, None) if changed else in_wider_dtype(replace(seen, sought=verdict))
+    dtype, wider = (None, None) if changed else in_wider_dtype(replace(seen, target=verdict))
     if wider and wider.first:
         return replace(verdict, evidence=(where, shown("remains", dtype=dtype)))
     if changed := changed or rounding.operations_changed(seen):
@@ -84,7 +84,7 @@ def same_text(seen: Observations, alone: bool) -> Verdict:
 def in_wider_dtype(seen: Observations) -> tuple[str | None, Compared | None]:
     low = any(is_low_precision(trace.dtypes) for trace in seen.traces())
     for dtype in ("float64", "float32")[: 1 + low]:
-        wider = replace(seen.but(precision=dtype), screening=True)
+        wider = replace(seen.but(precision=dtype), quick=True)
         if wider.failure():
             continue
         took = all(EPSILON[narrowest(one.dtypes)] <= EPSILON[dtype] for one in wider.traces())
@@ -101,8 +101,8 @@ def steady(seen: Observations) -> Compared:
     """
     runs, found = seen.runs(), _at_first_sight(seen)
     sides, repeats = list(map(_words, runs)), _REPEATS
-    if seen.screening and seen.sought and seen.sought.texts:
-        repeats = any(VARIES in line for side in seen.sought.texts for line in side)
+    if seen.quick and seen.target and seen.target.texts:
+        repeats = any(VARIES in line for side in seen.target.texts for line in side)
     for number in range(1, 1 + repeats):
         if found.first:
             need(again := seen.but(repeat=number).in_turns())

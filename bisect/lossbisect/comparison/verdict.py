@@ -10,15 +10,50 @@ from lossbisect.comparison.dtypes import DtypeChange
 from lossbisect.comparison.metrics import Metrics, metrics_of
 from lossbisect.comparison.noise import Contrast
 from lossbisect.comparison.ratio import Ratio
-from lossbisect.errors import UsageError
-from lossbisect.evidence import Evidence
+from lossbisect.environments.model import Candidate
+from lossbisect.errors import Lacking, LossbisectError, SetupError, UsageError
+from lossbisect.evidence import Evidence, shown
 from lossbisect.runs.model import Failure
 from lossbisect.trace import Trace
 
 
 @dataclass(frozen=True)
+class Blocked:
+    """In place of an answer: a run that it needed gave no result, or wasn't allowed."""
+
+    candidate: Candidate
+    failure: Failure
+
+    @property
+    def out_of_runs(self) -> bool:
+        """Whether --max-runs or an interrupt is why, so that the candidate isn't at fault."""
+        return self.failure.kind == "spent"
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict("blocked", blocked=self)
+
+    def leaving_open(self, what: str) -> Evidence:
+        return shown("failed", what=what, cause=self.failure.cause)
+
+    def error(
+        self, hint: str = "Other versions, held with --with or --python, may do better. "
+    ) -> LossbisectError:
+        failure = self.failure
+        verb = "install" if failure.kind == "install" else "run"
+        kind = UsageError if failure.kind == "usage" else Lacking if failure.missing else SetupError
+        error = kind(
+            f"{self.candidate.label} won't {verb}: {failure.cause}",
+            failure.hint or f"{hint}Each run's log is under runs/ in the output folder.",
+        )
+        if isinstance(error, Lacking):
+            error.package = failure.missing or ""
+        return error
+
+
+@dataclass(frozen=True)
 class Verdict:
-    relation: Literal["same", "rounding", "diverged", "unsure"]
+    relation: Literal["same", "rounding", "diverged", "unsure", "blocked"]
     difference: Difference = field(default_factory=Difference, hash=False)
     evidence: tuple[Evidence, ...] = ()
     # What the difference was held against: rounding as measured, the user's tolerance, or nothing.
@@ -37,14 +72,24 @@ class Verdict:
     texts: tuple[tuple[str, ...], ...] = ()
     # Whether it is the first side that fails, or that takes more.
     better: bool = False
+    blocked: Blocked | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.relation in ("unsure", "blocked")
+
+    @property
+    def differs(self) -> bool:
+        """Whether a difference was shown, if only by rounding."""
+        return self.relation in ("diverged", "rounding")
 
     @property
     def agrees(self) -> bool:
         return self.relation in ("same", "rounding")
 
-    def agrees_for(self, sought: Verdict | None) -> bool:
+    def agrees_for(self, target: Verdict | None) -> bool:
         """When rounding is all that separates the ends, rounding is what is looked for."""
-        return self.relation == "same" if sought and sought.relation == "rounding" else self.agrees
+        return self.relation == "same" if target and target.relation == "rounding" else self.agrees
 
 
 @dataclass(frozen=True)

@@ -132,3 +132,11 @@ class _Resolution:
 
 
 _resolution_of = functools.lru_cache(maxsize=4096)(_Resolution)
+
+
+# What makes a variant of a candidate: a value for each name, in the order typed.
+Setting = tuple[tuple[str, str], ...]
+
+
+def named(setting: Setting) -> str:
+    return ", ".join(f"{name}={value}" for name, value in setting)

@@ -17,6 +17,9 @@ from lossbisect.result import Kind
 from lossbisect.runs.model import Draws
 from lossbisect.trace import Series
 
+# What is left in float64 is faint when it is under this part of the gap, or of a large gap.
+_FAINT, _LARGE_GAP = 1e-3, 1e-2
+
 
 @dataclass(frozen=True)
 class Classification:
@@ -25,13 +28,13 @@ class Classification:
 
 
 def classify(seen: Observations, chosen: Names = ()) -> Classification:
-    """Of the difference that is `sought`. Any kind but `behaviour` must hold for the whole run."""
-    assert seen.sought
-    verdict = seen.sought
+    """Of the target difference. Any kind but `behaviour` must hold for the whole run."""
+    assert seen.target
+    verdict = seen.target
     if verdict.difference.metric == DEVICE:
         return Classification("unknown")
     if verdict.against == "tolerance":  # It may have let rounding through.
-        measured = Numbers(Overrides(chosen))(replace(seen, sought=None))
+        measured = Numbers(Overrides(chosen))(replace(seen, target=None))
         if measured.relation == "rounding":
             return Classification("rounding", measured.evidence)
         verdict = measured if measured.relation == "diverged" else verdict
@@ -53,7 +56,7 @@ def _by_randomness(seen: Observations, verdict: Verdict, chosen: Names) -> Class
     good, bad = (run.draws for run in aligned.runs())
     if good.history == bad.history:
         return _by_precision(seen, verdict, chosen)
-    lined_up = Numbers(Overrides(chosen))(replace(aligned, screening=True))
+    lined_up = Numbers(Overrides(chosen))(replace(aligned, quick=True))
     if lined_up.agrees:
         covered = aligned.coverage(lined_up.difference)
         agreement = shown("aligned", covered, how="noise" if lined_up.noisy else lined_up.relation)
@@ -92,7 +95,7 @@ def _by_precision(seen: Observations, verdict: Verdict, chosen: Names) -> Classi
             return Classification("unknown", (shown("no wider dtype"),))
         wider, gap = rerun.difference, differ(good, bad, group).largest_relative
         # A constant kept in a checkpoint's own dtype can leave a trace of itself in float64.
-        faint = wider.largest_relative < 1e-3 * min(gap, 1e-2)
+        faint = wider.largest_relative < _FAINT * min(gap, _LARGE_GAP)
         if wider.exceeded and not (faint and (changed or rounding.operations_changed(seen))):
             why = shown("other computation", dtype=rerun.dtype, gap=wider.largest_relative)
             return Classification("behaviour", (why,))
@@ -113,7 +116,7 @@ def _by_precision(seen: Observations, verdict: Verdict, chosen: Names) -> Classi
 
 
 def _of_text(seen: Observations, verdict: Verdict) -> Classification:
-    dtype, wider = text.in_wider_dtype(replace(seen, sought=verdict))
+    dtype, wider = text.in_wider_dtype(replace(seen, target=verdict))
     if wider is None:
         return Classification("unknown", (shown("no wider dtype"),))
     if wider.first:

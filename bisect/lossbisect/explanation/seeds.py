@@ -9,8 +9,8 @@ from lossbisect.trace import Trace
 
 
 def across_seeds(seen: Observations, count: int) -> Evidence:
-    assert seen.sought
-    difference = seen.sought.difference
+    assert seen.target
+    difference = seen.target.difference
     losses = [curve.metric for curve in difference.curves if curve.metric == "loss"]
     metric = (*losses, difference.metric or "")[0]
 

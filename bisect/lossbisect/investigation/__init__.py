@@ -1,4 +1,1 @@
-"""The stages that the commands are made of. Each takes values and returns values.
-
-resolve -> check the ends -> bisect -> confirm -> explain -> advise -> conclude
-"""
+"""From two ends to a conclusion, as data. Start reading at `pipeline.py`."""

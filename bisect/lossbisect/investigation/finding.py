@@ -1,18 +1,24 @@
-"""A boundary between two candidates, and the evidence for it, as data."""
+"""Two candidates that were compared, and the evidence on them, as data."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lossbisect.comparison.verdict import Verdict
-from lossbisect.environments.model import Candidate
+from lossbisect.comparison.verdict import Blocked, Verdict
+from lossbisect.environments.model import Candidate, Setting
 from lossbisect.environments.stack import Stack
+from lossbisect.errors import Untestable
 from lossbisect.evidence import Evidence
-from lossbisect.explanation.functions import Proof
-from lossbisect.result import Change, Status
+from lossbisect.explanation.functions.find import Proof
+from lossbisect.investigation.records import run_name
+from lossbisect.result import Change, GradientRow, Status, Table
 from lossbisect.runs.model import Experiment
+
+# A relative difference is a trifle when it is under the first, and under that part of the ends'.
+_TRIFLE, _TRIFLING_PART = 1e-5, 1e-3
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,11 @@ class Finding:
     experiment: Experiment
     # All but its `evidence`, which is worded at the end.
     change: Change
+    table: Table
+    # The candidate of the searched line that brings the change. A commit has its release's.
+    arrives_at: Candidate
+    # False for two that agree, or that couldn't be compared.
+    is_change: bool = True
     # What was learnt beyond the verdict.
     evidence: tuple[Evidence, ...] = ()
     # False when noise, --max-runs or a change of stack left the cause open.
@@ -34,6 +45,10 @@ class Finding:
     # What swapping its functions showed.
     proof: Proof | None = None
     advice: tuple[Evidence, ...] = ()
+    # For `compare`: the condition that both ran under, each parameter's gradient, and their sum.
+    condition: Setting = ()
+    gradients: tuple[GradientRow, ...] = ()
+    gist: Evidence | None = None
 
     @property
     def status(self) -> Status:
@@ -51,6 +66,11 @@ class Finding:
         """Whether one package is accused, and it is one whose versions were searched."""
         packages = self.change.packages
         return len(packages) == 1 and packages[0] in self.bad.packages and not self.one_release
+
+    @property
+    def names_a_release(self) -> bool:
+        """Or a commit: whether it points at one version of one package."""
+        return self.status == "found" and self.blames_its_package
 
     def changed(self, **fields: Any) -> Finding:
         return replace(self, change=replace(self.change, **fields))
@@ -77,7 +97,9 @@ def finding(
     untested: Sequence[str] = (),
 ) -> Finding:
     """`package` is the one that varies. What else differs between the two moved with it."""
-    moved = good.environment().differences(bad.environment())
+    moved: tuple[str, ...] = ()
+    with contextlib.suppress(Untestable):
+        moved = good.environment().differences(bad.environment())
     difference = verdict.difference
     change = Change(
         packages=(package,) if package else moved,
@@ -91,12 +113,19 @@ def finding(
         margin=difference.margin,
         kind="rounding" if verdict.relation == "rounding" else "unknown",
         confidence=verdict.confidence,
-        symptom=experiment.mode.measure or "numbers",
         ratio=verdict.ratio.value if verdict.ratio else None,
         ratio_interval=verdict.ratio.interval if verdict.ratio else None,
         failure=verdict.failure.cause if verdict.failure else None,
     )
-    return Finding(good, bad, verdict, experiment, change)
+    names = run_name(good, experiment.mode), run_name(bad, experiment.mode)
+    table = Table(good.label, bad.label, difference.curves, good_run=names[0], bad_run=names[1])
+    is_change = verdict.differs
+    return Finding(good, bad, verdict, experiment, change, table, bad, is_change, settled=is_change)
+
+
+def obstacle_in(findings: Sequence[Finding]) -> Blocked | None:
+    """Why the first pair that couldn't be compared couldn't."""
+    return next((found.verdict.blocked for found in findings if found.verdict.blocked), None)
 
 
 def choose_answer(findings: Sequence[Finding], ends: Verdict | None) -> int | None:
@@ -107,8 +136,15 @@ def choose_answer(findings: Sequence[Finding], ends: Verdict | None) -> int | No
         if found.is_rounding:
             return 2
         # Where rounding can't be measured, a trifle doesn't stand before what makes the gap.
-        trifle = found.verdict.difference.largest_relative < min(1e-5, gap / 1000)
+        trifle = found.verdict.difference.largest_relative < min(_TRIFLE, gap * _TRIFLING_PART)
         aside = found.one_release or found.verdict.better
         return 1 if (trifle and found.verdict.against == "nothing") or aside else 0
 
-    return min(range(len(findings)), key=lambda n: weight(findings[n]), default=None)
+    changes = (position for position, found in enumerate(findings) if found.is_change)
+    return min(changes, key=lambda n: weight(findings[n]), default=None)
+
+
+def main_of(findings: Sequence[Finding]) -> int | None:
+    """The change with the largest share of the gap."""
+    shares = {n: f.change.share for n, f in enumerate(findings) if f.change.share is not None}
+    return max(shares, key=shares.__getitem__, default=None)

@@ -3,59 +3,39 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Literal, TypeVar
 
+from lossbisect import progress
 from lossbisect.comparison.difference import differ
 from lossbisect.comparison.dtypes import module_change
 from lossbisect.comparison.observations import Needs, Observations, Request, Unavailable
 from lossbisect.comparison.reproduction import reproduces
-from lossbisect.comparison.verdict import Overrides
+from lossbisect.comparison.verdict import Blocked, Overrides
+from lossbisect.environments import uv
 from lossbisect.environments.model import Candidate
-from lossbisect.errors import Lacking, LossbisectError, SetupError, UsageError
+from lossbisect.errors import Lacking, LossbisectError
 from lossbisect.progress import log
-from lossbisect.runs.model import Experiment, Failure, Mode, Run
+from lossbisect.runs.model import Experiment, Mode, Run
 from lossbisect.runs.runner import Job, Runner
 from lossbisect.runs.store import length
 
 T = TypeVar("T")
+# The longest run of each candidate in each mode, in the order in which they were wanted.
+History = Mapping[tuple[Candidate, Mode], Run]
+# What is made ahead for candidates that may turn out not to be needed.
+Prefetch = Literal["nothing", "environments", "runs"]
 
 # A guess at the next candidate is run beside the current one, when runs take this long.
 _WORTH_GUESSING_SECONDS = 1.0
-
-
-@dataclass(frozen=True)
-class Blocked:
-    """In place of an answer: a run that it needed gave no numbers, or wasn't allowed."""
-
-    candidate: Candidate
-    failure: Failure
-
-    @property
-    def spent(self) -> bool:
-        return self.failure.kind == "spent"
-
-    def error(
-        self, hint: str = "Other versions, held with --with or --python, may do better. "
-    ) -> LossbisectError:
-        failure = self.failure
-        verb = "install" if failure.kind == "install" else "run"
-        kind = UsageError if failure.kind == "usage" else Lacking if failure.missing else SetupError
-        error = kind(
-            f"{self.candidate.label} won't {verb}: {failure.cause}",
-            failure.hint or f"{hint}Each run's log is under runs/ in the output folder.",
-        )
-        if isinstance(error, Lacking):
-            error.package = failure.missing or ""
-        return error
 
 
 def _is_spent(run: Run) -> bool:
     return run.failure is not None and run.failure.kind == "spent"
 
 
-class _Stale(BaseException):
+class _StaleRun(BaseException):
     """A fresh run contradicted a stored one, so all that was concluded so far is void."""
 
 
@@ -65,15 +45,60 @@ class Oracle:
         runner: Runner,
         overrides: Overrides,
         note: Callable[[str], None],
-        guessing: bool = False,
+        prefetch: Prefetch = "environments",
     ) -> None:
-        """With `guessing`, spare slots make runs that may turn out not to be needed."""
-        self._runner, self._overrides, self._note = runner, overrides, note
-        self._guessing = guessing
-        # The longest run of each candidate in each mode, in the order in which they were wanted.
-        self.history: dict[tuple[Candidate, Mode], Run] = {}
-        # Whether --max-runs has kept a wanted run from being made.
-        self.spent = False
+        self._runner, self._overrides, self.note = runner, overrides, note
+        self._prefetch = prefetch
+        self._history: dict[tuple[Candidate, Mode], Run] = {}
+        # Whether --max-runs or an interrupt has kept a wanted run from being made.
+        self.out_of_runs = False
+
+    def history(self) -> History:
+        """A copy, as it stands now."""
+        return dict(self._history)
+
+    def replaying(self, investigate: Callable[[], T], install: Callable[[str], bool]) -> T:
+        """The one loop that starts an investigation over, which costs no run that still holds.
+
+        It does so when a stored run proves stale, and when the probe lacks a package that `install`
+        can add. After Ctrl-C it goes over the finished runs once more, to end with what is known.
+        """
+        while True:
+            try:
+                with progress.silenced(self.halted):
+                    return investigate()
+            except _StaleRun as stale:
+                self.note(
+                    f"A fresh run of {stale} contradicts the stored one: something that the probe "
+                    "depends on has changed, or it is noisy. Its stored runs were dropped, and the "
+                    "search was made again."
+                )
+                self._runner.forget()
+                self._history.clear()
+            except KeyboardInterrupt:
+                uv.stop_all()
+                if self.halted or not self._history:
+                    raise
+                self._runner.halt()
+            except LossbisectError as error:
+                if self.halted:
+                    raise KeyboardInterrupt from None
+                if not (isinstance(error, Lacking) and install(error.package)):
+                    raise
+                self._history.clear()
+
+    @property
+    def runs_started(self) -> int:
+        return self._runner.started
+
+    @property
+    def device(self) -> str:
+        return self._runner.executor.machine.device
+
+    @property
+    def deterministic(self) -> bool:
+        """Whether the user has asked for deterministic kernels in every run."""
+        return self._runner.probe.deterministic
 
     @property
     def limited(self) -> bool:
@@ -86,9 +111,9 @@ class Oracle:
     @property
     def width(self) -> int:
         """How many alternatives to try at once, where one of them may be enough."""
-        return self._runner.executor.slots if self._guessing else 1
+        return self._runner.executor.slots if self._prefetch == "runs" else 1
 
-    def ask(
+    def evaluate(
         self,
         question: Callable[[Observations], T],
         candidates: Sequence[Candidate],
@@ -107,20 +132,12 @@ class Oracle:
     def observe(self, candidates: Iterable[Candidate], experiment: Experiment) -> list[Run]:
         return self._made([Job(candidate, experiment) for candidate in candidates])
 
-    def obstacle(self, candidates: Sequence[Candidate], experiment: Experiment) -> Blocked | None:
-        """The first of the candidates that doesn't run. A stored failure is tried again.
-
-        Any but the first may fail with the symptom that is measured.
-        """
-        for position, run in enumerate(self.observe(candidates, experiment)):
-            candidate = candidates[position]
-            if run.failure and not (position and experiment.mode.shows(run.failure)):
-                return self.reproduce([candidate], experiment) or Blocked(candidate, run.failure)
-        return None
-
     def begin(self, candidates: Iterable[Candidate], experiment: Experiment) -> None:
         """Start runs that will be wanted, without waiting for them."""
         self._runner.start(Job(candidate, experiment) for candidate in candidates)
+
+    def has_finished(self, candidate: Candidate, experiment: Experiment) -> bool:
+        return (candidate, experiment.mode) in self._history
 
     def has_begun(self, candidate: Candidate, experiment: Experiment) -> bool:
         return self._runner.has_started(Job(candidate, experiment))
@@ -139,15 +156,15 @@ class Oracle:
 
     def anticipate(self, likely: Sequence[Candidate], experiment: Experiment) -> None:
         """Get these ready, or put a spare slot to use. No answer depends on the guess."""
-        if experiment.mode.measure == "time":  # Even an install would disturb it.
+        if self._prefetch == "nothing":
             return
         self._runner.prepare(likely)
         slow = self._runner.typical_seconds > _WORTH_GUESSING_SECONDS
-        if self._guessing and slow and not self.limited:
+        if self._prefetch == "runs" and slow and not self.limited:
             self.begin(likely[: self._runner.idle_slots], experiment)
 
     def reproduce(self, candidates: Sequence[Candidate], experiment: Experiment) -> Blocked | None:
-        """Make again each of these runs that came from the store. Call it under `until_sound`."""
+        """Make again each of these runs that came from the store. Call it under `replaying`."""
         runs = dict(zip(candidates, self.observe(candidates, experiment), strict=True))
         stored = {one: run for one, run in runs.items() if not self._runner.is_fresh(run)}
         jobs = [
@@ -159,32 +176,18 @@ class Oracle:
         ]
         for (one, run), fresh in zip(stored.items(), self._runner.rerun(jobs), strict=True):
             if fresh.failure and _is_spent(fresh):
-                self.spent = True
+                self.out_of_runs = True
                 return Blocked(one, fresh.failure)
             repeats = {
                 mode: repeat
-                for (other, mode), repeat in self.history.items()
+                for (other, mode), repeat in self._history.items()
                 if other == one and mode.repeat
                 if replace(mode, repeat=0, beside="") == experiment.mode
             }
             if not reproduces(fresh, run, repeats, self._overrides):
-                raise _Stale(one.label)
+                raise _StaleRun(one.label)
             self._runner.vouch_for(run, fresh)
         return None
-
-    def until_sound(self, investigate: Callable[[], T]) -> T:
-        """Investigate, and once more from the start if a stored run proves to be stale."""
-        try:
-            return investigate()
-        except _Stale as stale:
-            self._note(
-                f"A fresh run of {stale} contradicts the stored one: something that the probe "
-                "depends on has changed, or it is noisy. Its stored runs were dropped, and the "
-                "search was made again."
-            )
-            self._runner.forget()
-            self.history.clear()
-            return investigate()
 
     def _made(self, jobs: Sequence[Job]) -> list[Run]:
         self._runner.start(map(self._shared, jobs))
@@ -192,17 +195,17 @@ class Oracle:
         for job in jobs:
             runs.append(run := self._runner.run(self._shared(job)))
             key = job.candidate, job.experiment.mode
-            self.spent |= _is_spent(run)
+            self.out_of_runs |= _is_spent(run)
             if not _is_spent(run) and (
-                key not in self.history or length(run) > length(self.history[key])
+                key not in self._history or length(run) > length(self._history[key])
             ):
-                self.history[key] = run
+                self._history[key] = run
         return runs
 
     def _shared(self, job: Job) -> Job:
         """An aligned run that was inspected has the numbers of one that wasn't."""
         wanted = job.experiment
-        for (candidate, mode), run in self.history.items() if wanted.mode.align else ():
+        for (candidate, mode), run in self._history.items() if wanted.mode.align else ():
             alike = candidate == job.candidate and replace(mode, inspect=0) == wanted.mode
             if alike and mode.inspect and run.trace and length(run) >= (wanted.steps or math.inf):
                 return Job(candidate, replace(wanted, mode=mode))
@@ -219,7 +222,7 @@ class Oracle:
         ours = base.trace_of(own)
         twins = [
             other
-            for (other, mode), run in self.history.items()
+            for (other, mode), run in self._history.items()
             if mode == base.mode
             and run.trace is not None
             and run.folder != own.folder
@@ -231,6 +234,6 @@ class Oracle:
         if twins and request.experiment == base.but(repeat=1):
             return Job(twins[0], base)  # Another process has given these numbers already.
         tried = (
-            one for one in (candidate, *twins) if (one, request.experiment.mode) in self.history
+            one for one in (candidate, *twins) if (one, request.experiment.mode) in self._history
         )
         return Job(next(tried, candidate), request.experiment)

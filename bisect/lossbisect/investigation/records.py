@@ -5,18 +5,15 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
 from lossbisect.environments.model import Candidate
 from lossbisect.errors import Untestable
-from lossbisect.investigation.finding import Finding
-from lossbisect.result import ProbeRecord, RunRecord, Table
-from lossbisect.runs.model import Mode, Run
+from lossbisect.investigation.oracle import History
+from lossbisect.result import ProbeRecord, RunRecord
+from lossbisect.runs.model import Mode
 from lossbisect.runs.probe import Probe
 from lossbisect.storage import digest
-
-History = Mapping[tuple[Candidate, Mode], Run]
 
 _LOG_END = 30_000
 _MAX_SOURCES = 50
@@ -30,13 +27,6 @@ def run_name(candidate: Candidate, mode: Mode) -> str:
         pins = candidate.environment().requirements
     # One release may have run on two stacks.
     return f"{slug}-{digest(label, pins, candidate.arguments)[:4]}"
-
-
-def table(found: Finding, change: int | None = None) -> Table:
-    """`change` is the finding's place in the result, if it has one."""
-    good, bad = (run_name(side, found.experiment.mode) for side in (found.good, found.bad))
-    curves = found.verdict.difference.curves
-    return Table(found.good.label, found.bad.label, curves, change, good_run=good, bad_run=bad)
 
 
 def run_records(history: History, probe: Probe) -> tuple[RunRecord, ...]:

@@ -1,31 +1,24 @@
-"""The answer of a search in a sentence or two, and the notes that go with it."""
+"""The answer of a search or a scan in a sentence or two, and the notes that go with it."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from lossbisect.comparison.metrics import TEXT
+from lossbisect.investigation.finding import Finding
+from lossbisect.investigation.stages.conclude import Conclusion
 from lossbisect.quoting import quoted
-from lossbisect.report.wording import clip, listed
-from lossbisect.result import Change, Status
-from lossbisect.runs.costs import GPU_MEMORY, PER_STEP
+from lossbisect.report.sentences import sentence
+from lossbisect.result import Change
+from lossbisect.symptoms.base import Symptom
 
-CARRIES_ON = "The same command again carries on from here."
-STARTS_AFRESH = "Time and memory are measured anew each time, so the same command starts again."
-SPENT = f"--max-runs was spent. {CARRIES_ON}"
-LESS_NOISE = (
+# A message, and its notes.
+Words = tuple[str, list[str]]
+
+_LESS_NOISE = (
     "Seed every generator and add --deterministic, or run on the CPU. "
     "`lossbisect repeat` shows where the noise enters, and --rtol says what is close enough."
 )
-_CHANGES = {
-    "numbers": "the numbers change",
-    TEXT: "the text changes",
-    "failure": "the outcome changes",
-    "time": "the time changes",
-    "memory": "the memory changes",
-}
-_CURES = {"numbers": "brings the old numbers back", TEXT: "brings the old text back"}
 _KINDS = {
     "behaviour": "It computes something different.",
     "precision": "The mathematics is the same, in another precision.",
@@ -34,130 +27,157 @@ _KINDS = {
 }
 
 
-def change(
-    found: Change,
-    *,
-    status: Status,
-    release: bool,
-    yanked: bool,
-    seeds: Collection[str],
-    stopped_at: int | None,
-) -> str:
-    """`release` says that the package's own release is to blame. `seeds` is what --seeds showed."""
-    name, good, bad = _subject(found), _short(found.last_good), _short(found.first_bad)
-    if status != "found":
-        reason = "couldn't be tested" if status == "ambiguous" else "remain to be told apart"
-        between = f": {_span(found.untested)} {reason}" if found.untested else ""
-        what = what_changes(found).capitalize()
-        return f"No definite answer. {what} between {name} {good} and {bad}{between}."
-    words = [f"The cause is {name}: {what_changes(found)} from {good} to {bad}."]
-    if found.commit == found.first_bad:
-        words = [f"First bad commit: {name} {bad}."]
-    elif release:
-        words = [
-            f"First bad release: {name} {bad}{', which is yanked' * yanked} (last good: {good})."
-        ]
-    if commit := found.commit_details:
+def of_guess(guess: Finding) -> str:
+    """The line that is printed as soon as two neighbours have run and differ."""
+    change = guess.change
+    return (
+        f"First bad release: {_subject(change)} {change.first_bad} "
+        f"(last good: {change.last_good}), going by {_extent(guess)}. Checking that now."
+    )
+
+
+def of_search(conclusion: Conclusion, symptom: Symptom) -> Words:
+    message, notes = (_of_changes if conclusion.changes else _of_ends)(conclusion, symptom)
+    if guess := conclusion.corrects:
+        message += (
+            f" This corrects the earlier line, which named {_subject(guess.change)} "
+            f"{guess.change.first_bad} going by {_extent(guess)}."
+        )
+    return message, notes
+
+
+def of_scan(conclusion: Conclusion, symptom: Symptom) -> Words:
+    real = [found.change for found in conclusion.changes if not found.is_rounding]
+    rounding = len(conclusion.changes) - len(real)
+    span = f"{conclusion.timeline[0].label} to {conclusion.timeline[-1].label}"
+    places = dict.fromkeys(
+        (f"{c.last_good} to {c.first_bad}" if c.untested else c.first_bad)
+        + (f" (undoes {c.undoes})" if c.undoes else "")
+        for c in real
+    )
+    words = [f"No change{' beyond rounding' if rounding else ''} was found from {span}."]
+    if real:
+        words = [f"From {span}, {symptom.what_changes(real[0])} at {', '.join(places)}."]
+    if real and rounding:
+        words.append(f"Rounding alone changes at {rounding} more.")
+    if any(change.untested for change in real):
+        words.append("Releases that can't be tested hide where exactly.")
+    if unsettled := [found.change.first_bad for found in conclusion.changes if not found.settled]:
+        words.append(f"What makes the change at {', '.join(unsettled)} is open.")
+    undecided = [f for f in conclusion.findings if f.verdict.is_open and not f.is_change]
+    if undecided:
+        words.append("Part of the range is undecided.")
+    return " ".join(words), [f"{f.good.label} to {f.bad.label}: {why(f)}" for f in undecided]
+
+
+def of_change(found: Finding, symptom: Symptom, which: str = "First") -> str:
+    change = found.change
+    name, good, bad = _subject(change), _short(change.last_good), _short(change.first_bad)
+    what = symptom.what_changes(change)
+    if found.status != "found":
+        reason = "couldn't be tested" if found.status == "ambiguous" else "remain to be told apart"
+        between = f": {_span(change.untested)} {reason}" if change.untested else ""
+        return f"No definite answer. {what.capitalize()} between {name} {good} and {bad}{between}."
+    words = [f"The cause is {name}: {what} from {good} to {bad}."]
+    if change.commit == change.first_bad:
+        words = [f"{which} bad commit: {name} {bad}."]
+    elif found.blames_its_package:
+        yanked = ", which is yanked" if found.bad.yanked else ""
+        words = [f"{which} bad release: {name} {bad}{yanked} (last good: {good})."]
+    if commit := change.commit_details:
         words.append(f"Commit {commit.hash[:10]}: {commit.subject.rstrip('.')}.")
-    words += _cause(found, seeds)
-    if found.undone_in:
-        words.append(f"{found.undone_in} undoes it.")
-    if stopped_at:
-        words.append(f"Only the first {stopped_at} steps were compared.")
+    words += filter(None, _cause(found, symptom))
+    if change.undone_in:
+        words.append(f"{change.undone_in} undoes it.")
+    if found.experiment.steps:
+        words.append(f"Only the first {found.experiment.steps} steps were compared.")
     return " ".join(words)
 
 
-def led_by(main: Change, headline: str, first: Change) -> str:
-    """`headline` is that of `main`, the change that makes most of the gap."""
-    kind = "" if first.kind == "unknown" else f" ({first.kind})"
-    share = "" if first.share is None else f", and makes {first.share:.0%}"
-    return (
-        f"{_subject(main)} {_short(main.first_bad)} makes {main.share:.0%} of the gap. "
-        f"{headline.replace('First bad', 'Main bad', 1)} The first change is at {_subject(first)} "
-        f"{_short(first.first_bad)}{kind}{share}."
-    )
-
-
-def no_change(good: str, bad: str, steps: int, metrics: Sequence[str]) -> str:
-    names = dict.fromkeys(quoted(metric.partition("[")[0]) for metric in metrics)
-    count = "their one step" if steps == 1 else f"all {steps} steps"
-    if list(metrics) == [TEXT]:
-        lines = f"{steps} lines" if steps != 1 else "line"
-        return (
-            f"No change: {good} and {bad} print the same {lines}. They give no number to compare."
-        )
-    return f"No change: {good} and {bad} agree on {count}, in {listed(list(names), 6)}."
-
-
-def no_worse(good: str, bad: str, symptom: str, better: bool) -> str:
-    if better:
-        return f"Nothing got worse: {bad} takes less {symptom} than {good}."
-    if symptom == "failure":
-        return f"No change: {bad} succeeds, as {good} does."
-    return f"No change: {good} and {bad} take about the same {symptom}."
-
-
-def costs_more(bad: str, symptom: str, before: float, after: float) -> str:
-    unit = "s" if symptom == "time" else "MB"
-    return (
-        f"In one run each, {bad} took {after:,.0f} {unit} against {before:,.0f}. "
-        f"--symptom {symptom} measures that properly, and searches on it."
-    )
-
-
-def after_no_change(good: str, bad: str, candidates: int, symptom: str) -> str:
-    option = f" --symptom {symptom}" * (symptom != "numbers")
-    if candidates <= 2:
-        return (
-            "A change that needs other conditions, such as --autocast or a GPU, wouldn't show here."
-        )
-    return (
-        "A change may come and go between them: "
-        f"`lossbisect scan --from {good} --to {bad}{option}` tries every release."
-    )
+def why(found: Finding) -> str:
+    """The evidence on two that aren't reported as a change."""
+    sentences = " ".join(map(sentence, (*found.verdict.evidence, *found.evidence)))
+    blocked = found.verdict.blocked
+    return sentences or (f"Not compared, because {blocked.failure.cause}." if blocked else "")
 
 
 def stopped(step: int) -> str:
     return f"Runs were stopped after step {step}. --full runs them whole."
 
 
-def _cause(found: Change, seeds: Collection[str]) -> Iterator[str]:
-    place = found.location
-    if found.failure:
-        yield f"It fails with {quoted(clip(found.failure, 200))}."
-    elif found.ratio and found.ratio_interval:
-        low, high = found.ratio_interval
-        what = {PER_STEP: "time per step", GPU_MEMORY: "GPU memory"}.get(found.metric or "")
-        interval = f"95% interval {low:.2f} to {high:.2f}"
-        yield f"It takes {found.ratio:.2f} times the {what or found.symptom} ({interval})."
-    elif found.metric == TEXT:
-        yield f"Line {found.first_step} of its text differs."
-    if found.kind == "rng" and place and place.what == "initial weights":
+def how_to_go_on(symptom: Symptom) -> str:
+    if symptom.reuses_stored_runs:
+        return "The same command again carries on from here."
+    return "Time and memory are measured anew each time, so the same command starts again."
+
+
+def _of_changes(conclusion: Conclusion, symptom: Symptom) -> Words:
+    assert conclusion.answer is not None
+    answer = conclusion.changes[conclusion.answer]
+    main = answer if conclusion.main is None else conclusion.changes[conclusion.main]
+    message = of_change(answer, symptom)
+    if main is not answer and not main.is_rounding:
+        largest, first = main.change, answer.change
+        kind = "" if first.kind == "unknown" else f" ({first.kind})"
+        share = "" if first.share is None else f", and makes {first.share:.0%}"
+        message = (
+            f"{_subject(largest)} {_short(largest.first_bad)} makes {largest.share:.0%} of the "
+            f"gap. {of_change(main, symptom, 'Main')} The first change is at {_subject(first)} "
+            f"{_short(first.first_bad)}{kind}{share}."
+        )
+    notes = [stopped(answer.experiment.steps)] if answer.experiment.steps else []
+    if conclusion.status == "inconclusive" and answer.verdict.noisy:
+        notes.append(_LESS_NOISE)
+    return message, notes
+
+
+def _of_ends(conclusion: Conclusion, symptom: Symptom) -> Words:
+    """For ends between which nothing was found."""
+    ends = conclusion.findings[0]
+    good, bad, verdict = ends.good.label, ends.bad.label, ends.verdict
+    if verdict.blocked:
+        return f"--max-runs was spent before {good} and {bad} could be told apart.", []
+    if conclusion.status == "inconclusive":
+        notes = [_LESS_NOISE] if verdict.noisy else []
+        return f"No definite answer for {good} and {bad}. {why(ends)}".strip(), notes
+    hint = "A change that needs other conditions, such as --autocast or a GPU, wouldn't show here."
+    if conclusion.timeline:
+        option = "" if symptom.name == "numbers" else f" --symptom {symptom.name}"
+        hint = (
+            "A change may come and go between them: "
+            f"`lossbisect scan --from {good} --to {bad}{option}` tries every release."
+        )
+    return symptom.no_change(good, bad, verdict), [*map(sentence, verdict.evidence), hint]
+
+
+def _cause(found: Finding, symptom: Symptom) -> Iterator[str]:
+    change, place = found.change, found.change.location
+    claims = {one.claim for one in found.evidence}
+    yield symptom.description(change)
+    if change.kind == "rng" and place and place.what == "initial weights":
         name = quoted(place.name)
         yield f"The computation is the same, but {name} starts from other random weights."
-    elif found.kind in _KINDS:
-        yield _KINDS[found.kind]
-    if "seeds apart" in seeds:
+    elif change.kind in _KINDS:
+        yield _KINDS[change.kind]
+    if "seeds apart" in claims:
         yield "The difference holds across seeds."
-    elif found.kind == "rng":
-        unknown = "That can matter: --seeds 5 shows whether the results are worse."
-        yield "Other seeds show no difference in the results." if seeds else unknown
-    if found.functions:
-        names = [quoted(name.partition("::")[2]) for name in found.functions]
+    elif change.kind == "rng" and "seeds alike" in claims:
+        yield "Other seeds show no difference in the results."
+    elif change.kind == "rng":
+        yield "That can matter: --seeds 5 shows whether the results are worse."
+    if change.functions:
+        names = [quoted(name.partition("::")[2]) for name in change.functions]
         which = ", ".join(names) if len(names) <= 6 else f"{len(names)} definitions"
-        yield f"Restoring {which} {_CURES.get(_symptom(found), 'undoes that')}."
+        yield f"Restoring {which} {symptom.restoring(change)}."
 
 
-def what_changes(found: Change) -> str:
-    return _CHANGES[_symptom(found)]
+def _extent(guess: Finding) -> str:
+    steps = guess.experiment.steps
+    return f"one run of each, to step {steps}" if steps else "one whole run of each"
 
 
-def _symptom(found: Change) -> str:
-    return TEXT if found.metric == TEXT else found.symptom
-
-
-def _subject(found: Change) -> str:
-    return " and ".join(found.packages) if len(found.packages) <= 3 else "several packages"
+def _subject(change: Change) -> str:
+    return " and ".join(change.packages) if len(change.packages) <= 3 else "several packages"
 
 
 def _short(end: str) -> str:

@@ -10,20 +10,12 @@ from typing import Any
 from lossbisect.comparison.noise import Contrast
 from lossbisect.comparison.ratio import Ratio
 from lossbisect.evidence import Claim, Evidence
-from lossbisect.quoting import quoted
-from lossbisect.report.wording import clip, listed
+from lossbisect.quoting import clip, listed, quoted
 from lossbisect.runs import costs
 from lossbisect.runs.model import Failure
+from lossbisect.symptoms.cost import MEASURES, times
 
 _HOW = {"same": "are identical", "rounding": "agree to rounding", "noise": "agree within the noise"}
-_BACK = {"same": "", "rounding": ", rounding aside,", "noise": ", as far as the noise can tell,"}
-_COSTS = {
-    costs.SECONDS: "the whole run's time",
-    costs.STARTUP: "start-up with the first step",
-    costs.PER_STEP: "the time of a step",
-    costs.MEMORY: "the peak memory",
-    costs.GPU_MEMORY: "torch's peak on the GPU",
-}
 _ELSEWHERE = "compiled code, a data file or another package"
 
 
@@ -67,27 +59,13 @@ def _names(names: list[str]) -> str:
     return listed([quoted(name) for name in names], 6)
 
 
-def cures(how: str | Ratio, over: str) -> str:
-    """What a patch, a setting or another release was seen to do."""
-    if isinstance(how, Ratio):
-        return f"brings {_COSTS[how.metric]} back to {times(how)} the good side's"
-    if how == "succeeds":
-        return "lets the probe run to its end"
-    if how == "text":
-        return f"brings the good text back {over}"
-    return f"brings the good numbers back{_BACK[how]} {over}"
-
-
-def times(ratio: Ratio) -> str:
-    low, high = ratio.interval
-    return f"{ratio.value:.2f} times (95% interval {low:.2f} to {high:.2f})"
-
-
 def _costs(ratios: list[Ratio], relation: str, least: float, over: str) -> str:
     def one(ratio: Ratio) -> str:
         good, bad = (statistics.median(side) for side in (ratio.good, ratio.bad))
         unit = "MB" if ratio.metric in (costs.MEMORY, costs.GPU_MEMORY) else "s"
-        return f"{_COSTS[ratio.metric]} goes from {good:,.4g} to {bad:,.4g} {unit}, {times(ratio)}"
+        return (
+            f"{MEASURES[ratio.metric]} goes from {good:,.4g} to {bad:,.4g} {unit}, {times(ratio)}"
+        )
 
     verdicts = {
         "same": f" That rules out a gap of {least:.0%}.",
@@ -116,6 +94,36 @@ def _text_differs(line: int, good: str | None, bad: str | None) -> str:
         for text in (good, bad)
     )
     return f"Line {line} of the compared text was {before}, and is now {after}."
+
+
+def _forward_pass(differs: bool, error: float, fault: str | None, good: float, bad: float) -> str:
+    detail = f"the logits tensor {fault}" if fault else f"the logits' relative error is {error:.2g}"
+    return (
+        f"The forward pass {'differs' if differs else 'is within tolerance'}: {detail}, "
+        f"and the loss is {bad:.7g} against {good:.7g}."
+    )
+
+
+def _gradient_enters(diverged: list[str], count: int, fault: str | None) -> str:
+    if not diverged:
+        return f"None of the {count} parameters is beyond its tolerance."
+    return (
+        f"The gradient diverges for {len(diverged)} of {count} parameters; in backward order, "
+        f"the error enters at {diverged[0]}{f', which {fault}' if fault else ''}."
+    )
+
+
+def _gradients_in_short(measured: Any, noisy: str | None) -> str:
+    """`measured` is a `GradientComparison`, and `noisy` names a side whose repeats differ."""
+    figures = (
+        f"gradient error {measured.whole_error:.2g}, tolerance {measured.tolerance:.2g}, "
+        f"logits error {measured.logits_error:.2g}"
+    )
+    if noisy:
+        return f"repeats of {noisy} differ nearly as much among themselves ({figures})"
+    if measured.dtype_ruins and not measured.diverged:
+        return f"the dtype alone ruins the gradient, so no kernel can be cleared in it ({figures})"
+    return figures + (f", entering at {quoted(measured.enters_at)}" if measured.enters_at else "")
 
 
 def _elsewhere(unreadable: str | None) -> str:
@@ -149,7 +157,7 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     ),
     "like the plain model": "Its difference from {label} vanishes {over} when both run in {dtype}.",
     "restored": lambda names, how, over: (
-        f"Restoring {_names(names)} {cures(how, over)}"
+        f"Restoring {_names(names)} {how.format(over=over)}"
         + (", and none of them can be left out." if len(names) > 1 else ".")
     ),
     "same outcome": lambda failure, over: (
@@ -168,6 +176,7 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     "{good} and the bad side {bad}, or not always in one way.",
     "text differs": _text_differs,
     "text cut": "Only the first {lines:,} lines of text were compared.",
+    "text left out": "The printed text differs, and wasn't judged, since repeats differ too.",
     "text may be rounding": "The probe runs in no wider dtype, so whether rounding explains the "
     "text is open.",
     "no numbers": "Every number is NaN or infinite on both sides.",
@@ -188,9 +197,43 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     "swamped": lambda **test: f"Noise swamps any difference: {_tested(**test)}",
     "more in the noise": "Noise hides whether more changes follow this one.",
     "unsteady": lambda names: f"Not compared, since they vary between repeats: {_names(names)}.",
-    "gradients": "{summary}",
+    "gradient error": "The whole gradient's relative error is {error:.2g}, against a tolerance of "
+    "{tolerance:.2g}.",
+    "forward pass": _forward_pass,
+    "gradient enters": _gradient_enters,
+    "dtype ruins": lambda dtype, error, worse: (
+        f"The dtype alone ruins the gradient: {dtype} gives it a relative error of {error:.2g}"
+        + (", and this variant is worse still." if worse else ".")
+    ),
+    "default tolerance": "No rounding error was measured, so the tolerance is the dtype's default.",
+    "gradients in short": _gradients_in_short,
+    "not reproduced": "--max-runs was spent before the stored runs were all reproduced. Raise it.",
+    "left out": lambda metric: (
+        f"{quoted(metric)} wasn't compared, and does differ. --metric {metric} searches on it."
+    ),
+    "costs more": "In one run each, the bad end took {after:,.0f} {unit} against {before:,.0f}. "
+    "--symptom {symptom} measures that properly, and searches on it.",
+    "repeatability": "Verdict: {name}.",
+    "probe reports": "{detail}",
+    "calls not compared": "Within a process, calls aren't bit-identical. Only processes were "
+    "compared.",
+    "processes agree": lambda times, exactly: (
+        f"{times} fresh processes give the same numbers"
+        + (" bit for bit." if exactly else ", within the tolerance.")
+    ),
+    "processes differ": lambda metric, step: (
+        f"Fresh processes differ, in {quoted(metric)} from step {step}."
+    ),
+    "hash seeds differ": "Processes agree under PYTHONHASHSEED=0, and differ under another value.",
+    "hash order": "The numbers follow the order of a set, or hash(). Set PYTHONHASHSEED, or sort.",
+    "seeding failed": "Processes differ. Whether seeding would cure it is unknown, as that failed: "
+    "{cause}",
+    "differ when seeded": "Processes differ even with torch's, numpy's and Python's global "
+    "generators seeded.",
+    "agree when seeded": "Processes differ, and agree once every draw is seeded.",
     "relative to": "Errors are relative to {label}, which is the plain model.",
     "drift": "The drift from {since} passes the tolerance here, by small steps.",
+    "untestable": lambda label, cause: f"{label} can't be tested: {quoted(cause)}",
     "no shared stack": "No release here runs on both stacks, so the stack may be the cause just "
     "as well.",
     "dependencies guilty": lambda package, version, moved: (
@@ -212,7 +255,8 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     "takes the merge": "The merged branch changes nothing by itself: it takes the merge.",
     "cherry-pick": "It is a cherry-pick of {commit:.10}.",
     "failed": lambda what, cause: (
-        f"{what} is open, for want of a run: {cause.splitlines()[0].rstrip('.')}."
+        f"{what} wasn't checked, because a run that it takes couldn't be made: "
+        f"{cause.splitlines()[0].rstrip('.')}."
     ),
     "no wider dtype": "The probe runs in no wider dtype, which would tell the kind.",
     "draw count": lambda line, before, after: (

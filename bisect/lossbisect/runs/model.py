@@ -50,12 +50,6 @@ class Mode:
     def is_costed(self) -> bool:
         return self.measure in ("time", "memory")
 
-    def shows(self, failure: Failure | None) -> bool:
-        """Whether a failure is the very symptom that is measured, and so no obstacle."""
-        if failure is None or failure.origin is None:
-            return False
-        return self.measure == "failure" or (self.measure == "memory" and failure.out_of_memory)
-
     def describe(self) -> str:
         words = {
             f"perturbed {self.perturb}": self.perturb,

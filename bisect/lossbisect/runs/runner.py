@@ -35,9 +35,13 @@ class Runner:
         builder: Builder,
         executor_on: Callable[[str | None], Executor],
         probe: Probe,
+        describe: Callable[[Run], str],
         max_runs: int | None = None,
     ) -> None:
-        """`executor_on` opens an executor for a device. None is the one that the user chose."""
+        """`executor_on` opens an executor for a device. None is the one that the user chose.
+
+        `describe` gives a run's line in the progress.
+        """
         self.executor = executor_on(None)
         self.store = Store(builder, probe)
         self.max_runs = max_runs
@@ -46,7 +50,7 @@ class Runner:
         self.typical_seconds = 0.0
         # How many are likely to be started in all, once that can be said.
         self.expected = 0
-        self._probe, self._executor_on = probe, executor_on
+        self.probe, self._executor_on, self._describe = probe, executor_on, describe
         self._executors: dict[str | None, Executor] = {None: self.executor}
         self._jobs: dict[Job, Future[Run]] = {}
         # Failures that aren't stored still hold for this invocation, at their length and beyond.
@@ -150,7 +154,7 @@ class Runner:
             count, origin = (
                 (count * bool(self.expected), "") if self.is_fresh(run) else ("", " (stored)")
             )
-            log.info("  %s%s: %s%s", count, label, _summary(run, experiment.mode), origin)
+            log.info("  %s%s: %s%s", count, label, self._describe(run), origin)
         return run
 
     def _executor_for(self, device: str | None) -> Executor:
@@ -163,7 +167,7 @@ class Runner:
             return self._executors[device]
 
     def _task(self, job: Job) -> Task:
-        candidate, probe = job.candidate, self._probe
+        candidate, probe = job.candidate, self.probe
         arguments = (*probe.arguments, *candidate.arguments)
         variables = probe.variables | dict(candidate.variables)
         probe = replace(probe, arguments=arguments, variables=variables)
@@ -229,18 +233,3 @@ class Runner:
 
 class _NoDevice(SetupError):
     """A variant names a device that isn't here."""
-
-
-def _summary(run: Run, mode: Mode) -> str:
-    if run.trace is None:
-        verb = "fails" if mode.shows(run.failure) else "can't be tested"
-        return f"{verb}: {run.failure.cause if run.failure else ''}"
-    if mode.is_costed:
-        return ", ".join(f"{series.metric} {series.values[0]:.4g}" for series in run.trace.series)
-    if mode.measure or not run.trace.series:
-        count = len(run.text.lines)
-        gave = "succeeds" if mode.measure else f"{count} line{'s' * (count != 1)} of text"
-        return f"{gave}, {run.seconds:.1f} s"
-    first = run.trace.series[0]
-    steps = f"{len(first.steps)} step{'s' if len(first.steps) != 1 else ''}"
-    return f"first {first.metric} {first.values[0]:.9g}, {steps}, {run.seconds:.1f} s"

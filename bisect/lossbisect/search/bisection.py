@@ -6,14 +6,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal
 
 Relation = Literal["agree", "differ", "unsure"]
 Outcome = Relation | Literal["untestable", "stop"]
-# Whether two candidates look as if they would agree, which takes no run to tell.
-Alike = Callable[[int, int], bool]
 
 # Each costs the full number of repeats, so a search gives up after this many in one range.
 MAX_UNSURE = 3
@@ -61,14 +59,13 @@ def bisect(
     relate: Callable[[int, int, Move, Known], Outcome],
     suspects: Collection[int] = (),
     first_only: bool = False,
-    alike: Alike | None = None,
 ) -> tuple[Move, Known]:
     """Ask `relate` how one candidate stands to an earlier one, until every change is found.
 
     With `first_only`, the ends are known to differ, and the search ends at its first change.
     """
     seen = Known({(0, count - 1): "differ"} if first_only else {})
-    while (move := next_move(count, seen, suspects, alike)).compare:
+    while (move := next_move(count, seen, suspects)).compare:
         if first_only and move.found:
             break
         outcome = relate(*move.compare, move, seen)
@@ -81,10 +78,8 @@ def bisect(
     return move, seen
 
 
-def next_move(
-    count: int, seen: Known, suspects: Collection[int] = (), alike: Alike | None = None
-) -> Move:
-    """`suspects` are likely to be first bad. They and `alike` affect only the order of tries."""
+def next_move(count: int, seen: Known, suspects: Collection[int] = ()) -> Move:
+    """`suspects` are likely to be first bad. They affect only the order of tries."""
     found: list[Boundary] = []
     anchor, last = 0, count - 1
     while anchor < last:
@@ -98,7 +93,7 @@ def next_move(
         boundary = Boundary(low, high)
         unsure = {index for index in boundary.untested if against.get(index) == "unsure"}
         exhausted = len(unsure) >= MAX_UNSURE
-        pivot = None if exhausted else _pivot(boundary, seen, unsure, suspects, alike)
+        pivot = None if exhausted else _pivot(boundary, seen, unsure, suspects)
         if pivot is not None:
             return Move(tuple(found), (anchor, pivot), boundary)
         found.append(boundary)
@@ -107,11 +102,7 @@ def next_move(
 
 
 def _pivot(
-    boundary: Boundary,
-    seen: Known,
-    unsure: set[int],
-    suspects: Collection[int],
-    alike: Alike | None,
+    boundary: Boundary, seen: Known, unsure: set[int], suspects: Collection[int]
 ) -> int | None:
     inside = boundary.untested
     blocked = sorted(index for index in (seen.untestable | unsure) if index in inside)
@@ -122,8 +113,6 @@ def _pivot(
     for preferred in (already_run, beside_suspects):
         if free := sorted(index for index in preferred - set(blocked) if index in inside):
             return free[len(free) // 2]
-    if alike and len(inside) > 1 and not blocked and not alike(*astuple(boundary)):
-        return _past_the_alike(boundary, alike)
     edges = (boundary.last_good, *blocked, boundary.first_bad)
     gaps = [range(left + 1, right) for left, right in pairwise(edges)]
     # First find where the untestable ones begin and end; then look a little among them.
@@ -131,17 +120,3 @@ def _pivot(
     if not gap and len(blocked) < max(ALWAYS_TRIED, 3 * len(inside).bit_length()):
         gap = max(gaps, key=len)
     return gap[len(gap) // 2] if gap else None
-
-
-def _past_the_alike(boundary: Boundary, alike: Alike) -> int:
-    """Bisect by looks until a candidate looks like neither side, or two neighbours are left."""
-    low, high = boundary.last_good, boundary.first_bad
-    while high - low > 1:
-        middle = (low + high + 1) // 2
-        if alike(boundary.last_good, middle):
-            low = middle
-        elif alike(middle, boundary.first_bad):
-            high = middle
-        else:
-            return middle
-    return next(index for index in (high, low) if index in boundary.untested)

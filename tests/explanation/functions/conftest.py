@@ -7,7 +7,8 @@ import traceback
 import pytest
 
 from lossbisect.evidence import Coverage
-from lossbisect.explanation.functions import Side, Trial, find_functions
+from lossbisect.explanation.functions.contract import Side, Trial
+from lossbisect.explanation.functions.find import find_functions
 
 COVERED = Coverage(("loss",), 1)
 

@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from lossbisect.explanation.functions import Hint, Trial, find_functions
+from lossbisect.explanation.functions.contract import Hint, Trial
+from lossbisect.explanation.functions.find import find_functions
 from lossbisect.report.sentences import sentence
 
 

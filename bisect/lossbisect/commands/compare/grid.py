@@ -1,13 +1,13 @@
-"""The settings that --vary and --across spell out, and which of them a divergence needs."""
+"""The settings that --vary and --across spell out."""
 
 from __future__ import annotations
 
 import itertools
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from lossbisect.commands.variants import Setting, named
+from lossbisect.environments.model import Setting
 from lossbisect.errors import UsageError
 
 MAX_CELLS = 1000
@@ -49,20 +49,3 @@ def check_axes(vary: Axes, across: Axes, arguments: Sequence[str]) -> None:
 def settings(axes: Axes) -> list[Setting]:
     """Every combination. The first has each name's first value."""
     return [tuple(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-
-
-def needed(diverged: Collection[Setting], agreed: Collection[Setting]) -> str:
-    """What a divergence needs, as the end of a sentence. Untested conditions prove nothing."""
-    if not agreed:
-        return "shows under every condition that gave an answer"
-    seen: dict[str, dict[str, None]] = {}
-    for name, value in itertools.chain(*diverged):
-        seen.setdefault(name, {})[value] = None
-    # For each condition that agrees, the names whose values never come with the divergence.
-    excuses = [{name for name, value in one if value not in seen[name]} for one in agreed]
-    if not all(excuses):
-        return f"shows only under {' and under '.join(map(named, diverged))}"
-    vital = [name for name in seen if any(name in excuse for excuse in excuses)]
-    needs = " and ".join(f"{name}={' or '.join(seen[name])}" for name in vital)
-    idle = [name for name in seen if name not in vital and len(seen[name]) > 1]
-    return f"needs {needs}" + (f", whatever the {' or '.join(idle)}" if idle else "")

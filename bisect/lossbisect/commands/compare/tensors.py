@@ -2,62 +2,47 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from lossbisect.cache import Cache
 from lossbisect.commands.variants import Variants
-from lossbisect.comparison.difference import differ, exactly, within
-from lossbisect.comparison.dtypes import EPSILON, module_change
-from lossbisect.comparison.gradients import GradientComparison, compare_gradients
+from lossbisect.comparison.difference import exactly
+from lossbisect.comparison.dtypes import EPSILON
 from lossbisect.comparison.metrics import metrics_of
-from lossbisect.comparison.numbers import Numbers
 from lossbisect.comparison.observations import BAD, GOOD, Observations
 from lossbisect.comparison.rounding import Rerun, in_wider_dtype
 from lossbisect.comparison.tensors import Manifest, read_manifest
-from lossbisect.comparison.verdict import Overrides, Verdict
+from lossbisect.comparison.verdict import Blocked
+from lossbisect.comparison.whole_gradients import same_gradients, tensors_of
 from lossbisect.environments.model import Candidate
-from lossbisect.evidence import Evidence, shown
-from lossbisect.investigation.explain import Explainer
+from lossbisect.evidence import shown
 from lossbisect.investigation.finding import Finding, finding
 from lossbisect.investigation.judge import Judge
-from lossbisect.investigation.oracle import Blocked, Oracle
-from lossbisect.investigation.records import History
-from lossbisect.quoting import quoted
-from lossbisect.result import GradientRow, Location
-from lossbisect.runs.model import WHOLE, Run
+from lossbisect.investigation.oracle import History
+from lossbisect.investigation.stages.explain import Explainer
+from lossbisect.result import Location
+from lossbisect.runs.model import WHOLE
 
 # What one command may leave in the cache unasked, so that a small check still resumes.
 KEPT_BYTES = 300_000_000
 
 
-@dataclass(frozen=True)
-class Weighed:
-    found: Finding
-    rows: tuple[GradientRow, ...] = ()
-    # The figures in a few words.
-    detail: str = ""
-    # Within the tolerance, but in another dtype, which is more than rounding.
-    retyped: bool = False
-
-
-def weigh_tensors(
-    oracle: Oracle,
-    overrides: Overrides,
+def compare_tensors(
+    judge: Judge,
     explain: Explainer,
     variants: Variants,
     good: Candidate,
     bad: Candidate,
     package: str | None,
-) -> Weighed | Blocked:
-    judge, pair = Judge(oracle, Numbers(overrides), WHOLE.but(tensors=True)), (good, bad)
-    if blocked := oracle.obstacle(pair, judge.experiment) or oracle.reproduce(
-        pair, judge.experiment
-    ):
-        return blocked
-    runs = oracle.observe(pair, judge.experiment)
-    ours, theirs = (read_manifest(_folder(run)) for run in runs)
+) -> Finding:
+    pair, overrides = (good, bad), judge.symptom.overrides
+    light, judge = judge.running(WHOLE), judge.running(WHOLE.but(tensors=True))
+    if blocked := judge.obstacle(*pair) or judge.oracle.reproduce(pair, judge.experiment):
+        return finding(*pair, blocked.verdict, judge.experiment, package)
+    runs = judge.oracle.observe(pair, judge.experiment)
+    ours, theirs = (read_manifest(tensors_of(run)) for run in runs)
     retyped = (ours.dtype, ours.autocast) != (theirs.dtype, theirs.autocast)
     rtol = 0.0 if overrides.exact else overrides.rtol
     order, plain = (GOOD, BAD), None
@@ -66,44 +51,31 @@ def weigh_tensors(
         if plain == bad and not retyped:
             # Eager attention can't be its own yardstick, so the other is judged against it.
             order, plain = (BAD, GOOD), _yardstick(variants, bad, theirs, ours)
-    question = partial(_measure, order=order, perturbed=plain == pair[order[0]], rtol=rtol)
-    answer = judge.ask(question, [*pair, plain] if plain else pair)
+    criterion = partial(same_gradients, order=order, perturbed=plain == pair[order[0]], rtol=rtol)
+    answer = judge.evaluate(criterion, [*pair, plain] if plain else pair)
     if isinstance(answer, Blocked):
-        return answer
-    measured, verdict, noisy, evidence = answer
-    if order[0] == BAD:
-        evidence += (shown("relative to", label=bad.label),)
-    detail = (
-        f"gradient error {measured.whole_error:.2g}, tolerance {measured.tolerance:.2g}, "
-        f"logits error {measured.logits_error:.2g}"
+        return finding(*pair, answer.verdict, judge.experiment, package)
+    verdict, measured = answer.verdict, answer.measured
+    noisy = None if answer.noisy_side is None else pair[answer.noisy_side].label
+    found = finding(*pair, verdict, judge.experiment, package).changed(
+        margin=measured.margin if measured.margin < math.inf else None,
+        margin_of=measured.margin_of,
     )
-    if noisy is not None:
-        why = f"repeats of {pair[noisy].label} differ nearly as much among themselves"
-        verdict, detail = replace(verdict, relation="unsure"), f"{why} ({detail})"
-    elif measured.dtype_ruins and not measured.diverged:
-        why = "the dtype alone ruins the gradient, so no kernel can be cleared in it"
-        verdict, detail = replace(verdict, relation="unsure"), f"{why} ({detail})"
-    found = finding(good, bad, verdict, judge.experiment, package).adding(*evidence)
-    margin = measured.margin if measured.margin < float("inf") else None
-    found = found.changed(margin=margin, margin_of=measured.margin_of)
+    gist = shown("gradients in short", measured=measured, noisy=noisy)
+    found = replace(found, gradients=measured.rows, gist=gist)
+    if order[0] == BAD:
+        found = found.adding(shown("relative to", label=bad.label))
     if verdict.relation != "diverged":
         rows = tuple(replace(row, diverged=False) for row in measured.rows)
-        return Weighed(found, rows, detail, retyped)
-    light = replace(judge, experiment=WHOLE)
+        # What another dtype makes is more than rounding, and is no change either.
+        return replace(found, gradients=rows, is_change=found.is_change and not retyped)
     if not retyped:
-        found = replace(
-            explain(light, replace(found, experiment=WHOLE)), experiment=found.experiment
-        )
+        found = explain(light, replace(found, experiment=WHOLE))
     elif plain is not None and explain.enabled:
         found = _kind_in_another_dtype(light, found, plain)
     if measured.enters_at and not (measured.forward_diverged and found.change.location):
         found = found.changed(location=Location("gradient", 1, measured.enters_at))
-    detail += f", entering at {quoted(measured.enters_at)}" * bool(measured.enters_at)
-    return Weighed(found, measured.rows, detail, retyped)
-
-
-def _folder(run: Run) -> Path:
-    return Path(run.folder or "") / "artifacts"
+    return found
 
 
 def _yardstick(
@@ -129,52 +101,6 @@ def _yardstick(
     return variants.of(reference, tuple(changes.items()))
 
 
-def _measure(
-    seen: Observations, order: tuple[int, int], perturbed: bool, rtol: float | None
-) -> tuple[GradientComparison, Verdict, int | None, tuple[Evidence, ...]]:
-    """Gives the figures, the verdict, a side too noisy for it, and a yardstick's failure."""
-    yardstick, failed = None, []
-    for side in seen.sides[2:]:
-        plain = seen.of(side).but(perturb=int(perturbed))
-        if failure := plain.failure():
-            failed.append(shown("failed", what="The acceptable error", cause=failure.cause))
-        else:
-            yardstick = _folder(plain.runs()[0])
-    base, judged = map(_folder, seen.of(*order).runs())
-    measured = compare_gradients(base, judged, yardstick=yardstick, rtol=rtol)
-    noisy = _noisy_side(seen.of(GOOD, BAD)) if measured.diverged else None
-    return measured, _verdict(seen.of(GOOD, BAD), measured), noisy, tuple(failed)
-
-
-def _verdict(seen: Observations, measured: GradientComparison) -> Verdict:
-    a, b = seen.traces()
-    metrics = metrics_of(a, b).results
-    exact, sized = differ(a, b, metrics), differ(a, b, metrics, within(measured.tolerance))
-    # The parameters decide, and the metrics only illustrate.
-    drawn = sized if sized.exceeded else exact
-    evidence = tuple(shown("gradients", summary=text) for text in measured.summary)
-    if measured.diverged:
-        return Verdict(
-            "diverged", drawn, evidence, step=1, dtype_change=module_change(a.dtypes, b.dtypes)
-        )
-    curves = tuple(replace(c, diverged=(False,) * len(c.steps)) for c in sized.curves)
-    equal = not (measured.whole_error or measured.logits_error)
-    return Verdict("same" if equal else "rounding", replace(drawn, curves=curves), evidence)
-
-
-def _noisy_side(seen: Observations) -> int | None:
-    """A side whose own repeat would make as large a difference acceptable."""
-    again = seen.but(repeat=1, tensors=False).traces()
-    for side, other in ((GOOD, BAD), (BAD, GOOD)):
-        first = seen.traces()[side]
-        if differ(first, again[side], metrics_of(first, again[side]).results).exceeded:
-            repeat = _folder(seen.of(side).but(repeat=1).runs()[0])
-            own = compare_gradients(*map(_folder, seen.of(side, other).runs()), yardstick=repeat)
-            if own.yardstick_error and not own.diverged:
-                return side
-    return None
-
-
 def _kind_in_another_dtype(judge: Judge, found: Finding, plain: Candidate) -> Finding:
     """Not against the reference, whose weights were never rounded to this dtype."""
 
@@ -182,9 +108,9 @@ def _kind_in_another_dtype(judge: Judge, found: Finding, plain: Candidate) -> Fi
         a, b = seen.but(tensors=True).traces()
         return in_wider_dtype(seen, seen, metrics_of(a, b).results, b, exactly)
 
-    wider = judge.ask(rerun, (plain, found.bad))
+    wider = judge.evaluate(rerun, (plain, found.bad))
     if isinstance(wider, Blocked):
-        return found.adding(shown("failed", what="The kind", cause=wider.failure.cause))
+        return found.adding(wider.leaving_open("The kind"))
     if wider is None:
         return found.adding(shown("no wider dtype"))
     if wider.difference.exceeded:

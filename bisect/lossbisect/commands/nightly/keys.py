@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Iterator
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
 
+from lossbisect.commands.options import FLAGS
 from lossbisect.errors import UsageError
 from lossbisect.readers.text import as_displayed
+from lossbisect.symptoms import SYMPTOMS
 
 # A description completes the error "`key` takes ...".
 Text = Annotated[str, Field(pattern=r"^[^\x00]*$", description="text in quotes")]
@@ -32,53 +36,32 @@ Switch = Annotated[bool, Field(strict=True, description="true or false, without 
 # Numbers are read from their text, so that `true` isn't 1.
 Count = Annotated[int, Field(ge=1, description="a whole number from 1 up"), BeforeValidator(str)]
 Amount = Annotated[float, Field(ge=0, description="a number from 0 up"), BeforeValidator(str)]
-
-
-class _Keys(BaseModel):
-    """A key is named as `run`'s option is, and a field as in `Options`, which has the defaults."""
-
-    model_config = ConfigDict(
-        alias_generator=lambda field: field.replace("_", "-"),
-        coerce_numbers_to_str=True,
-        allow_inf_nan=False,
-    )
-
-    name: Word = ""
-    baseline: Word = ""
-    follow: Word = ""
-    package: Word = ""
-    probe: Word = ""
-    cmd: Text = ""
-    arguments: Arguments = Field([], alias="args")
-    repo: Word = ""
-    requirements: Words = Field([], alias="with")
-    requirement_files: Words = Field([], alias="with-file")
-    build: Words = []
-    variables: Variables = Field({}, alias="env")
-    python: Word = ""
-    base: Word = ""
-    metrics: Words = Field([], alias="metric")
-    rtol: Amount = 0
-    atol: Amount = 0
-    exact: Switch = False
-    full: Switch = False
-    explain: Switch = False
-    advice: Switch = False
-    deterministic: Switch = False
-    allow_uploads: Switch = False
-    symptom: Annotated[
-        Literal["numbers", "failure", "time", "memory"],
-        Field(description='"numbers", "failure", "time" or "memory"'),
-    ] = "numbers"
-    seeds: Count = 0
-    threads: Count = 0
-    gpus_per_run: Count = 0
-    max_steps: Count = 0
-    max_runs: Count = 0
-    timeout: Amount = 0
-
-
-_FIELDS = {str(field.alias): name for name, field in _Keys.model_fields.items()}
+_NAMES = tuple(symptom.name for symptom in SYMPTOMS)
+Symptom = Annotated[
+    str, Field(pattern=f"^({'|'.join(_NAMES)})$", description=" or ".join(f'"{n}"' for n in _NAMES))
+]
+# What a key takes follows from the type of its option, but for these.
+_SPECIAL = {"cmd": Text, "symptom": Symptom}
+_BY_TYPE: dict[Any, Any] = {
+    bool: Switch,
+    **dict.fromkeys((str, str | None), Word),
+    **dict.fromkeys((int, int | None), Count),
+    float | None: Amount,
+    **dict.fromkeys((Sequence[str], Sequence[Path]), Words),
+    Mapping[str, str]: Variables,
+}
+# Each key's field in `Options`, and what it takes.
+_KEYS: dict[str, tuple[str, Any]] = {
+    **{key: (key, Word) for key in ("name", "baseline", "follow")},
+    "args": ("arguments", Arguments),
+    **{
+        key: (field, _SPECIAL.get(key) or _BY_TYPE[kind])
+        for field, (key, kind, flag) in FLAGS.items()
+        if flag.in_checks
+    },
+}
+_FIELDS = {key: field for key, (field, _) in _KEYS.items()}
+_READING = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
 _NOT_OPTIONS = ("name", "baseline", "follow")
 _OTHER_NAMES = {field: key for key, field in _FIELDS.items()}
 _OTHER_NAMES |= {"command": "cmd", "script": "probe", "branch": "follow", "tolerance": "rtol"}
@@ -95,13 +78,15 @@ def refuse_unknown(given: Iterable[str], known: list[str], lead: str, more: str 
 def read_values(table: dict[str, Any]) -> dict[str, Any]:
     """Only the keys that are given, since a stored digest covers just those."""
     refuse_unknown(table, list(_FIELDS), "There is no key")
-    try:
-        keys = _Keys.model_validate(table)
-    except ValidationError as error:
-        key = str(error.errors()[0]["loc"][0])
-        wanted = _Keys.model_fields[_FIELDS[key]].description
-        raise UsageError(f"`{key}` takes {wanted}.") from error
-    return {key: getattr(keys, _FIELDS[key]) for key in table}
+    values = {}
+    for key, value in table.items():
+        takes = _KEYS[key][1]
+        try:
+            values[key] = TypeAdapter(takes, config=_READING).validate_python(value)
+        except ValidationError as error:
+            wanted = FieldInfo.from_annotation(takes).description
+            raise UsageError(f"`{key}` takes {wanted}.") from error
+    return values
 
 
 def as_fields(values: dict[str, Any]) -> dict[str, Any]:

@@ -7,32 +7,49 @@ from lossbisect.commands.nightly.config import RELEASES
 from lossbisect.commands.nightly.history import shown
 from lossbisect.commands.options import Options
 from lossbisect.commands.session import open_session
+from lossbisect.comparison.verdict import Verdict
+from lossbisect.environments.model import Candidate
 from lossbisect.errors import SetupError
 from lossbisect.investigation.catalog import Catalog
-from lossbisect.investigation.ends import End, Ends, Revision
-from lossbisect.investigation.resolve import space_between
-from lossbisect.result import Outcome, Result
+from lossbisect.investigation.end_reader import End, EndReader, Revision
+from lossbisect.investigation.finding import finding
+from lossbisect.investigation.spaces.commits import Commits
+from lossbisect.investigation.spaces.releases import ReleaseRange
+from lossbisect.investigation.stages.conclude import conclude
+from lossbisect.result import Outcome
 
 
 def newest_or_rerun(baseline: str, follow: str, options: Options) -> str | Outcome:
     """The newest version, as `run` takes it. If there is none, a run of the baseline alone."""
     with open_session("nightly", options) as session:
-        ends = session.ends
-        old = ends.read(baseline)
-        new = _release(ends.catalog, follow) if follow in RELEASES else ends.read(f"git:{follow}")
-        if _is_newer(ends, old, new):
+        reader = session.reader
+        old = reader.read(baseline)
+        new = (
+            _release(reader.catalog, follow) if follow in RELEASES else reader.read(f"git:{follow}")
+        )
+        if _is_newer(reader, old, new):
             if isinstance(new, Release):
                 return f"release:{new.version}"
-            return f"git:{ends.commit_of(new)}"
+            return f"git:{reader.commit_of(new)}"
         # The baseline is run as tonight's version would have been: as a release, or as a commit.
-        old = old if isinstance(new, Release) else Revision(ends.commit_of(old))
-        baseline_alone = space_between(ends, old, old).planned().ends[:1]
+        old = old if isinstance(new, Release) else Revision(reader.commit_of(old))
+        alone = _candidate(reader, old)
         session.runner.store.ignore_earlier()
-        if blocked := session.oracle.obstacle(baseline_alone, session.experiment):
-            return session.give_up(blocked)
-        package = session.catalog.package
-        message = f"Nothing is newer than {package} {shown(baseline)}, which still runs."
-        return session.finish(Result("nightly", "same", message))
+        blocked = session.judge().obstacle(alone)
+        if blocked and not blocked.out_of_runs:
+            raise blocked.error()
+        verdict = blocked.verdict if blocked else Verdict("same")
+        found = finding(alone, alone, verdict, session.judge().experiment, None)
+        message = f"Nothing is newer than {session.catalog.package} {shown(baseline)}, which "
+        message += "wasn't run again." if blocked else "still runs."
+        return session.report(conclude("agreement", [found]), (message, []))
+
+
+def _candidate(reader: EndReader, end: End) -> Candidate:
+    if isinstance(end, Release):
+        return ReleaseRange(reader.catalog, end, end).planned().ends[0]
+    commit = reader.commit_of(end)
+    return Commits.around(reader.catalog, reader.repository(), commit).candidate(commit)
 
 
 def _release(catalog: Catalog, follow: str) -> Release:
@@ -61,8 +78,8 @@ def _release(catalog: Catalog, follow: str) -> Release:
     return ready[-1]
 
 
-def _is_newer(ends: Ends, old: End, new: End) -> bool:
+def _is_newer(reader: EndReader, old: End, new: End) -> bool:
     if isinstance(old, Release) and isinstance(new, Release):
         # The baseline may be a pre-release, or yanked since.
         return new.number > old.number
-    return old != new and ends.commit_of(old) != ends.commit_of(new)
+    return old != new and reader.commit_of(old) != reader.commit_of(new)

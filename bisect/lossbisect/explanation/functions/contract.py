@@ -1,16 +1,12 @@
-"""What the function search is given, and what it answers."""
+"""What the function search is given."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from lossbisect.comparison.ratio import Ratio
-from lossbisect.evidence import Coverage, Evidence
-
-if TYPE_CHECKING:
-    from lossbisect.explanation.functions.release import Release
-    from lossbisect.explanation.functions.swaps import Swap
+from lossbisect.comparison.verdict import Blocked
+from lossbisect.evidence import Coverage
 
 
 @dataclass(frozen=True)
@@ -38,28 +34,13 @@ class Hint:
 class Trial:
     """Which numbers a patch gave, and the end of its output."""
 
-    outcome: Literal["good", "bad", "other", "crashed", "spent"]
+    outcome: Literal["good", "bad", "other", "crashed", "blocked"]
     log: str = ""
-    # For the good numbers: whether they were the "same", or agreed to "rounding" or "noise".
-    # For another symptom: "text", "succeeds", or the ratio that is left.
-    how: str | Ratio = "same"
+    # For a good one: the symptom's words for what it did, and what was compared.
+    how: str = "brings the good numbers back {over}"
     covered: Coverage | None = None
-
-
-@dataclass(frozen=True)
-class Proof:
-    """Either `functions`, proved by swapping, or `suspects`, likeliest first. Never both."""
-
-    functions: tuple[str, ...]
-    suspects: tuple[str, ...]
-    diff: str
-    evidence: Evidence
-    trials: int
-    # The bad release's files with `functions` restored.
-    patch: Mapping[str, str] = field(default_factory=dict)
-    # The definitions behind `functions` or `suspects`, and the release that has them.
-    swaps: Sequence["Swap"] = field(default=(), compare=False)
-    bad: "Release | None" = field(default=None, compare=False)
+    # For one that no run was left for.
+    blocked: Blocked | None = None
 
 
 TryPatches = Callable[[Sequence[Mapping[str, str]]], Sequence[Trial]]

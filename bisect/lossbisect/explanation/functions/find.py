@@ -2,22 +2,38 @@
 
 import difflib
 import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from lossbisect.evidence import Claim, Evidence, shown
-from lossbisect.explanation.functions.contract import Hint, Proof, Side, TryPatches
+from lossbisect.explanation.functions.contract import Hint, Side, TryPatches
 from lossbisect.explanation.functions.patching import build_patch
 from lossbisect.explanation.functions.ranking import rank
 from lossbisect.explanation.functions.release import Release
 from lossbisect.explanation.functions.search import by_evidence, find_good, minimise
 from lossbisect.explanation.functions.swaps import Difference, Swap
-from lossbisect.explanation.functions.trials import BudgetSpent, Trials
+from lossbisect.explanation.functions.trials import Trials
 from lossbisect.explanation.functions.units import Unit, first_line
 from lossbisect.progress import log
 
 _SUSPECTS = 5
+
+
+@dataclass(frozen=True)
+class Proof:
+    """Either `functions`, proved by swapping, or `suspects`, likeliest first. Never both."""
+
+    functions: tuple[str, ...]
+    suspects: tuple[str, ...]
+    diff: str
+    evidence: Evidence
+    trials: int
+    # The bad release's files with `functions` restored.
+    patch: Mapping[str, str] = field(default_factory=dict)
+    # The definitions behind `functions` or `suspects`, and the release that has them.
+    swaps: Sequence[Swap] = field(default=(), compare=False)
+    bad: Release | None = field(default=None, compare=False)
 
 
 def find_functions(
@@ -36,16 +52,15 @@ def find_functions(
         difference = Difference(Release(good), Release(bad))
     trials = Trials(difference, rank(difference, hints), try_patches, budget, width)
     log.debug("  Ranked: %s", ", ".join(swap.name for swap in trials.ranked[:12]))
-    try:
-        found = find_good(trials)
-        if not found:
-            return _unproved(difference, trials, _why_not(difference, trials))
-        proved = minimise(trials, found)
-        # Until some patch has given the bad numbers, the way of running patches could be the cure.
-        if len(proved) == 1 and not trials.that_gave("bad") and trials.is_good(frozenset()):
-            return Proof((), (), "", shown("swap control"), trials.count)
-    except BudgetSpent:
+    found = find_good(trials)
+    proved = minimise(trials, found) if found else frozenset()
+    # Until some patch has given the bad numbers, the way of running patches could be the cure.
+    if len(proved) == 1 and not trials.that_gave("bad") and trials.is_good(frozenset()):
+        return Proof((), (), "", shown("swap control"), trials.count)
+    if trials.out_of_runs:
         return _unproved(difference, trials, _why_stopped(trials))
+    if not proved:
+        return _unproved(difference, trials, _why_not(difference, trials))
     culprits, trial = trials.in_order(proved), trials.results[proved]
     names = [swap.name for swap in culprits]
     evidence = shown("restored", trial.covered, names=names, how=trial.how)

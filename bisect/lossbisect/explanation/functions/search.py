@@ -30,7 +30,7 @@ def find_good(trials: Trials) -> Swaps | None:
             return good
     for whole in filter(None, (pool, everything)):
         [tried] = trials.mended([whole], whole, repairs=5, shed=True)
-        if trials.results[tried].outcome == "good":
+        if trials.was_good(tried):
             return tried
         if _hopeless(trials):
             return None
@@ -90,7 +90,7 @@ def _first_mended(trials: Trials, sets: Iterable[Swaps], pool: Swaps, repairs: i
     waiting = filter(None, sets)
     while batch := list(islice(waiting, trials.width)):
         for tried in trials.mended(batch, pool, repairs):
-            if trials.results[tried].outcome == "good":
+            if trials.was_good(tried):
                 return tried
     return None
 

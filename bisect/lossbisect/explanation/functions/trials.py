@@ -13,10 +13,6 @@ from lossbisect.readers.python import parse
 Swaps = frozenset[Swap]
 
 
-class BudgetSpent(Exception):
-    """Another trial is needed, and none is left."""
-
-
 class Trials:
     def __init__(
         self,
@@ -29,6 +25,8 @@ class Trials:
         self.ranked = ranked
         self.width = max(1, width)
         self.count = 0
+        # Whether a trial was wanted when none was left. From then on, nothing is tried.
+        self.out_of_runs = False
         self.results: dict[Swaps, Trial] = {}
         self.links = find_links(difference, ranked)
         self._difference = difference
@@ -54,7 +52,10 @@ class Trials:
 
     def is_good(self, swaps: Swaps) -> bool:
         """Try exactly this set."""
-        return self.results[self.mended([swaps], frozenset(), repairs=0)[0]].outcome == "good"
+        return self.was_good(self.mended([swaps], frozenset(), repairs=0)[0])
+
+    def was_good(self, swaps: Swaps) -> bool:
+        return swaps in self.results and self.results[swaps].outcome == "good"
 
     def mended(
         self, sets: Sequence[Swaps], pool: Swaps, repairs: int, *, shed: bool = False
@@ -68,11 +69,10 @@ class Trials:
         pools = [pool] * len(sets)
         for left in range(repairs, -1, -1):
             for swaps in current:
-                if swaps not in self.results:
+                if swaps not in self.results and not self.out_of_runs:
                     self._run([s for s in current if s not in self.results][: self.width])
-                if swaps not in self.results:
-                    raise BudgetSpent
-            if not left or any(self.results[swaps].outcome == "good" for swaps in current):
+                    self.out_of_runs = swaps not in self.results
+            if not left or self.out_of_runs or any(map(self.was_good, current)):
                 break
             for index, swaps in enumerate(current):
                 if crash := self._crashes.get(swaps):
@@ -104,7 +104,7 @@ class Trials:
         batch = list(fresh)[: max(0, self._budget - self.count)]
         if batch:
             trials = self._try_patches([fresh[key] for key in batch])
-            made = {k: t for k, t in zip(batch, trials, strict=True) if t.outcome != "spent"}
+            made = {k: t for k, t in zip(batch, trials, strict=True) if not t.blocked}
             self._by_patch.update(made)
             self.count += len(made)
         for swaps, patch in patches.items():

@@ -3,29 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-from dataclasses import replace
 
 from lossbisect.candidates.index import Release, between
+from lossbisect.comparison.verdict import Blocked
 from lossbisect.environments.model import Candidate
 from lossbisect.environments.stack import Stack
 from lossbisect.errors import SetupError, Untestable, UsageError
-from lossbisect.evidence import shown
-from lossbisect.investigation.bisect import changes_along
 from lossbisect.investigation.catalog import Catalog
-from lossbisect.investigation.confirm import attributed
-from lossbisect.investigation.finding import Finding
+from lossbisect.investigation.end_reader import EndReader
 from lossbisect.investigation.judge import Judge
-from lossbisect.investigation.oracle import Blocked, Oracle
 from lossbisect.investigation.spaces import Line, Space
 from lossbisect.progress import log
-from lossbisect.runs.model import Experiment
 from lossbisect.search.segments import Segment, split
 
 MAX_CANDIDATES = 100_000
 
 
-class _NoStack(SetupError):
+class NoStack(SetupError):
     """No stack can be resolved for a release."""
 
 
@@ -35,17 +29,20 @@ class ReleaseRange(Space):
         self.releases = between(catalog.chooser.index.releases(catalog.package), first, last)
         if len(self.releases) > MAX_CANDIDATES:
             raise UsageError(f"The range has over {MAX_CANDIDATES} releases.", "Narrow it.")
-        self._candidate = functools.cache(self._make)
-        self._release_of: dict[Candidate, Release] = {}
         ends = 0, len(self.releases) - 1
         self._older, self._newer = ends if first.number <= last.number else ends[::-1]
         # A new stack usually runs old releases, and seldom the other way round.
         self.stack = self._stack_of(self._newer, self._older)
 
-    def _make(self, index: int, stack: Stack) -> Candidate:
-        candidate = stack.with_release(self.catalog.package, self.releases[index])
-        self._release_of[candidate] = self.releases[index]
-        return candidate
+    @classmethod
+    def between(cls, reader: EndReader, good: str, bad: str) -> Space | None:
+        first, last = reader.read_both(good, bad)
+        if isinstance(first, Release) and isinstance(last, Release):
+            return cls(reader.catalog, first, last)
+        return None
+
+    def _candidate(self, index: int, stack: Stack) -> Candidate:
+        return stack.with_release(self.catalog.package, self.releases[index])
 
     def _stack_of(self, index: int, *others: int) -> Stack:
         package, release = self.catalog.package, self.releases[index]
@@ -54,7 +51,7 @@ class ReleaseRange(Space):
                 package, release, *(self.releases[other] for other in others)
             )
         except Untestable as error:
-            raise _NoStack(
+            raise NoStack(
                 f"{package} {release.version} won't install: {error.message}",
                 error.hint or "Hold other versions with --with or --python, or choose another end.",
             ) from error
@@ -62,8 +59,8 @@ class ReleaseRange(Space):
     def planned(self) -> Line:
         return self._line([Segment(0, len(self.releases) - 1, self.stack)])
 
-    def tried(self, oracle: Oracle, experiment: Experiment) -> Line:
-        segments = self._segments(oracle, experiment)
+    def runnable(self, judge: Judge) -> Line:
+        segments = self._segments(judge)
         spans = [
             f"{self.releases[one.first].version} to {self.releases[one.last].version} on "
             + one.stack.describe()
@@ -73,13 +70,12 @@ class ReleaseRange(Space):
             self.catalog.note(f"No one stack spans the range, so it is split: {'; '.join(spans)}.")
         return self._line(segments)
 
-    def _segments(self, oracle: Oracle, experiment: Experiment) -> list[Segment[Stack]]:
+    def _segments(self, judge: Judge) -> list[Segment[Stack]]:
         """Where an end runs on no stack, the one that suits it best, to show its failure on."""
-        last = len(self.releases) - 1
+        oracle, experiment, last = judge.oracle, judge.experiment, len(self.releases) - 1
 
         def obstacle(index: int, stack: Stack) -> Blocked | None:
-            blocked = oracle.obstacle([self._candidate(index, stack)], experiment)
-            return None if blocked and index and experiment.mode.shows(blocked.failure) else blocked
+            return judge.obstacle(self._candidate(index, stack), may_be_bad=0 if index else 1)
 
         oracle.begin(self.planned().ends, experiment)
         old_fails, new_fails = (obstacle(end, self.stack) for end in (self._older, self._newer))
@@ -88,14 +84,13 @@ class ReleaseRange(Space):
         early = self._stack_of(self._older)
         older = self.releases[self._older].version
         log.info("%s doesn't run on that. Trying %s", older, early.describe())
-        if (still := obstacle(self._older, early)) and not still.spent:
+        if (still := obstacle(self._older, early)) and not still.out_of_runs:
             raise still.error()
         if still or not obstacle(self._newer, early):
-            self.stack = early
             return [Segment(0, last, early)]
 
         def stack_for(index: int) -> Stack | None:
-            with contextlib.suppress(_NoStack):
+            with contextlib.suppress(NoStack):
                 return self._stack_of(index)
             return None
 
@@ -112,43 +107,3 @@ class ReleaseRange(Space):
             for index in range(segment.first, segment.last + 1)
         }
         return Line(list(stacks), self.catalog.package, stacks)
-
-    def refine(self, judge: Judge, line: Line, found: Finding) -> list[Finding]:
-        stack = line.stacks[found.bad]
-        one_release = self._release_of[found.good] == self._release_of[found.bad]
-        found = replace(found, one_release=one_release)
-        if line.stacks[found.good] != stack and not one_release:
-            return [replace(found, settled=False).adding(shown("no shared stack"))]
-        found = attributed(found, judge, stack)
-        if found.change.untested and found.settled and not found.is_rounding:
-            return self._on_their_own_stack(judge, found)
-        return [found]
-
-    def _on_their_own_stack(self, judge: Judge, found: Finding) -> list[Finding]:
-        """A stack chosen for a wide range can be years too young for a few releases in it."""
-
-        def failed(cause: str) -> list[Finding]:
-            what = "Whether the untested releases run on a stack of their own day"
-            return [found.adding(shown("failed", what=what, cause=cause))]
-
-        try:
-            near = ReleaseRange(
-                self.catalog, *map(self._release_of.__getitem__, (found.good, found.bad))
-            )
-            line = near.planned()
-            if not line.ends[1].environment().differences(found.bad.environment()):
-                return [found]
-        except (_NoStack, Untestable) as error:
-            return failed(error.message)
-        log.info("Trying %s to %s on %s", found.good.label, found.bad.label, near.held())
-        if isinstance(ends := judge.compare(*line.ends), Blocked):
-            return failed(ends.failure.cause)
-        if ends.relation != "diverged":
-            return [found]
-        again = changes_along(judge.seeking(ends), line.candidates, line.package)
-        findings = [] if isinstance(again, Blocked) else [f for f in again if not f.verdict.agrees]
-        untested = sum(len(one.change.untested) for one in findings)
-        if not findings or untested >= len(found.change.untested):
-            return [found]
-        why = shown("own stack", stack=near.held())
-        return [attributed(one, judge, near.stack).adding(why) for one in findings]

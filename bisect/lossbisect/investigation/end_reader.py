@@ -49,7 +49,7 @@ class WholeEnvironment:
 End = Release | Revision | WholeEnvironment
 
 
-class Ends:
+class EndReader:
     def __init__(self, catalog: Catalog, source: str | None, folder: Path) -> None:
         """`source` is what --repo names, and `folder` is where the probe runs."""
         self.folder = folder

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
+from lossbisect.comparison.verdict import Blocked
 from lossbisect.environments.build import Builder
 from lossbisect.environments.installed import find_installed
 from lossbisect.environments.model import Candidate
-from lossbisect.explanation import swapped
-from lossbisect.explanation.functions import Trial
+from lossbisect.explanation.functions.contract import Trial
 from lossbisect.investigation.judge import Judge
-from lossbisect.investigation.oracle import Blocked
 from lossbisect.storage import digest
 
 
 @dataclass(frozen=True)
-class Cures:
-    """The judge must be seeking the difference between `good` and `bad`."""
+class CureTester:
+    """The judge must be targeting the difference between `good` and `bad`."""
 
     judge: Judge
     good: Candidate
@@ -27,9 +25,9 @@ class Cures:
     package: str
 
     @property
-    def brief(self) -> Judge:
+    def short_runs(self) -> Judge:
         return self.judge.shortened(
-            self.good, self.judge.sought.step if self.judge.sought else None
+            self.good, self.judge.target.step if self.judge.target else None
         )
 
     def patched(self, files: Mapping[str, str]) -> Candidate:
@@ -37,13 +35,13 @@ class Cures:
         return bad.patched(f"{bad.label} patch {name}", files)
 
     def trial(self, candidate: Candidate) -> Trial:
-        judged = partial(swapped.judge_patch, criterion=self.judge.criterion)
-        answer = self.judge.ask(judged, (self.good, self.bad, candidate), screening=True)
+        sides = self.good, self.bad, candidate
+        answer = self.judge.evaluate(self.judge.symptom.judge_cure, sides, quick=True)
         if not isinstance(answer, Blocked):
             return answer
-        if answer.spent:
-            return Trial("spent")
-        (run,) = self.judge.oracle.observe([candidate], self.brief.experiment)
+        if answer.out_of_runs:
+            return Trial("blocked", blocked=answer)
+        (run,) = self.judge.oracle.observe([candidate], self.short_runs.experiment)
         return Trial("crashed", run.log[-8000:])
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from lossbisect import storage
@@ -13,16 +12,16 @@ from lossbisect.candidates.repository.git import GitFailed, run_git
 from lossbisect.environments.build import Builder
 from lossbisect.evidence import shown
 from lossbisect.explanation import hunks
+from lossbisect.investigation.cures import CureTester
 from lossbisect.investigation.finding import Finding
-from lossbisect.investigation.trials import Cures
-from lossbisect.report.scrub import scrub_result
-from lossbisect.result import Result
 
 # Patches that are run while hunks are left out.
 BUDGET = 16
 
 
-def with_patch(builder: Builder, cures: Cures, found: Finding) -> Finding:
+def with_patch(
+    builder: Builder, scrub: Callable[[str], str], tester: CureTester, found: Finding
+) -> Finding:
     if not (found.proof and found.proof.patch and found.proof.bad):
         return found
     root = found.proof.bad.root
@@ -34,25 +33,24 @@ def with_patch(builder: Builder, cures: Cures, found: Finding) -> Finding:
     }
 
     def cure(files: hunks.Files) -> bool:
-        return cures.trial(cures.patched(files)).outcome == "good"
+        return tester.trial(tester.patched(files)).outcome == "good"
 
     kept, minimal = hunks.fewest(before, hunks.hunks_between(before, whole), cure, BUDGET)
     # What is tested is what will be written, and nothing is written with a secret in it.
-    patched = replace(found.change, patch=hunks.patch_file(before, hunks.applied(before, kept)))
-    text = scrub_result(Result("", "found", changes=(patched,))).changes[0].patch
-    files = apply(builder.cache, text, root)
-    trial = cures.trial(cures.patched(files)) if files else None
+    text = scrub(hunks.patch_file(before, hunks.applied(before, kept)))
+    files = _apply(builder.cache, text, root)
+    trial = tester.trial(tester.patched(files)) if files else None
     if trial is None or trial.outcome != "good":
-        spent = trial is not None and trial.outcome == "spent"
-        cause = "--max-runs was spent" if spent else "the file didn't pass its own test"
+        blocked = trial.blocked if trial else None
+        cause = blocked.failure.cause if blocked else "the file didn't pass its own test"
         return found.advising(shown("no advice", what="A patch", cause=cause))
     lines = _joined(hunk.place for hunk in kept if before[hunk.file])
-    minimal = minimal and not cures.judge.oracle.spent
+    minimal = minimal and not tester.judge.oracle.out_of_runs
     why = shown("patch", trial.covered, how=trial.how, release=found.bad.label, minimal=minimal)
     return found.changed(lines=lines, patch=text).advising(why)
 
 
-def apply(cache: Cache, patch: str, root: Path, *options: str) -> dict[str, str] | None:
+def _apply(cache: Cache, patch: str, root: Path) -> dict[str, str] | None:
     """The files that a patch makes of clean copies of those under `root`. None if it won't fit."""
     names = re.findall(r"(?m)^\+\+\+ b/(.+)\n@@ ", patch)
     with cache.draft() as draft:
@@ -63,7 +61,7 @@ def apply(cache: Cache, patch: str, root: Path, *options: str) -> dict[str, str]
         try:
             # In a repository of its own, since inside another git would pass the files by.
             run_git(draft, "init", "--quiet", configured=False)
-            run_git(draft, "apply", "--whitespace=nowarn", *options, "fix.patch", configured=False)
+            run_git(draft, "apply", "--whitespace=nowarn", "fix.patch", configured=False)
         except GitFailed:
             return None
         return _texts(draft, names)

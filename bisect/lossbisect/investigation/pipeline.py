@@ -1,0 +1,90 @@
+"""The stages of an investigation, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lossbisect.investigation.end_reader import EndReader
+from lossbisect.investigation.finding import Finding, choose_answer
+from lossbisect.investigation.judge import Judge
+from lossbisect.investigation.spaces import Space
+from lossbisect.investigation.spaces.commits import CommitRange
+from lossbisect.investigation.spaces.packages import Packages
+from lossbisect.investigation.stages.advise import Adviser
+from lossbisect.investigation.stages.aligned import aligned_ends, not_among, with_hidden
+from lossbisect.investigation.stages.attribute import attribute
+from lossbisect.investigation.stages.bisect import bisect, bisect_quickly
+from lossbisect.investigation.stages.commits import guilty_commits, to_commits
+from lossbisect.investigation.stages.conclude import (
+    Conclusion,
+    conclude_scan,
+    conclude_search,
+    with_shares,
+)
+from lossbisect.investigation.stages.confirm import confirm, with_undoing
+from lossbisect.investigation.stages.ends import Ends, confirm_ends, run_ends
+from lossbisect.investigation.stages.explain import Explainer
+from lossbisect.investigation.stages.packages import guilty_packages
+from lossbisect.investigation.stages.walk import walk
+
+
+@dataclass(frozen=True)
+class Stages:
+    """The later stages, set up as the user asked."""
+
+    # It knows the repository, if there is one.
+    reader: EndReader
+    explain: Explainer
+    advise: Adviser
+    # Tells the user of an answer before the investigation is over.
+    announce: Callable[[Finding], None]
+
+
+def investigate(space: Space, judge: Judge, stages: Stages) -> Conclusion:
+    """What makes the space's two ends differ, why, and what to do about it."""
+    ends = run_ends(space, judge, later_runs=stages.explain.likely_runs + stages.advise.likely_runs)
+    guess = bisect_quickly(ends, stages.announce)
+    ends = confirm_ends(ends, guess)
+    findings = locate(ends, guess)
+    if (answer := choose_answer(findings, ends.verdict)) is not None:
+        stages.announce(findings[answer])
+    findings = stages.explain.each(ends.judge, findings)
+
+    # Other random numbers can hide a change, so a second search has them aligned.
+    if aligned := aligned_ends(ends, findings):
+        hidden = not_among(findings, locate(aligned))
+        findings = with_hidden(findings, aligned, stages.explain.each(aligned.judge, hidden))
+
+    # With --repo, another search goes from the two releases to their commits.
+    by_commit = to_commits(stages.reader, ends.judge, findings, stages.explain)
+    advised = stages.advise(ends.judge, findings, with_shares(ends.judge, ends.line, by_commit))
+    return conclude_search(ends, advised, guess)
+
+
+def locate(ends: Ends, guess: Finding | None = None) -> list[Finding]:
+    """Each change between the ends: bisected, confirmed, and charged to what makes it."""
+    judge, space, line = ends.judge, ends.space, ends.line
+    if not ends.differ:
+        return []
+    if isinstance(space, Packages):
+        findings = guilty_packages(judge, space)
+    elif isinstance(space, CommitRange):
+        findings = guilty_commits(judge, space.commits, space.good, space.bad)
+    else:
+        confirmed = confirm(judge, line, bisect(judge, line, guess=guess))
+        findings = [one for found in confirmed for one in attribute(judge, space, line, found)]
+    return with_undoing(judge, findings)
+
+
+def scan(space: Space, judge: Judge, stages: Stages) -> Conclusion:
+    """Every change in the space, by running all of its candidates."""
+    ends = run_ends(space, judge)
+    line = ends.line if len(ends.line.candidates) > 2 or ends.verdict.blocked else space.listed()
+    findings = with_undoing(ends.judge, walk(ends, line))
+    findings = [
+        found if found.is_rounding else stages.explain(ends.judge, found) for found in findings
+    ]
+    return conclude_scan(
+        ends.judge, line, to_commits(stages.reader, ends.judge, findings, stages.explain)
+    )

@@ -1,0 +1,1 @@
+"""The steps of `pipeline.py`. Each takes values and returns values."""

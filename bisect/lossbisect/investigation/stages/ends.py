@@ -1,0 +1,164 @@
+"""Running the two ends: how far the runs must go, and whether the two differ at all."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from lossbisect.comparison.verdict import Blocked, Verdict
+from lossbisect.environments.model import Candidate
+from lossbisect.investigation.finding import Finding
+from lossbisect.investigation.judge import Judge
+from lossbisect.investigation.spaces import Line, Space
+from lossbisect.progress import log
+from lossbisect.runs.model import Experiment
+
+FIRST_STEPS = 10
+# A run goes ten times as far for as long as its steps have taken less than this.
+_PATIENCE_SECONDS = 60.0
+# The same for a glance at the ends, which so spends at most ten times this on steps.
+_GLANCE_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Ends:
+    space: Space
+    line: Line
+    # Its experiment says how far the ends were run.
+    judge: Judge
+    verdict: Verdict
+    # Whether they were stopped only so that a bisection could start sooner.
+    glanced: bool = False
+    # About how many runs will follow the search.
+    later_runs: int = 0
+
+    @property
+    def differ(self) -> bool:
+        """Whether there is something to search for. Behind other random numbers, rounding isn't."""
+        if self.verdict.relation == "rounding":
+            return not self.judge.experiment.mode.align
+        return self.verdict.relation == "diverged" and not self.verdict.better
+
+
+def patience_for(timeout: float | None) -> float:
+    return min(_PATIENCE_SECONDS, timeout / 20) if timeout else _PATIENCE_SECONDS
+
+
+def run_ends(space: Space, judge: Judge, later_runs: int | None = None) -> Ends:
+    """One run of each. `later_runs` says that a search follows, and about how many runs after it.
+
+    Where there is a line to bisect, their first steps will do for now, if these differ.
+    """
+    log.info("Starting on %s, holding %s", judge.oracle.device, space.held())
+    planned = space.planned()
+    bisecting = later_runs is not None and len(planned.candidates) > 2
+    if bisecting and judge.patience and not judge.oracle.limited:
+        glance = _run_until(judge, planned.ends, _GLANCE_SECONDS, again=False)
+        ends = replace(_at_first_sight(space, glance), glanced=bool(glance.experiment.steps))
+    else:
+        ends = _at_first_sight(space, run_in_full(judge, planned.ends))
+    if ends.glanced and not (ends.verdict.step or ends.verdict.blocked):
+        ends = _in_full(ends)
+    if len(stacks := set(ends.line.stacks.values())) == 1:
+        judge.oracle.note(f"Held for every candidate: {stacks.pop().describe()}.")
+    ends = replace(ends, later_runs=later_runs or 0)
+    if later_runs is not None and ends.verdict.difference.exceeded:
+        _say_the_cost(ends)
+    return ends
+
+
+def confirm_ends(ends: Ends, guess: Finding | None) -> Ends:
+    """The verdict on the ends, from runs that go as far as the answer will claim.
+
+    The guess's two sides need such runs and experiments too, and theirs may do for the ends.
+    """
+    likely = (guess.good, guess.bad) if guess and guess.settled else ()
+    ends = _in_full(ends, likely) if ends.glanced and not ends.verdict.blocked else ends
+    if ends.verdict.blocked:
+        return ends
+    judge = _without_noise(ends.judge, ends.line)
+    if likely and _is_change(judge, judge.compare(*likely)):
+        verdict = judge.quick_compare(*ends.line.ends)
+    else:
+        verdict = Verdict("unsure")
+    if not _is_change(judge, verdict):
+        judge, verdict = compare_far_enough(judge, *ends.line.ends)
+    ends = replace(ends, judge=judge.targeting(verdict), verdict=verdict)
+    if ends.differ:
+        _say_the_cost(ends)
+    return ends
+
+
+def run_in_full(judge: Judge, candidates: Sequence[Candidate]) -> Judge:
+    """One whose runs are whole, unless that is long. Then the first steps may show the change."""
+    return _run_until(judge, candidates, judge.patience, again=True) if judge.patience else judge
+
+
+def compare_far_enough(judge: Judge, good: Candidate, bad: Candidate) -> tuple[Judge, Verdict]:
+    """Compare over ever more steps, until the two diverge or the whole probe has run."""
+    while True:
+        verdict, steps = judge.compare(good, bad), judge.experiment.steps
+        if verdict.blocked or verdict.relation == "diverged":
+            return judge, verdict
+        if steps is None:
+            return judge, judge.compare_fresh(good, bad)
+        farther = replace(judge.experiment, steps=steps * 10)
+        whole = all(run.stopped_at is None for run in judge.oracle.observe((good, bad), farther))
+        judge = judge.running(replace(farther, steps=None) if whole else farther)
+
+
+def _run_until(
+    judge: Judge, candidates: Sequence[Candidate], patience: float, again: bool
+) -> Judge:
+    """One whose runs go as far as these got in about that many seconds of steps."""
+    mode, steps = judge.experiment.mode, FIRST_STEPS
+    while True:
+        runs = judge.oracle.observe(candidates, Experiment(mode, steps, patience))
+        if not (stopped := [run for run in runs if run.trace and run.stopped_at]):
+            return judge.running(Experiment(mode))
+        steps = min(run.stopped_at or steps for run in stopped)
+        # The ranks of a distributed run can't each go by their own clock, so they stop at once.
+        if not again or any(run.seconds >= patience for run in stopped):
+            return judge.running(Experiment(mode, steps))
+        steps *= 10
+
+
+def _at_first_sight(space: Space, judge: Judge, line: Line | None = None) -> Ends:
+    line = line or space.runnable(judge)
+    if blocked := judge.obstacle(*line.ends):
+        return Ends(space, line, judge, blocked.verdict)
+    sight = judge.evaluate(judge.symptom.at_first_sight, line.ends)
+    return Ends(space, line, judge, sight.verdict if isinstance(sight, Blocked) else sight)
+
+
+def _in_full(ends: Ends, beside: Sequence[Candidate] = ()) -> Ends:
+    """An end may fail only at a later step, and then another stack may have to be found."""
+    judge = run_in_full(ends.judge, (*ends.line.ends, *beside))
+    full = _at_first_sight(
+        ends.space, judge, None if judge.obstacle(*ends.line.ends) else ends.line
+    )
+    return replace(full, later_runs=ends.later_runs)
+
+
+def _without_noise(judge: Judge, line: Line) -> Judge:
+    if judge.oracle.deterministic:
+        return judge
+    steady = judge.try_evaluate(judge.symptom.without_noise, line.ends) or judge.experiment
+    if steady != judge.experiment:
+        judge.oracle.note(
+            "Repeats of one end differed, so every run asks for deterministic kernels, as "
+            "--deterministic does. With them both ends repeat, and still differ."
+        )
+    return judge.running(steady)
+
+
+def _is_change(judge: Judge, verdict: Verdict) -> bool:
+    """Only whole runs can show that there is nothing but rounding."""
+    return verdict.relation == "diverged" or (verdict.differs and judge.experiment.steps is None)
+
+
+def _say_the_cost(ends: Ends) -> None:
+    judge = ends.judge
+    more = (ends.space.likely_runs() - 2 + ends.later_runs) * judge.symptom.runs_per_candidate
+    more += 4 if ends.glanced else 0  # The ends and the boundary's sides are made again, whole.
+    judge.oracle.expect(more, like=judge.oracle.observe(ends.line.ends[:1], judge.experiment)[0])

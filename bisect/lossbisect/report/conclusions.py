@@ -1,0 +1,50 @@
+"""A conclusion in words: the result and the tables that every other part of the report reads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lossbisect.investigation.finding import Finding
+from lossbisect.investigation.stages.conclude import Conclusion
+from lossbisect.report.advice import advice_in_words
+from lossbisect.report.sentences import sentence
+from lossbisect.report.wording import patch_name
+from lossbisect.result import Change, Outcome, Result
+
+# The experiment on the kind says all that these did.
+_SUPERSEDED = ("decisive", "retyped", "remains", "no torch")
+
+
+def outcome_of(
+    conclusion: Conclusion, command: str, symptom: str, message: str, notes: Sequence[str] = ()
+) -> Outcome:
+    result = Result(
+        command,
+        conclusion.status,
+        message,
+        conclusion.exit_code,
+        answer=conclusion.answer,
+        main=conclusion.main,
+        timeline=conclusion.timeline,
+        notes=(*map(sentence, conclusion.remarks), *notes),
+        symptom=symptom,
+    )
+    changes: list[Change] = []
+    tables = []
+    for found in conclusion.findings:
+        position = len(changes) if found.is_change else None
+        if found.is_change:
+            changes.append(_worded(found, symptom, patch_name(result, len(changes))))
+        if found.table.curves:
+            tables.append(replace(found.table, change=position))
+    gradients = tuple(row for found in conclusion.findings for row in found.gradients)
+    return Outcome(replace(result, changes=tuple(changes)), tuple(tables), gradients)
+
+
+def _worded(found: Finding, symptom: str, patch_file: str) -> Change:
+    has_a_kind = found.change.kind not in ("rounding", "unknown")
+    kept = (one for one in found.verdict.evidence if not (has_a_kind and one.claim in _SUPERSEDED))
+    evidence = tuple(dict.fromkeys(map(sentence, (*kept, *found.evidence))))
+    advice = advice_in_words(found.advice, patch_file)
+    return replace(found.change, symptom=symptom, evidence=evidence, advice=advice)
