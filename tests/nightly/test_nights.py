@@ -10,7 +10,7 @@ from lossbisect.commands.nightly.night import nightly
 from lossbisect.errors import SetupError, UsageError
 from lossbisect.result import Change, Outcome, Result
 from repos import ToyRepo
-from toys import CRASHES, scaled
+from toys import CRASHES, TRAIN, scaled
 
 
 def test_four_nights_clean_new_known_and_accepted(index, project, configure, night):
@@ -233,3 +233,43 @@ def test_a_newer_format_is_refused_and_left_alone(project, configure, night, nam
     done = night("--out", ".")
     assert (done.code, "Upgrade lossbisect" in done.stderr) == (2, True)
     assert (project / name).read_text() == '{"format": 2}'
+
+
+def test_a_check_that_asks_for_exact_agreement_fails_on_rounding(answers, configure):
+    rounding = Result("run", "found", changes=(Change(("toy",), "1.0", "1.1", kind="rounding"),))
+    configure({"name": "a"}, {"name": "b", "exact": True}, {"name": "c", "atol": 1e-12})
+    answers += [rounding] * 3
+    assert [entry.state for entry in nightly().checks] == ["same", "new", "new"]
+
+
+def test_a_divergence_outlasts_its_release_and_not_an_edit(index, project, configure, night):
+    configure()
+    (project / "train.py").write_text("import steps")
+    (project / "steps.py").write_text(TRAIN)
+    index.history([1.0, 2.0])
+    assert night().states == ["new"]
+    for version, scale, state in (("1.2", 2.0, "known"), ("1.3", 3.0, "new")):
+        index.projects["toy"].pop()
+        index.release("toy", version, scaled(scale))
+        assert night().states == [state]
+    (project / "steps.py").write_text(TRAIN.replace("range(1, 6)", "range(1, 9)"))
+    assert night().states == ["new"]
+
+
+def test_a_night_that_is_cut_short_leaves_no_pass_behind(answers, project, configure):
+    configure()
+    answers += [SAME, KeyboardInterrupt()]
+    out = nightly().out
+    with pytest.raises(KeyboardInterrupt):
+        nightly()
+    assert json.loads((out / "result.json").read_text())["status"] == "inconclusive"
+    assert 'errors="1"' in (out / "junit.xml").read_text()
+
+
+def test_a_release_for_another_python_does_not_hide_the_one_before(index, configure, night):
+    configure()
+    index.history([1.0, 2.0])
+    index.release("toy", "1.2", scaled(2.0), requires_python=">=3.99")
+    done = night()
+    assert (done.code, done.answer["first_bad"]) == (1, "1.1")
+    assert "toy: toy 1.2 wasn't checked, because it needs another Python." in done.result["notes"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,11 +17,13 @@ from lossbisect.commands.nightly.history import Entry, State, now, shown, standi
 from lossbisect.commands.nightly.newest import newest_or_rerun
 from lossbisect.commands.options import Options
 from lossbisect.commands.run import run
+from lossbisect.comparison.metrics import TEXT
 from lossbisect.errors import OUR_BUG, LossbisectError, Unsaved
 from lossbisect.progress import log
 from lossbisect.report.folder import load_outcome, write_outcome
 from lossbisect.report.scrub import scrub_result, scrub_text
 from lossbisect.result import Change, Outcome, Result
+from lossbisect.storage import digest
 
 # Inside a check's folder: the comparison with the version that was last reported.
 SINCE_REPORTED = "since-reported"
@@ -43,69 +45,76 @@ def check_tonight(
     notes: Sequence[str] = (),
 ) -> Checked:
     """`earlier` are this check's nights with this baseline. A failure is returned, not raised."""
-    started, tested = time.monotonic(), None
+    started, tested, script, results = time.monotonic(), None, "", ""
     options = replace(check.options, out=out, invocation=("nightly", "--check", check.name))
     state: State
+    notes = list(notes)
     try:
-        newest = newest_or_rerun(baseline, check.follow, options)
+        newest = newest_or_rerun(baseline, check.follow, options, notes.append)
         if isinstance(newest, Outcome):
             state, result, tested = "same", newest.result, baseline
         else:
             tested = newest
-            state, result = _compared(check, baseline, newest, standing(earlier), out)
+            outcome = _run(check, baseline, newest, out)
+            result = outcome.result
+            # A search that couldn't pin its change down has still seen the two ends differ.
+            if _counted(result, check):
+                script, results = _digests(outcome)
+                reported = standing(earlier, script)
+                state, result = _new_or_known(check, result, newest, results, reported, out)
+            else:
+                state = "inconclusive" if _undecided(result) else "same"
     except Exception as error:
         state, result = "error", _failed(error, check, options)
     codes = {"same": 0, "new": 1, "known": 0 if allow_known else 1, "inconclusive": 4}
     code = codes.get(state, result.exit_code)
     result = _scrubbed(replace(result, exit_code=code, notes=(*notes, *result.notes)), check)
-    margins = [change.margin for change in _beyond_rounding(result) if change.margin is not None]
+    changes = _counted(result, check)
     hardware = (result.system.get(part) for part in ("processor", "device"))
-    entry = Entry(
-        check=check.name,
-        time=now(),
-        state=state,
-        message=result.message,
-        exit_code=code,
-        package=canonicalize_name(check.options.package),
-        baseline=baseline,
+    entry = replace(
+        entry_for(check, baseline, state, result),
         tested=tested,
-        settings=check.settings,
-        changes=_identities(result),
-        margin=max(margins, default=None),
+        changes=tuple(dict.fromkeys(map(_identity, changes))),
+        margin=max((one.margin for one in changes if one.margin is not None), default=None),
         hardware=", ".join(filter(None, hardware)),
         runs=result.runs,
         seconds=round(time.monotonic() - started, 1),
+        script=script,
+        results=results,
     )
     return Checked(entry, result)
 
 
-def _compared(
-    check: Check, baseline: str, newest: str, reported: Sequence[Entry], out: Path
+def entry_for(check: Check, baseline: str, state: State, result: Result) -> Entry:
+    package = canonicalize_name(check.options.package)
+    said = state, result.message, result.exit_code
+    return Entry(check.name, now(), *said, package, baseline, None, check.settings)
+
+
+def _new_or_known(
+    check: Check, result: Result, newest: str, results: str, reported: Sequence[Entry], out: Path
 ) -> tuple[State, Result]:
-    result = _run(check, baseline, newest, out)
-    # A search that couldn't pin its change down has still seen the two ends differ.
-    if not _beyond_rounding(result):
-        return ("inconclusive" if _undecided(result) else "same"), result
     if not reported:
         return "new", result
     known = {identity for entry in reported for identity in entry.changes}
-    fresh = [name for name in _identities(_scrubbed(result, check)) if name not in known]
-    if fresh:
-        lead = f"Not reported before: {'; '.join(fresh)}."
-        position = next(
-            (n for n, change in enumerate(result.changes) if _identity(change) in fresh),
-            result.answer,
-        )
-        return "new", replace(result, answer=position, message=f"{lead} {result.message}")
+    scrubbed = _scrubbed(result, check)
+    changes = _counted(scrubbed, check)
+    gone = known - set(map(_identity, changes))
+    if fresh := [c for c in changes if _identity(c) not in known and not _stands_in(c, gone)]:
+        lead = f"Not reported before: {'; '.join(dict.fromkeys(map(_identity, fresh)))}."
+        answer = scrubbed.changes.index(fresh[0])
+        return "new", replace(result, answer=answer, message=f"{lead} {result.message}")
     last = reported[0].tested
     if last and last != newest:
         # A long run is stopped once it diverges, so a known change can hide one at a later step.
         try:
-            further = _run(check, last, newest, out / SINCE_REPORTED)
+            further = _run(check, last, newest, out / SINCE_REPORTED).result
         except LossbisectError as error:
-            further = Result("run", "inconclusive", error.message)
+            # A version that has been deleted is still known by what it gave.
+            seen = any(entry.results == results or entry.tested == newest for entry in reported)
+            further = Result("run", "no-change" if seen else "inconclusive", error.message)
         result = replace(result, runs=result.runs + further.runs)
-        if _beyond_rounding(further):
+        if _counted(further, check):
             return "new", replace(
                 result,
                 message=f"A further change since {shown(last)}. {further.message}",
@@ -119,21 +128,29 @@ def _compared(
     return "known", replace(result, message=f"Since {reported[-1].time[:10]}. {result.message}")
 
 
-def _run(check: Check, good: str, bad: str, out: Path) -> Result:
+def _run(check: Check, good: str, bad: str, out: Path) -> Outcome:
     words = ("run", "--good", good, "--bad", bad, *check.words)
-    return run(good, bad, replace(check.options, out=out, invocation=words)).result
+    return run(good, bad, replace(check.options, out=out, invocation=words))
 
 
-def _beyond_rounding(result: Result) -> list[Change]:
-    return [change for change in result.changes if change.kind != "rounding"]
+def _digests(outcome: Outcome) -> tuple[str, str]:
+    """Of the user's code, and of the results that the last change leads to."""
+    values = [curve.bad for table in outcome.tables[-1:] for curve in table.curves]
+    last = outcome.result.changes[-1]
+    # For text, the values only count the words that differ. The evidence quotes them.
+    said = last.evidence[:1] if last.metric == TEXT else last.failure
+    return digest(outcome.probe and outcome.probe.sources), digest(repr(values), said)
+
+
+def _counted(result: Result, check: Check) -> list[Change]:
+    """Rounding passes, unless the check says itself how near is near enough."""
+    options = check.options
+    strict = options.exact or options.rtol is not None or options.atol is not None
+    return [change for change in result.changes if strict or change.kind != "rounding"]
 
 
 def _undecided(result: Result) -> bool:
     return result.status == "inconclusive" and not result.changes
-
-
-def _identities(result: Result) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(_identity, _beyond_rounding(result))))
 
 
 def _identity(change: Change) -> str:
@@ -143,6 +160,17 @@ def _identity(change: Change) -> str:
         if change.commit is None and Version(where).is_prerelease:
             where = Version(where).base_version
     return f"{', '.join(change.packages)} {where}"
+
+
+def _stands_in(change: Change, gone: Collection[str]) -> bool:
+    """Once the release that brought a change is deleted, the next one seems to bring it."""
+    for identity in gone:
+        packages, _, where = identity.rpartition(" ")
+        with contextlib.suppress(InvalidVersion):
+            between = Version(change.last_good) < Version(where) < Version(change.first_bad)
+            if between and packages == ", ".join(change.packages):
+                return True
+    return False
 
 
 def _scrubbed(result: Result, check: Check) -> Result:

@@ -43,6 +43,9 @@ class Entry:
     hardware: str = ""
     runs: int = 0
     seconds: float = 0.0
+    # For a divergence, digests of the user's code and of what the tested version gave.
+    script: str = ""
+    results: str = ""
 
     @property
     def diverged(self) -> bool:
@@ -60,9 +63,11 @@ class History:
         return [one for one in self.entries if (one.check, one.settings, one.baseline) == asked]
 
 
-def standing(entries: Sequence[Entry]) -> list[Entry]:
-    """The divergences reported since the last clean night, latest first."""
-    recent = itertools.takewhile(lambda entry: entry.state != "same", reversed(entries))
+def standing(entries: Sequence[Entry], script: str) -> list[Entry]:
+    """The divergences reported since the last clean night or edit of the script, latest first."""
+    recent = itertools.takewhile(
+        lambda entry: entry.state != "same" and entry.script in ("", script), reversed(entries)
+    )
     return [entry for entry in recent if entry.diverged]
 
 

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
 from lossbisect.candidates.index import Release
 from lossbisect.commands.nightly.config import RELEASES
 from lossbisect.commands.nightly.history import shown
@@ -9,7 +13,7 @@ from lossbisect.commands.options import Options
 from lossbisect.commands.session import open_session
 from lossbisect.comparison.verdict import Verdict
 from lossbisect.environments.model import Candidate
-from lossbisect.errors import SetupError
+from lossbisect.errors import SetupError, Untestable
 from lossbisect.investigation.catalog import Catalog
 from lossbisect.investigation.end_reader import End, EndReader, Revision
 from lossbisect.investigation.finding import finding
@@ -19,14 +23,17 @@ from lossbisect.investigation.stages.conclude import conclude
 from lossbisect.result import Outcome
 
 
-def newest_or_rerun(baseline: str, follow: str, options: Options) -> str | Outcome:
+def newest_or_rerun(
+    baseline: str, follow: str, options: Options, note: Callable[[str], None]
+) -> str | Outcome:
     """The newest version, as `run` takes it. If there is none, a run of the baseline alone."""
     with open_session("nightly", options) as session:
         reader = session.reader
-        old = reader.read(baseline)
-        new = (
-            _release(reader.catalog, follow) if follow in RELEASES else reader.read(f"git:{follow}")
+        old, catalog = (
+            reader.read(baseline),
+            replace(reader.catalog, note=lambda text: note(text or "")),
         )
+        new = _release(catalog, follow, old) if follow in RELEASES else reader.read(f"git:{follow}")
         if _is_newer(reader, old, new):
             if isinstance(new, Release):
                 return f"release:{new.version}"
@@ -40,7 +47,7 @@ def newest_or_rerun(baseline: str, follow: str, options: Options) -> str | Outco
             raise blocked.error()
         verdict = blocked.verdict if blocked else Verdict("same")
         found = finding(alone, alone, verdict, session.judge().experiment, None)
-        message = f"Nothing is newer than {session.catalog.package} {shown(baseline)}, which "
+        message = f"There is nothing newer than {catalog.package} {shown(baseline)} to check. It "
         message += "wasn't run again." if blocked else "still runs."
         return session.report(conclude("agreement", [found]), (message, []))
 
@@ -52,7 +59,7 @@ def _candidate(reader: EndReader, end: End) -> Candidate:
     return Commits.around(reader.catalog, reader.repository(), commit).candidate(commit)
 
 
-def _release(catalog: Catalog, follow: str) -> Release:
+def _release(catalog: Catalog, follow: str, baseline: End) -> Release:
     if catalog.builder.sources.offline:
         catalog.note("uv is set to offline, so a newer release may have gone unseen.")
     # With a stored list to fall back on, an index that is down would pass for a quiet night.
@@ -75,7 +82,23 @@ def _release(catalog: Catalog, follow: str) -> Release:
         )
     if ready[-1] != wanted[-1]:
         catalog.note(f"{catalog.package} {wanted[-1].version} is still in your waiting period.")
-    return ready[-1]
+    return _newest_for_this_python(catalog, ready, baseline)
+
+
+def _newest_for_this_python(catalog: Catalog, releases: list[Release], baseline: End) -> Release:
+    """Any other reason not to install is left for the search to report, as an error."""
+    for release in reversed(releases):
+        if isinstance(baseline, Release) and release.number <= baseline.number:
+            return release
+        try:
+            catalog.chooser.for_release(catalog.package, release)
+        except Untestable as error:
+            if re.search(r"(?:depends on|requires) Python ?[<>=]", error.message):
+                name = f"{catalog.package} {release.version}"
+                catalog.note(f"{name} wasn't checked, because it needs another Python.")
+                continue
+        return release
+    return releases[-1]
 
 
 def _is_newer(reader: EndReader, old: End, new: End) -> bool:

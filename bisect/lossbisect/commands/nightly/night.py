@@ -13,12 +13,13 @@ from filelock import FileLock, Timeout
 
 from lossbisect.commands.nightly import views
 from lossbisect.commands.nightly.baselines import baselines_path, load_baselines
-from lossbisect.commands.nightly.checking import Checked, check_tonight
-from lossbisect.commands.nightly.config import read_config
+from lossbisect.commands.nightly.checking import Checked, check_tonight, entry_for
+from lossbisect.commands.nightly.config import Check, read_config
 from lossbisect.commands.nightly.history import (
     HISTORY,
     Entry,
     History,
+    now,
     recover_history,
     save_history,
 )
@@ -60,6 +61,7 @@ def nightly(
     wanted = configured.named(checks)
     out = Path(out or configured.default_out)
     with _alone_in(out):
+        _publish(out, _unfinished(wanted))
         baselines = load_baselines(baselines_path(configured))
         history, notes = recover_history(out / HISTORY)
         done = []
@@ -72,22 +74,30 @@ def nightly(
         entries = tuple(one.entry for one in done)
         result = scrub_result(replace(_verdict(done, notes), invocation=tuple(invocation)))
         history = History((*history.entries, *entries))
-        summary = views.summary(result, entries)
-        texts = {
-            "result.json": views.result_json(result, entries) + "\n",
-            "summary.md": summary,
-            "junit.xml": views.junit(entries),
-            "trend.html": views.trend(result, entries, history),
-        }
+        texts = _texts(result, entries) | {"trend.html": views.trend(result, entries, history)}
         try:
             _publish(out, texts)
         except OSError:
             log.error("%s", views.plain_text(result, entries))  # No file will have it.
             raise
-        _append_step_summary(summary)
+        _append_step_summary(texts["summary.md"])
         # Last, so that a night that was cut short can't make a divergence known unreported.
         save_history(out / HISTORY, history)
     return Night(result, entries, out)
+
+
+def _texts(result: Result, entries: Sequence[Entry]) -> dict[str, str]:
+    return {
+        "result.json": views.result_json(result, entries) + "\n",
+        "summary.md": views.summary(result, entries),
+        "junit.xml": views.junit(entries),
+    }
+
+
+def _unfinished(checks: Sequence[Check]) -> dict[str, str]:
+    """What a night that is killed leaves behind, in place of the last one's verdict."""
+    result = Result("nightly", "inconclusive", f"The night of {now()} hasn't finished.", 4)
+    return _texts(result, [entry_for(one, one.baseline, "inconclusive", result) for one in checks])
 
 
 def _verdict(done: Sequence[Checked], notes: Sequence[str]) -> Result:
