@@ -1,5 +1,7 @@
 """Failures, text, time and memory, from the command line to the proved function."""
 
+from pathlib import Path
+
 import pytest
 
 FINE = "def work():\n    return 1\n\ndef other():\n    return 0\n"
@@ -96,3 +98,29 @@ def test_being_killed_for_memory_counts_as_bad(bisect_on):
 def test_an_option_that_means_nothing_for_the_symptom_is_refused(bisect_toy, index, words):
     done = bisect_toy("1.0", "1.1", *words)
     assert (done.code, "--symptom" in done.stderr) == (2, True)
+
+
+SUITE = """
+import pytest, toy
+def test_other():
+    assert {}
+def test_work():
+    if not hasattr(toy, "READY"):
+        pytest.skip("not yet")
+    assert toy.work() == 1
+"""
+
+
+@pytest.mark.parametrize("other", ["True", "pytest.skip()"])
+def test_a_release_on_which_pytest_skips_the_failing_test_is_not_good(cli, index, project, other):
+    index.history([f"READY = 1\n{FINE}", working("return 2"), f"READY = 1\n{working('return 2')}"])
+    (project / "test_toy.py").write_text(SUITE.format(other))
+    # The toy index has no pytest, so the run borrows the one that is running.
+    borrowed = f"import sys; sys.path.append({str(Path(pytest.__file__).parents[1])!r})"
+    lines = "# /// script", "# dependencies = []", "# ///", borrowed, "import pytest"
+    (project / "suite.py").write_text("\n".join([*lines, "sys.exit(pytest.main())"]))
+    words = "--symptom", "failure", "--no-explain", "--env", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1"
+    ends = "--package", "toy", "--good", "1.0", "--bad", "1.2"
+    done = cli("run", *ends, "--cmd", "python suite.py", *words)
+    assert (done.code, done.answer["untested"]) == (4, ["1.1"])
+    assert "pytest skipped" in done.result["timeline"][1]["cause"]

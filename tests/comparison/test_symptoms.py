@@ -66,19 +66,49 @@ def test_slower_steps_show_behind_a_long_start():
     assert decide(Time().compare, make, "time")[0].difference.metric == "seconds_per_step"
 
 
-def raising(name, message, function="forward", line=3, source="x = f(y)"):
-    frame = f'  File "/v/site-packages/lib/a.py", line {line}, in {function}\n    {source}\n'
-    return diagnose(1, f"Traceback (most recent call last):\n{frame}{name}: {message}\n", False)
+def raising(name, message, function="fit", source="f()", script_line=9):
+    script = f'  File "/home/me/train.py", line {script_line}, in <module>\n    lib.fit()\n'
+    frame = f'  File "/v/site-packages/lib/a.py", line 7, in {function}\n    {source}\n'
+    log = f"Traceback (most recent call last):\n{script}{frame}{name}: {message}\n"
+    return diagnose(1, log, False)
 
 
-def test_failures_are_alike_by_their_exception_and_place():
-    first = raising("RuntimeError", "Loss is nan at step 3")
-    assert first.is_like(raising("RuntimeError", "Loss is inf at step 9", line=70, source="g()"))
-    assert first.is_like(raising("RuntimeError", "worded anew"))
-    assert not first.is_like(raising("RuntimeError", "shapes can't be multiplied", source="g()"))
-    assert not first.is_like(raising("ValueError", "Loss is nan at step 3"))
-    assert not first.is_like(raising("RuntimeError", "Loss is nan at step 3", function="load"))
+@pytest.mark.parametrize(
+    ("first", "second", "alike"),
+    [
+        ("Loss is nan at step 3", "Loss is inf at step 9", True),
+        ("No room in /tmp/a1/tmpk2_x9qwe at 0x7f3a", "No room in /tmp/b/tmpzzzzzzzz at 0x1b", True),
+        ("Give a tokenizer", "Give a tokenizer, as the guide says", True),
+        ("'Sdpa' object has no attribute 'rope'", "'Eager' object has no attribute 'rope'", True),
+        ("module lib has no attribute Adam", "module lib has no attribute Lion", False),
+        ("x has no attribute 'aa'", "x has no attribute 'ab'. Did you mean: 'aa'?", False),
+        ("The checkpoint lacks the key fc1", "The checkpoint lacks the key fc2", False),
+        ("Can't open 'data/train.csv'", "Can't open 'data/test.csv'", False),
+        ("Loss is nan", "", False),
+    ],
+)
+def test_failures_are_alike_only_if_they_are_about_the_same_thing(first, second, alike):
+    ours = raising("RuntimeError", first)
+    assert ours.is_like(raising("RuntimeError", second)) == alike
+    assert ours.is_like(raising("RuntimeError", second, function="moved", source="g()")) == alike
+
+
+def test_failures_are_alike_only_by_the_same_exception_from_the_same_line_of_the_script():
+    first = raising("RuntimeError", "Shapes differ")
+    assert not first.is_like(raising("ValueError", "Shapes differ"))
+    assert not first.is_like(raising("RuntimeError", "Shapes differ", script_line=30))
+    bare = raising("AssertionError", "", source="assert rows")
+    assert bare.is_like(raising("AssertionError", "", source="assert rows", function="moved"))
+    assert not bare.is_like(raising("AssertionError", "", source="assert columns"))
     assert raising("ConnectionError", "Max retries exceeded").origin is None
+
+
+def test_one_lucky_run_clears_no_release():
+    def make(side, mode):
+        unlucky = side and mode.repeat == 2
+        return Run(failure=raising("OSError", "x")) if unlucky else costing(failed=0)
+
+    assert decide(Failing().compare, make, "failure")[0].relation == "unsure"
 
 
 def test_pytest_failures_are_alike_by_their_tests_too():

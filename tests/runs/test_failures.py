@@ -13,6 +13,15 @@ Traceback (most recent call last):
 RuntimeError: Failed to import transformers.models.llama because of the following error
 """
 BACKEND = "ImportError: \nAutoModel requires PyTorch.\nYou may need to restart your runtime.\n"
+START = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\n'
+OFFLINE = f"{START}httpx.ConnectError: name resolution failed\n"
+DURING = "\nDuring handling of the above exception, another exception occurred:\n\n"
+TWO_RANKS = """[rank1]: Traceback (most recent call last):
+[rank0]: Traceback (most recent call last):
+[rank1]:   File "a.py", line 1, in <module>
+[rank1]: ValueError: bad shape
+[rank0]: RuntimeError: Connection reset by peer
+"""
 LAUNCHED = "[rank1]: ValueError: bad shape\ntorch.distributed.errors.ChildFailedError: \n====\n"
 
 
@@ -25,7 +34,13 @@ LAUNCHED = "[rank1]: ValueError: bad shape\ntorch.distributed.errors.ChildFailed
         (1, "FileNotFoundError: data.csv\n", "crash", "data.csv"),
         (1, "ModuleNotFoundError: No module named 'mine'\n", "crash", "mine"),
         (1, "torch.OutOfMemoryError: CUDA out of memory.\n", "passing", "out of memory"),
-        (1, "requests.exceptions.ConnectionError: x\nTypeError: y\n", "passing", "TypeError"),
+        (1, "requests.exceptions.ConnectionError: x\nTypeError: y\n", "lasting", "TypeError"),
+        (1, f"{OFFLINE}Using the cache.\n{START}KeyError: 'a'\n", "crash", "KeyError"),
+        (3, f"{OFFLINE}Using the cache.\nThe loss is too high\n", "crash", "too high"),
+        (1, "httpx.ReadTimeout: retrying\nThe loss is too high\n", "crash", "too high"),
+        (1, f"{OFFLINE}{DURING}{START}OSError: no model\n", "passing", "no model"),
+        (1, f"{OFFLINE}{DURING}{START}TypeError: no cache\n", "lasting", "no cache"),
+        (1, TWO_RANKS, "crash", "ValueError: bad shape"),
         (-9, "", "passing", "memory"),
         (-11, "", "crash", "signal 11"),
         (125, "cannot run: no CUDA\n", "skipped", "no CUDA"),
@@ -79,7 +94,7 @@ def test_a_full_disk_is_no_fact_about_the_candidate():
         (1, "ModuleNotFoundError: No module named 'PIL'", "--with pillow", "pillow"),
         (1, "ModuleNotFoundError: No module named 'cv2'", "--with opencv-python-headless", None),
         (1, "ModuleNotFoundError: No module named 'transformers.gone'", "", None),
-        (1, "ImportError: It requires more.\nRun `pip install timm`.", "", "timm"),
+        (1, f"{START}ImportError: It requires more.\nRun `pip install timm`.", "", "timm"),
         (127, "/bin/sh: 1: pytest: not found", "--with pytest", "pytest"),
         (1, "FileNotFoundError: [Errno 2] No such file: 'a.csv'", "relative paths", None),
         (1, "OSError: You are trying to access a gated repo.", "HF_TOKEN", None),

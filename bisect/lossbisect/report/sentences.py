@@ -160,10 +160,10 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
         f"Restoring {_names(names)} {how.format(over=over)}"
         + (", and none of them can be left out." if len(names) > 1 else ".")
     ),
-    "same outcome": lambda failure, over: (
+    "same outcome": lambda failure, runs, over: (
         f"Both fail in the same way: {quoted(failure.cause)}."
         if failure
-        else "Both ran to the end, once each."
+        else f"Both ran to the end, {f'{runs} times' if runs > 1 else 'once'} each."
     ),
     "costs": _costs,
     "text vanishes": "Rounding explains it: no changed dtype was seen, and in {dtype} the two "

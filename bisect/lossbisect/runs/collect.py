@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lossbisect import storage
@@ -20,7 +20,7 @@ from lossbisect.runs.model import Draws, Failure, Run, Task
 from lossbisect.runs.process import Exit
 from lossbisect.runs.proof import check_imports, relative_to
 from lossbisect.runs.text import Text, text_of
-from lossbisect.runs.tracebacks import origin_of
+from lossbisect.runs.tracebacks import Origin, frames_in
 from lossbisect.trace import Trace
 from lossbisect_probes.shield.ways import Shield
 
@@ -65,9 +65,14 @@ def collect(
     failure = None
     if ending.ended_by == "timeout":
         cause = f"it timed out after {task.probe.timeout:g} s"
-        failure = Failure("timeout", cause, origin=origin_of("timeout", text))
+        failure = Failure("timeout", cause, origin=Origin("timeout", frames=frames_in(text)))
     elif ending.code and not stopped:
         failure = diagnose(ending.code, text, task.probe.kind == "built-in")
+        if failure.origin and journal.tests:  # pytest's own summary cuts long names short.
+            failed = sorted(name for name, how in journal.tests.items() if how == "failed")
+            failure = replace(failure, origin=replace(failure.origin, tests=tuple(failed)))
+    elif journal.tests and not stopped and "passed" not in journal.tests.values():
+        failure = Failure("skipped", "pytest skipped every test")
     elif trace is None:
         failure = SILENT
     elif task.must_import and not imported:
@@ -103,6 +108,7 @@ def collect(
             (relative_to(setting.roots, file), line, name, rise)
             for (file, line, name), rise in journal.profile.items()
         ),
+        tests=journal.tests,
         used_torch=journal.used_torch,
         devices=tuple(sorted(journal.devices)),
         draws=Draws(

@@ -5,17 +5,13 @@ from __future__ import annotations
 import re
 import signal
 from dataclasses import replace
+from typing import Literal
 
 from lossbisect.errors import SetupError
 from lossbisect.runs.advice import advise, missing_distribution
 from lossbisect.runs.model import OUT_OF_MEMORY, Failure
-from lossbisect.runs.tracebacks import ECHOES, origin_of
+from lossbisect.runs.tracebacks import Origin, Raised, exceptions_in
 
-_EXCEPTION = re.compile(
-    r"^(?:\[rank\d+\]: )?((?:\w+\.)*\w*(?:Error|Exception|NotAvailable|NotFound|Timeout))"
-    r"(?::[ \t]*(.*))?$",
-    re.MULTILINE,
-)
 _OUT_OF_MEMORY = r"out of memory|MemoryError|(Cannot|can't) allocate memory|_STATUS_ALLOC_FAILED"
 _BUSY_MACHINE = (
     r"EADDRINUSE|Address already in use|Too many open files|temporarily unavailable"
@@ -36,22 +32,12 @@ _BUSY_SERVER = (
 _PASSING = re.compile(
     "|".join([_OUT_OF_MEMORY, _BUSY_MACHINE, _NETWORK, _BUSY_SERVER]), re.IGNORECASE
 )
+_IMPORT_WRAPPER = re.compile("Failed to import|Could not import")
 _LASTING = ("ImportError", "ModuleNotFoundError", "AttributeError", "NameError", "TypeError")
 
 
 def diagnose(code: int, log: str, built_in: bool) -> Failure:
-    failure = _cause(code, log, built_in)
-    if re.search(_OUT_OF_MEMORY + "|lack of memory|signal: Killed", failure.cause, re.IGNORECASE):
-        return replace(failure, origin=replace(origin_of("exit", log), what=OUT_OF_MEMORY))
-    if failure.kind in ("crash", "lasting"):
-        origin = origin_of(f"signal {-code}" if code < 0 else f"exit {code}", log)
-        cause = f"{origin.what}: {origin.message}" if origin.tests else failure.cause
-        return replace(failure, cause=cause, origin=origin)
-    return failure
-
-
-def _cause(code: int, log: str, built_in: bool) -> Failure:
-    ending = re.sub(r"/[^\s'\"(]*/site-packages/", "", log[-20_000:])
+    ending = _without_folders(log[-20_000:])
     last_line = next((line.strip() for line in reversed(ending.splitlines()) if line.strip()), "")
     if re.search(r"No space left on device|Disk quota exceeded", ending):
         raise SetupError(
@@ -59,30 +45,53 @@ def _cause(code: int, log: str, built_in: bool) -> Failure:
             "Free some space (`lossbisect cache prune`), then run the same command. It resumes.",
         )
     if code in (-signal.SIGKILL, 128 + signal.SIGKILL):
-        return Failure("passing", "it was killed, probably for lack of memory")
+        cause = "it was killed, probably for lack of memory"
+        return Failure("passing", cause, origin=Origin(OUT_OF_MEMORY))
     if code == 125:
         return Failure("skipped", last_line.removeprefix("cannot run: ")[:500] or "it exited 125")
     if code == 2 and built_in:
         return Failure("usage", last_line.removeprefix("error: ")[:1000])
-    raised = [m for m in _EXCEPTION.finditer(ending) if not m[1].endswith(ECHOES)]
-    if code < 0 or not raised:
-        how = f"it died of signal {-code}" if code < 0 else f"it exited {code}"
-        cause = f"{how}: {last_line[:300]}" if last_line else how
-        if _PASSING.search(last_line):
-            return Failure("passing", cause)
-        return Failure("crash", cause, advise(code, cause, ending), missing_distribution(cause))
+    if code > 0 and (chain := exceptions_in(log)) and _ended_the_run(chain[-1], code):
+        return _of_exception(code, chain, ending)
+    how = f"it died of signal {-code}" if code < 0 else f"it exited {code}"
+    cause = f"{how}: {last_line[:300]}" if last_line else how
+    origin = Origin(f"signal {-code}") if code < 0 else Origin(f"exit {code}", last_line[:400])
+    if _PASSING.search(last_line):
+        return _passing(cause, origin)
+    return Failure("crash", cause, advise(code, cause, ending), missing_distribution(cause), origin)
+
+
+def _ended_the_run(last: Raised, code: int) -> bool:
+    """Python exits 1 after a traceback. Any other exception that output follows was handled."""
+    first_line, _, rest = last.text.partition("\n")
+    runs_on = bool(first_line.strip() and rest.strip())
+    return not runs_on or bool(last.tests) or (code == 1 and bool(last.frames))
+
+
+def _of_exception(code: int, chain: list[Raised], ending: str) -> Failure:
     # A wrapper such as "Failed to import ... (look up to see its traceback)" hides the cause.
-    while len(raised) > 1 and "direct cause" in ending[raised[-2].end() : raised[-1].start()]:
-        if not re.search(r"Failed to import|Could not import", raised[-1][0]):
-            break
-        raised.pop()
-    error = raised[-1]
-    following = (line.strip() for line in ending[error.end() :].splitlines())
-    cause = f"{error[1]}: {error[2] or next(filter(None, following), '')}"[:400].rstrip(": ")
-    if any(_PASSING.search(match[0]) for match in raised):
-        return Failure("passing", cause)
-    needed = missing_distribution(f"{error[1]}: {ending[error.end(1) + 1 :].strip()}")
-    missing = "No module named" in cause
+    while chain[1:] and chain[-2].is_cause and _IMPORT_WRAPPER.search(chain[-1].origin.message):
+        chain = chain[:-1]
+    error = chain[-1]
+    origin = error.origin
+    cause = _without_folders(f"{error.name}: {origin.message}")[:400].rstrip(": ")
+    # A fault in the code is one even where a handler for the network's errors runs into it.
+    related = [error] if error.name in _LASTING else chain
+    if any(_PASSING.search(f"{one.name}: {one.origin.message}") for one in related):
+        return _passing(cause, origin)
+    needed = missing_distribution(f"{error.name}: {error.text.strip()}")
     # These may be about the user's own files, which can appear without anything else changing.
-    lasting = error[1] in _LASTING and not missing and "cannot open shared" not in cause
-    return Failure("lasting" if lasting else "crash", cause, advise(code, cause, ending), needed)
+    lasting = error.name in _LASTING and not re.search("No module named|cannot open shared", cause)
+    kind: Literal["lasting", "crash"] = "lasting" if lasting else "crash"
+    return Failure(kind, cause, advise(code, cause, ending), needed, origin)
+
+
+def _passing(cause: str, origin: Origin) -> Failure:
+    """Of the failures that may not happen again, only a lack of memory can be searched for."""
+    if re.search(f"{_OUT_OF_MEMORY}|signal: Killed", cause, re.IGNORECASE):
+        return Failure("passing", cause, origin=replace(origin, what=OUT_OF_MEMORY))
+    return Failure("passing", cause)
+
+
+def _without_folders(text: str) -> str:
+    return re.sub(r"/[^\s'\"(]*/site-packages/", "", text)

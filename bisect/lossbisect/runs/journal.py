@@ -42,6 +42,7 @@ class Journal:
     # How many steps were timed, and when the first and the last ended.
     timed_steps: tuple[int, list[float]] = (0, [])
     profile: dict[tuple[str, int, str], float] = field(default_factory=dict)
+    tests: dict[str, str] = field(default_factory=dict)
     stopped: bool = False
     used_torch: bool = False
     # When each training step of the last process to train ended.
@@ -160,6 +161,8 @@ def _take(journal: Journal, event: dict[str, Any]) -> None:
             journal.timed_steps = max(journal.timed_steps, (event["steps"], event["times"]))
         case "profile":
             journal.profile |= {(file, n, name): rise for file, n, name, rise in event["charged"]}
+        case "test" if journal.tests.get(event["name"]) != "failed":
+            journal.tests[event["name"]] = event["outcome"]
         case "torch":
             journal.used_torch = True
         case "stopped":

@@ -168,6 +168,8 @@ class Run:
     text: Text = Text()  # noqa: RUF009
     # (file, line, name) of the package's functions, and the time or memory that each took.
     profile: tuple[tuple[str, int, str, float], ...] = ()
+    # Under pytest: whether each test "passed", "failed" or was "skipped".
+    tests: dict[str, str] = field(default_factory=dict)
     # Whether the recorder's hooks in torch were at work.
     used_torch: bool = False
     # The kinds of device that its tensors were on, such as "cuda".
@@ -178,6 +180,12 @@ class Run:
     def seconds_between(self, step: int, last: int | None) -> float:
         steps = self.trace.training_steps if self.trace else 0
         return self.seconds_per_step * (min(steps, last or steps) - step)
+
+    def skipping(self, sought: Failure | None) -> Failure | None:
+        """Why its success says nothing of a failure: it didn't run a test that fails there."""
+        tests = sought.origin.tests if sought and sought.origin and not self.failure else ()
+        skipped = [name for name in tests if "::" in name and self.tests.get(name) != "passed"]
+        return Failure("skipped", f"pytest skipped {skipped[0]}") if skipped else None
 
     @property
     def log(self) -> str:

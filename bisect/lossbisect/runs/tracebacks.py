@@ -1,4 +1,4 @@
-"""Where a failed run's exception arose, read from Python's or pytest's account of it."""
+"""The exception that ended a run, read from Python's or pytest's account of it."""
 
 from __future__ import annotations
 
@@ -7,14 +7,26 @@ import re
 from dataclasses import dataclass
 
 _START = re.compile(r"(?:Traceback|Stopped at) \(most recent call last\):\n")
-_FRAME = re.compile(r'^ +File "([^"\n]+)", line (\d+), in (.+)\n(?: {4}(\S.*))?', re.MULTILINE)
-_RAISED = re.compile(r"^([A-Za-z_][\w.]*)(?:: (.*))?$", re.MULTILINE)
+_FRAME = re.compile(r'^ +File "([^"\n]+)", line (\d+)(?:, in (.+))?\n(?: {4}(\S.*))?', re.MULTILINE)
+_RAISED = re.compile(r"^([A-Za-z_][\w.]*)(?::[ \t]*(.*))?$", re.MULTILINE)
+# Without a traceback above it, only its name tells an exception from any other line.
+_NAMED_AS_ONE = re.compile(
+    r"^((?:\w+\.)*\w*(?:Error|Exception|NotAvailable|NotFound|Timeout))(?::[ \t]*(.*))?$",
+    re.MULTILINE,
+)
+_CHAINED = re.compile(r"(?:The above exception was|During handling of) .*exception.*:\s*\Z")
 # pytest closes each frame with "file:line:", and the last with the exception's name as well.
 _PYTEST_FRAME = re.compile(r"^(\S+\.py):(\d+): ?(?:in (\S+)|([\w.]+))?$", re.MULTILINE)
 _PYTEST_FAILED = re.compile(r"^(?:FAILED|ERROR) (\S+\.py\S*)", re.MULTILINE)
 # A launcher's report that one of its workers failed, whose own traceback is higher up.
-ECHOES = ("ChildFailedError", "CalledProcessError", "ProcessExitedException")
-_INSTALLED = re.compile(r"^.*/(?:site-packages|patched)/")
+_ECHOES = ("ChildFailedError", "CalledProcessError", "ProcessExitedException")
+_INSTALLED = re.compile(r"^.*/(?:(?:site|dist)-packages|patched|git/[^/]+/site)/")
+_PYTHONS_OWN = re.compile(r"^<|/lib\d*/python3[^/]*/")
+# Folders, numbers, addresses, hashes, temporary names and Python's guess at a misspelling.
+_VARYING = re.compile(
+    r"[^\s'\"]*/|\b\d\w*|\b(?:nan|inf)\b|\b(?=[a-f]*\d)[\da-f]{6,}\b|\btmp\w{8}|Did you mean.*"
+)
+_MISSING_NAME = re.compile(r"(?:has no attribute|keyword argument|cannot import name) '?(\w+)")
 
 
 @dataclass(frozen=True)
@@ -24,6 +36,8 @@ class Frame:
     line: int
     function: str
     source: str = ""
+    # Whether it is the user's code, and neither a package's nor Python's.
+    own: bool = False
 
     def __str__(self) -> str:
         file = os.path.basename(self.file) if os.path.isabs(self.file) else self.file
@@ -39,52 +53,106 @@ class Origin:
     message: str = ""
     # Innermost first.
     frames: tuple[Frame, ...] = ()
-    # The tests that pytest lists as failed.
+    # The tests that failed under pytest.
     tests: tuple[str, ...] = ()
 
+    @property
+    def script_line(self) -> tuple[str, int] | None:
+        """The user's line that led to it. The folder is left out, as each run has its own."""
+        return next(((os.path.basename(f.file), f.line) for f in self.frames if f.own), None)
+
     def is_like(self, other: Origin) -> bool:
-        """The same exception from the same function: from the same statement, or worded alike."""
+        """The same exception about the same thing, from the same line of the user's."""
         if (self.what, self.tests) != (other.what, other.tests):
             return False
         if self.what == "timeout":  # A hang is caught wherever it happens to be.
             return True
-        ours, theirs = ((*one.frames, Frame("", 0, ""))[0] for one in (self, other))
-        if ours.function != theirs.function:
+        if self.script_line != other.script_line:
             return False
-        a, b = _steady_words(self.message), _steady_words(other.message)
-        return bool(ours.source and ours.source == theirs.source) or 2 * len(a & b) >= len(a | b)
+        if self.tests and self.what == "AssertionError":  # Its message is the values that it saw.
+            return True
+        if self.message or other.message:
+            return _same_subject(self.message, other.message)
+        return [f.source for f in self.frames[:1]] == [f.source for f in other.frames[:1]]
 
 
-def _steady_words(message: str) -> set[str]:
-    return {word for word in message.split() if not re.search(r"[\d/]", word)}
+def _same_subject(first: str, second: str) -> bool:
+    """A message may gain words from one release to the next. One word for another is a change."""
+    if all(names := [_MISSING_NAME.findall(text) for text in (first, second)]):
+        return names[0] == names[1]
+    a, b = (set(re.findall(r"\w+", _VARYING.sub(" ", text))) for text in (first, second))
+    return a <= b or b <= a if a and b else a == b
 
 
-def origin_of(how: str, log: str) -> Origin:
-    """`how` is the way that the process ended, which stands in where there is no exception."""
-    ending = re.sub(r"(?m)^\[rank\d+\]: ", "", log[-60_000:])
-    accounts = _START.split(ending)[1:]
-    if not how.startswith("exit"):
-        return Origin(how, frames=_frames(accounts[-1]) if accounts and how == "timeout" else ())
+@dataclass(frozen=True)
+class Raised:
+    # As it was printed, with its module.
+    name: str
+    # All that follows the name, which may run on into other output.
+    text: str
+    frames: tuple[Frame, ...] = ()
+    tests: tuple[str, ...] = ()
+    # Whether the next of the chain was raised `from` it.
+    is_cause: bool = False
+
+    @property
+    def origin(self) -> Origin:
+        message = self.text.strip().partition("\n")[0][:400]
+        return Origin(self.name.rpartition(".")[2], message, self.frames, self.tests)
+
+
+def exceptions_in(log: str) -> list[Raised]:
+    """The last exception, after those that it is chained to. Earlier ones were handled."""
+    ending = _of_the_first_rank(log[-60_000:])
     if tests := tuple(sorted(set(_PYTEST_FAILED.findall(ending)))):
-        return _from_pytest(how, ending, tests)
-    for account in reversed(accounts):
-        if (raised := _RAISED.search(account)) and not raised[1].endswith(ECHOES):
-            name = raised[1].rpartition(".")[2]
-            return Origin(name, (raised[2] or "")[:400], _frames(account[: raised.start()]))
-    return Origin(how, (ending.strip().splitlines() or [""])[-1][:400])
+        return [_from_pytest(ending, tests)]
+    chain: list[Raised] = []
+    before, *accounts = _START.split(ending)
+    for account in accounts:
+        found = _RAISED.search(account) or _NAMED_AS_ONE.search(account)
+        if found and not found[1].endswith(_ECHOES):
+            link = _CHAINED.search(account)
+            text = account[found.end(1) : link.start() if link else None].removeprefix(":")
+            frames, is_cause = (
+                frames_in(account[: found.start()]),
+                "direct cause" in str(link and link[0]),
+            )
+            earlier = chain if _CHAINED.search(before) else []
+            chain = [*earlier, Raised(found[1], text, frames, is_cause=is_cause)]
+        before = account
+    if chain:
+        return chain
+    # A syntax error in the script has no traceback, and nor has an exception that it printed.
+    _, *parts = _NAMED_AS_ONE.split(ending)
+    named = zip(parts[::3], parts[1::3], parts[2::3], strict=True)
+    bare = [Raised(name, (message or "") + rest) for name, message, rest in named]
+    return [one for one in bare if not one.name.endswith(_ECHOES)][-1:]
 
 
-def _frames(account: str) -> tuple[Frame, ...]:
-    found = reversed(_FRAME.findall(account))
-    return tuple(Frame(_INSTALLED.sub("", f), int(n), name, text) for f, n, name, text in found)[
-        :40
-    ]
+def frames_in(log: str) -> tuple[Frame, ...]:
+    """Those of the last traceback, innermost first."""
+    found = _FRAME.findall(_START.split(log)[-1])
+    return tuple(_frame(*fields) for fields in reversed(found))
 
 
-def _from_pytest(how: str, ending: str, tests: tuple[str, ...]) -> Origin:
+def _frame(file: str, line: str, function: str, source: str = "") -> Frame:
+    relative = _INSTALLED.sub("", file)
+    own = relative == file and not _PYTHONS_OWN.search(file) and "/lossbisect_probes/" not in file
+    return Frame(relative, int(line), function, source, own)
+
+
+def _of_the_first_rank(log: str) -> str:
+    """The ranks print over one another, and the rest fail only because the first has gone."""
+    if first := re.search(r"(?m)^(\[rank\d+\]: )Traceback", log):
+        return "".join(re.findall(rf"(?m)^{re.escape(first[1].strip())} ?(.*\n?)", log))
+    return re.sub(r"(?m)^\[rank\d+\]: ", "", log)
+
+
+def _from_pytest(ending: str, tests: tuple[str, ...]) -> Raised:
     found = _PYTEST_FRAME.findall(ending.rpartition(" warnings summary ")[0] or ending)[::-1]
-    frames = tuple(Frame(_INSTALLED.sub("", file), int(n), name) for file, n, name, _ in found)
-    said = re.findall(r"(?m)^E {2,}(\S.*)", ending)
-    name = next((last for *_, last in found if last), how)
-    message = said[0].removeprefix(f"{name}: ")[:400] if said else ""
-    return Origin(name.rpartition(".")[2], message, frames[:40], tests)
+    frames = tuple(_frame(file, line, function) for file, line, function, _ in found)
+    said = "\n".join(re.findall(r"(?m)^E {2,}(\S.*)", ending))
+    # The last is the one that the frames end in.
+    if named := list(_NAMED_AS_ONE.finditer(said)):
+        return Raised(named[-1][1], said[named[-1].end(1) :].removeprefix(":"), frames, tests)
+    return Raised(next((last for *_, last in found if last), "AssertionError"), said, frames, tests)

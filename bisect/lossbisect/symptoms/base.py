@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
-from lossbisect.comparison.observations import GOOD, Observations
+from lossbisect.comparison.observations import GOOD, Observations, Unavailable
 from lossbisect.comparison.verdict import Overrides, Verdict
 from lossbisect.evidence import Evidence
 from lossbisect.explanation.functions.contract import Trial
@@ -104,9 +104,14 @@ class Symptom(ABC):
     def failures(self, seen: Observations) -> list[Failure | None]:
         """How each side failed. One that fails otherwise than the target does is untestable."""
         known = seen.target.failure if seen.target else None
-        return seen.failures(
+        found = seen.failures(
             lambda failure: self.is_shown_by(failure) and (not known or known.is_like(failure))
         )
+        sought = known or next(filter(None, found), None)
+        for side, run in zip(seen.sides, seen.attempts(), strict=True):
+            if skipped := run.skipping(sought):
+                raise Unavailable(side, skipped)
+        return found
 
     # The words.
 

@@ -30,10 +30,9 @@ class Failing(Symptom):
         good, bad = self.failures(seen)
         if good and bad and not good.is_like(bad):
             raise Unavailable(seen.sides[1], bad)
-        if bool(good) == bool(bad):
-            why = shown("same outcome", Coverage((FAILED,), 1), failure=good)
-            return Verdict("same", _drawn([[good, bad]]), (why,), failure=good)
-        repeats = [seen.but(repeat=number) for number in range(1, 1 if seen.quick else RUNS)]
+        # One lucky run may steer a search, and clears nobody.
+        runs = 1 if (seen.quick and not seen.proving) or (good and bad) else RUNS
+        repeats = [seen.but(repeat=number) for number in range(1, runs)]
         need(*repeats)
         rounds = [[good, bad], *(self.failures(replace(one, target=None)) for one in repeats)]
         for position, first in enumerate(rounds[0]):
@@ -41,6 +40,9 @@ class Failing(Symptom):
                 counts = [sum(map(bool, side)) for side in zip(*rounds, strict=True)]
                 why = shown("fails at times", good=counts[0], bad=counts[1], runs=len(rounds))
                 return Verdict("unsure", _drawn(rounds), (why,))
+        if bool(good) == bool(bad):
+            why = shown("same outcome", Coverage((FAILED,), runs), failure=good, runs=runs)
+            return Verdict("same", _drawn(rounds), (why,), failure=good)
         why = shown("fails", failure=good or bad, side="good" if good else "bad", runs=len(rounds))
         return Verdict("diverged", _drawn(rounds), (why,), failure=good or bad, better=bool(good))
 

@@ -15,7 +15,16 @@ from typing import Any
 
 from lossbisect_probes import protection
 from lossbisect_probes.hooks import after_import
-from lossbisect_probes.recorder import arguments, chatter, compiling, costs, files, hub, imports
+from lossbisect_probes.recorder import (
+    arguments,
+    chatter,
+    compiling,
+    costs,
+    files,
+    hub,
+    imports,
+    tests,
+)
 from lossbisect_probes.recorder.journal import Journal
 from lossbisect_probes.recorder.settings import Settings
 
@@ -38,6 +47,7 @@ def start(settings_file: str) -> None:
     if not (settings.measure == "time" and settings.repeat):
         files.watch(journal)
     hub.watch(journal)
+    tests.watch(journal)
     if settings.inspect or settings.perturb:
         imports.trace_calls(journal)
     if settings.align or settings.seed:

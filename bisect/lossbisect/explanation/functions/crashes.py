@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from lossbisect.explanation.functions.release import Release
 from lossbisect.explanation.functions.swaps import Swap
 from lossbisect.explanation.functions.units import Module, Unit
-
-_FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
-_MESSAGE = re.compile(r"^(?:\[\w+\]: )?[\w.]*(?:Error|Exception|NotFound\w*)\b.*", re.MULTILINE)
+from lossbisect.runs.tracebacks import exceptions_in
 
 
 @dataclass(frozen=True)
@@ -49,21 +47,22 @@ class Crash:
 
 def read_crash(log: str, patch: Mapping[str, str], bad: Release, files: Sequence[str]) -> Crash:
     """`files` are the package's. The traceback's lines are those of the patch, wherever it ran."""
+    chain = exceptions_in(log)
     # An exception raised *from* another only wraps it.
-    log = log.partition("The above exception was the direct cause")[0]
-    log = log.rpartition("Traceback (most recent call last)")[2]
+    raised = next((one for one in chain if one.is_cause or one is chain[-1]), None)
     modules: dict[str, Module | None] = {}
     stack = []
-    for path, line in reversed(_FRAME.findall(log)):
-        file = max((f for f in files if f"/{path}".endswith(f"/{f}")), key=len, default=None)
+    for frame in raised.frames if raised else ():
+        holding = (file for file in files if f"/{frame.file}".endswith(f"/{file}"))
+        file = max(holding, key=len, default=None)
         if file is None:
             continue
         if file not in modules:
             modules[file] = Module(file, patch[file]) if file in patch else bad.module(file)
         module = modules[file]
-        if module and (unit := module.at(int(line))):
+        if module and (unit := module.at(frame.line)):
             stack.append(unit)
-    message = " ".join(_MESSAGE.findall(log))
+    message = raised.origin.message if raised else ""
     words = re.findall(r"""['"`]([\w.]+)['"`]|([\w.]+)\(\)""", message)
     return Crash(tuple(stack), frozenset(quoted or called for quoted, called in words))
 

@@ -141,6 +141,8 @@ def _timeline(judge: Judge, line: Line, changes: Sequence[Finding]) -> tuple[Tim
             entry = replace(entry, state="not run", group=None if entry.label in hidden else group)
         elif run.failure and not any(map(run.failure.is_like, symptoms)):
             entry = replace(entry, state="untestable", group=None, cause=run.failure.cause)
+        elif skipped := next(filter(None, map(run.skipping, symptoms)), None):
+            entry = replace(entry, state="untestable", group=None, cause=skipped.cause)
         if entries and entries[-1].label == entry.label:
             entry = replace(entry, label=f"{entry.label} (next stack)")
         entries.append(entry)
