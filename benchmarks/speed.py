@@ -4,6 +4,7 @@ python benchmarks/speed.py [--steps 10 200 2000] [--peft CLONE] [--no-recording]
 
 uv's cache is warmed first, and lossbisect's starts empty each time. From 1,000 steps on, lossbisect
 also explains the change. The loop at 2,000 steps takes about 25 minutes on two cores.
+The table goes to stdout, and each search's progress, with the second of each line, to stderr.
 """
 
 import argparse
@@ -15,8 +16,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from packaging.version import Version
 from uv import find_uv_bin
@@ -69,14 +72,38 @@ def loop(releases: Sequence[str], steps: int, scratch: Path) -> tuple[float, str
     return time.monotonic() - started, releases[high]
 
 
-def ours(cache: Path, *words: object, explain: bool = False) -> tuple[float, dict[str, str]]:
+@dataclass(frozen=True)
+class Timing:
+    # Seconds until a line that starts "First bad release", and until the command had ended.
+    shown: float
+    finished: float
+    answer: dict[str, Any]
+
+
+def ours(cache: Path, *words: object, explain: bool = False) -> Timing:
     depth = "--no-advice" if explain else "--no-explain"
-    command = (sys.executable, "-m", "lossbisect", "run", depth, "--json")
-    held = [f"--with={pin}" for pin in PINS]
     out = cache.with_suffix(".out")
-    seconds, output = timed(*command, *held, "--out", out, *words, LOSSBISECT_CACHE_DIR=str(cache))
-    result = json.loads(output)
-    return seconds, result["changes"][result["answer"]]
+    held = [f"--with={pin}" for pin in PINS]
+    command = [sys.executable, "-m", "lossbisect", "run", depth, *held, "--out", out, *words]
+    # uv reads none of pip's settings, so the plain way doesn't look at the sources they name.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PIP_")}
+    env |= {"PIP_CONFIG_FILE": os.devnull, "LOSSBISECT_CACHE_DIR": str(cache)}
+    started = time.monotonic()
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(list(map(str, command)), cwd=CASES, env=env, text=True, **streams) as run:
+        lines = [(time.monotonic() - started, line) for line in run.stdout]
+    finished = time.monotonic() - started
+    profile = "".join(f"{seconds:7.1f} {line}" for seconds, line in lines)
+    assert run.returncode == 0, profile
+    print(profile.partition("What changed")[0].rpartition("\n")[0], file=sys.stderr)
+    shown = next(seconds for seconds, line in lines if line.startswith("First bad "))
+    result = json.loads((out / "result.json").read_text())
+    return Timing(shown, finished, result["changes"][result["answer"]])
+
+
+def row(work: str, timing: Timing, theirs: float) -> str:
+    ours = (f"{s:.1f} s, {theirs / s:.1f} times" for s in (timing.shown, timing.finished))
+    return " | ".join([work, *ours, f"{theirs:.0f} s"])
 
 
 def releases_rows(counts: Sequence[int], scratch: Path) -> Iterator[str]:
@@ -91,17 +118,17 @@ def releases_rows(counts: Sequence[int], scratch: Path) -> Iterator[str]:
     call(virtualenv(scratch / "loop", f"transformers=={BAD}"), "pythia_reward.py", "--steps", 1)
     for steps in counts:
         cache, explain = scratch / f"cache{steps}", steps >= EXPLAINED_FROM
-        seconds, answer = ours(cache, *words, steps, explain=explain)
+        timing = ours(cache, *words, steps, explain=explain)
         theirs, found = loop(releases, steps, scratch)
-        assert found == answer["first_bad"]
-        assert answer["functions"] or not explain
-        covered = f", explained over {answer['steps_compared']}" if explain else ""
-        ratio = theirs / seconds
-        yield f"{steps} steps{covered} | {seconds:.1f} s | {theirs:.0f} s | {ratio:.1f} times"
+        assert found == timing.answer["first_bad"]
+        assert timing.answer["functions"] or not explain
+        covered = f", explained over {timing.answer['steps_compared']}" if explain else ""
+        yield row(f"{steps} steps{covered}", timing, theirs)
         if steps == counts[0] and not explain:
-            yield f"The same command again | {ours(cache, *words, steps)[0]:.1f} s | |"
+            again = ours(cache, *words, steps)
+            yield f"The same command again | {again.shown:.1f} s | {again.finished:.1f} s |"
     sizes = [int(call("du", "-sk", env).split()[0]) for env in cache.glob("environments/env-*")]
-    yield f"Disk for each further release | {max(sizes) / 1024:.0f} MB at most | |"
+    yield f"Disk for each further release | | {max(sizes) / 1024:.0f} MB at most |"
 
 
 def recording_row(scratch: Path) -> str:
@@ -124,7 +151,7 @@ def recording_row(scratch: Path) -> str:
     watched, plain = (1000 * median(pair[side] for run in runs for pair in run) for side in (0, 1))
     costs = sorted(median(recorded / alone - 1 for recorded, alone in run) for run in runs)
     cost = f"{median(costs):+.1%}, from {costs[0]:+.1%} to {costs[-1]:+.1%}"
-    return f"Recording, one step | {watched:.1f} ms | {plain:.1f} ms | {cost}"
+    return f"Recording, one step | | {watched:.1f} ms, {cost} | {plain:.1f} ms"
 
 
 def commits_row(clone: Path, scratch: Path) -> str:
@@ -154,11 +181,9 @@ def commits_row(clone: Path, scratch: Path) -> str:
     call("git", "bisect", "start", "v0.7.0", "v0.6.2", cwd=tree)
     found = call("git", "bisect", "run", "sh", "-c", test, cwd=tree)
     theirs = time.monotonic() - started
-    seconds, answer = ours(
-        scratch / "commits", *words, "--probe", script, *(f"--with={h}" for h in held)
-    )
-    assert f"{answer['commit']} is the first bad commit" in found
-    return f"A commit in peft | {seconds:.1f} s | {theirs:.0f} s | {theirs / seconds:.1f} times"
+    timing = ours(scratch / "commits", *words, "--probe", script, *(f"--with={h}" for h in held))
+    assert f"{timing.answer['commit']} is the first bad commit" in found
+    return row("A commit in peft", timing, theirs)
 
 
 def main() -> None:
@@ -167,7 +192,7 @@ def main() -> None:
     parser.add_argument("--peft", type=Path, help="a clone of huggingface/peft")
     parser.add_argument("--no-recording", action="store_true", help="leave out the recorder's cost")
     arguments = parser.parse_args()
-    print("| Work | lossbisect | The plain way | Ratio |\n|---|---|---|---|")
+    print("| Work | Release shown | Command finished | The plain way |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         if arguments.steps:
@@ -178,7 +203,7 @@ def main() -> None:
         if not arguments.no_recording:
             print(f"| {recording_row(scratch)} |", flush=True)
     quickest = min(timed(sys.executable, "-m", "lossbisect", "--help")[0] for _ in range(5))
-    print(f"| `--help` | {quickest:.2f} s | | |")
+    print(f"| `--help` | | {quickest:.2f} s | |")
 
 
 if __name__ == "__main__":

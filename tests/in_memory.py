@@ -85,6 +85,9 @@ class InMemory:
             seconds_per_step=self.seconds_per_step,
         )
 
+    def prepare(self, environment):
+        pass
+
     def close(self):
         pass
 

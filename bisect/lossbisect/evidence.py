@@ -21,6 +21,7 @@ Agreement = Literal[
     "same outcome",
     "costs",
     "text vanishes",
+    "logs agree",
     # Advice that was run.
     "undone",
     "setting",
@@ -59,6 +60,19 @@ Observation = Literal[
     # Beside ends that agree.
     "left out",
     "costs more",
+    # Behind the verdict on two logs.
+    "no common metric",
+    "no common step",
+    "other order",
+    "not finite",
+    "dtype changed",
+    "below rounding",
+    "lone steps",
+    "lone metrics",
+    "cut off",
+    "paired by step",
+    "incidental",
+    "too long",
     # Behind the verdict of `repeat`.
     "repeatability",
     "probe reports",

@@ -109,9 +109,13 @@ class Oracle:
         return self._runner.halted
 
     @property
+    def slots(self) -> int:
+        return self._runner.executor.slots
+
+    @property
     def width(self) -> int:
         """How many alternatives to try at once, where one of them may be enough."""
-        return self._runner.executor.slots if self._prefetch == "runs" else 1
+        return self.slots if self._prefetch == "runs" else 1
 
     def evaluate(
         self,
@@ -154,11 +158,13 @@ class Oracle:
             "The ends differ. About %d more runs are likely, which take about %s.", more, duration
         )
 
+    def prepare(self, likely: Sequence[Candidate]) -> None:
+        if self._prefetch != "nothing":
+            self._runner.prepare(likely)
+
     def anticipate(self, likely: Sequence[Candidate], experiment: Experiment) -> None:
         """Get these ready, or put a spare slot to use. No answer depends on the guess."""
-        if self._prefetch == "nothing":
-            return
-        self._runner.prepare(likely)
+        self.prepare(likely)
         slow = self._runner.typical_seconds > _WORTH_GUESSING_SECONDS
         if self._prefetch == "runs" and slow and not self.limited:
             self.begin(likely[: self._runner.idle_slots], experiment)

@@ -71,6 +71,21 @@ def of_repeats(conclusion: Conclusion) -> Words:
     return " ".join(words), []
 
 
+def of_logs(conclusion: Conclusion) -> Words:
+    (found,) = conclusion.findings
+    good, bad, change = found.good.label, found.bad.label, found.change
+    if found.verdict.is_open:
+        return f"No definite answer for {good} and {bad}. {why(found)}", []
+    if found.verdict.agrees:
+        how = "differ only by rounding." if found.is_rounding else why(found)
+        return f"Same: {good} and {bad} {how}", []
+    limit = "Nothing was run, so rounding wasn't measured. --rtol says what is close enough."
+    message = (
+        f"Diverged: {bad} leaves {good} at step {change.first_step}, in {quoted(change.metric)}."
+    )
+    return message, [limit] if found.verdict.against == "nothing" else []
+
+
 def _name(found: Finding) -> str:
     return found.change.first_bad + (f" under {named(found.condition)}" if found.condition else "")
 

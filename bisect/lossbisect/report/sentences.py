@@ -11,9 +11,11 @@ from lossbisect.comparison.noise import Contrast
 from lossbisect.comparison.ratio import Ratio
 from lossbisect.evidence import Claim, Evidence
 from lossbisect.quoting import clip, listed, quoted
+from lossbisect.report.wording import figure
 from lossbisect.runs import costs
 from lossbisect.runs.model import Failure
 from lossbisect.symptoms.cost import MEASURES, times
+from lossbisect.trace import Trace
 
 _HOW = {"same": "are identical", "rounding": "agree to rounding", "noise": "agree within the noise"}
 _ELSEWHERE = "compiled code, a data file or another package"
@@ -55,8 +57,8 @@ def _agree(dtype: str, gap: float, over: str) -> str:
     return f"In {dtype} the two agree {f'to {gap:.0e}' if gap else 'exactly'} {over}"
 
 
-def _names(names: list[str]) -> str:
-    return listed([quoted(name) for name in names], 6)
+def _names(names: list[str], limit: int = 6) -> str:
+    return listed([quoted(name) for name in names], limit)
 
 
 def _costs(ratios: list[Ratio], relation: str, least: float, over: str) -> str:
@@ -124,6 +126,22 @@ def _gradients_in_short(measured: Any, noisy: str | None) -> str:
     if measured.dtype_ruins and not measured.diverged:
         return f"the dtype alone ruins the gradient, so no kernel can be cleared in it ({figures})"
     return figures + (f", entering at {quoted(measured.enters_at)}" if measured.enters_at else "")
+
+
+def _logs_agree(metrics: list[str], steps: int, tolerated: bool, printed: bool, over: str) -> str:
+    """It follows the names of the two."""
+    digits = ", as far as the printed digits can tell" if printed else ""
+    how = ", within the tolerance given" if tolerated else digits
+    return f"agree on {steps:,} shared step{'s' * (steps != 1)}, in {_names(metrics)}{how}."
+
+
+def _no_common_step(sides: list[tuple[str, Trace]]) -> str:
+    spans = (
+        f"{label} has steps {min((s.steps[0] for s in trace.series if s.steps), default=0)} to "
+        f"{trace.last_step}{', by rank' * any(s.rank is not None for s in trace.series)}"
+        for label, trace in sides
+    )
+    return f"They have no step in common: {'; '.join(spans)}."
 
 
 def _elsewhere(unreadable: str | None) -> str:
@@ -213,6 +231,34 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     ),
     "costs more": "In one run each, the bad end took {after:,.0f} {unit} against {before:,.0f}. "
     "--symptom {symptom} measures that properly, and searches on it.",
+    "logs agree": _logs_agree,
+    "no common metric": lambda sides: (
+        "They have no metric in common: "
+        + "; ".join(f"{label} has {listed(trace.metrics, 6)}" for label, trace in sides)
+        + "."
+    ),
+    "no common step": _no_common_step,
+    "other order": "They hold the same values in another order, as when several ranks print. Print "
+    "the step or the rank with each value.",
+    "not finite": lambda step, metric, label, value: (
+        f"At step {step}, {quoted(metric)} is {figure(value)} in {label} only."
+    ),
+    "dtype changed": "A dtype changed: {change}.",
+    "below rounding": "The difference is below the least that rounding makes.",
+    "lone steps": lambda label, steps: (
+        f"No partner, so not compared: step{'s' * (len(steps) > 1)} "
+        f"{listed(list(map(str, steps)), 8)} of {label}."
+    ),
+    "lone metrics": lambda label, metrics: (
+        f"Only in {label}, so not compared: {listed(metrics, 8)}."
+    ),
+    "cut off": "{label} seems cut off inside {number}, which isn't compared.",
+    "paired by step": "Steps are printed more than once, so values are paired by printed step.",
+    "incidental": lambda names: (
+        "These differ, but look like timings, counters or settings, and don't count: "
+        f"{_names(names, 12)}. --metric NAME compares one."
+    ),
+    "too long": lambda names: f"Lists that are too long to compare: {_names(names, 12)}.",
     "repeatability": "Verdict: {name}.",
     "probe reports": "{detail}",
     "calls not compared": "Within a process, calls aren't bit-identical. Only processes were "

@@ -18,6 +18,7 @@ from lossbisect import storage
 from lossbisect.environments import project
 from lossbisect.environments.build import Builder, Virtualenv, copy_with_patch
 from lossbisect.environments.installed import find_installed, is_damaged
+from lossbisect.environments.model import Environment
 from lossbisect.errors import SetupError
 from lossbisect.progress import log
 from lossbisect.runs import data_sets, variables, watchdog
@@ -60,6 +61,9 @@ class LocalExecutor:
                 self._watchdog[1].communicate()
                 self._watchdog = None
         self._servers.close()
+
+    def prepare(self, environment: Environment) -> None:
+        self.builder.build(environment)
 
     def execute(self, task: Task, folder: Path, alone: bool = False) -> Run:
         self._guard_for(task)  # It may refuse, and should before a long installation.

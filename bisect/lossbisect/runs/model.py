@@ -203,6 +203,9 @@ class Executor(Protocol):
     def slots(self) -> int:
         """How many runs it takes at once."""
 
+    def prepare(self, environment: Environment) -> None:
+        """Get ready for a run that may be asked for."""
+
     def execute(self, task: Task, folder: Path, alone: bool = False) -> Run:
         """Build the environment, run the probe and leave its files in `folder`.
 

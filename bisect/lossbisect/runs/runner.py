@@ -12,6 +12,7 @@ from pathlib import Path
 
 from lossbisect.environments.build import Builder
 from lossbisect.environments.model import Candidate
+from lossbisect.environments.stack import ReleaseOnStack
 from lossbisect.errors import Breach, LossbisectError, SetupError, Untestable
 from lossbisect.progress import log
 from lossbisect.runs.model import WHOLE, Executor, Experiment, Failure, Mode, Run, Task
@@ -61,12 +62,16 @@ class Runner:
         self._lock = threading.Lock()
         # One more than the executor's slots, so that an environment is built while probes run.
         self._pool = ThreadPoolExecutor(self.executor.slots + 1)
+        # Apart, so that a wanted run never waits behind a guess. A bisection has two next moves.
+        self._preparing = ThreadPoolExecutor(2)
 
     def close(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        for pool in (self._pool, self._preparing):
+            pool.shutdown(wait=False, cancel_futures=True)
         for executor in self._executors.values():
             executor.close()
         self._pool.shutdown()
+        self._preparing.shutdown()
 
     def halt(self) -> None:
         """End what is running. From now on, only finished runs are given."""
@@ -96,14 +101,19 @@ class Runner:
         return max(0, self.executor.slots - sum(not job.done() for job in self._jobs.values()))
 
     def prepare(self, candidates: Iterable[Candidate]) -> None:
-        """Resolve candidates that may be wanted, in the background."""
+        """Resolve candidates that may be wanted, in the background, and install the small ones."""
 
-        def resolve(candidate: Candidate) -> None:
+        def prepare(candidate: Candidate) -> None:
             with contextlib.suppress(LossbisectError):  # It is raised again if it is wanted.
-                candidate.environment()
+                environment, source = candidate.environment(), candidate.source
+                # A compiled package can take gigabytes, which aren't fetched on a guess.
+                if isinstance(source, ReleaseOnStack) and not source.release.compiled:
+                    self.executor.prepare(environment)
 
-        for candidate in candidates if self.started and not self.halted else ():
-            self._pool.submit(resolve, candidate)
+        # While every run has come from the store, the next are likely to be there too.
+        is_busy = self.started or self.idle_slots < self.executor.slots
+        for candidate in candidates if is_busy and not self.halted else ():
+            self._preparing.submit(prepare, candidate)
 
     def rerun(self, jobs: Iterable[Job]) -> list[Run]:
         """Make the runs anew, whatever is stored."""

@@ -63,6 +63,10 @@ class Symptom(ABC):
         """The difference that one run of each side shows. It is never more than "unsure"."""
         return Verdict("unsure")
 
+    def sure_to_need(self, seen: Observations) -> Experiment | None:
+        """An experiment that `compare` will want of the good one of two ends that differ."""
+        return None
+
     def nearer_end(self, seen: Observations) -> Literal["good", "bad"] | None:
         """The sides are two ends that differ at first sight, and a candidate between them."""
         return None

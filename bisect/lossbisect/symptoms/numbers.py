@@ -54,6 +54,10 @@ class Results(Symptom):
         )
         return Verdict("unsure", results, step=training.first_step)
 
+    def sure_to_need(self, seen: Observations) -> Experiment | None:
+        measures_rounding = self.overrides.tolerance is None and seen.traces()[0].dtypes
+        return seen.experiment.but(perturb=1) if measures_rounding else None
+
     def nearer_end(self, seen: Observations) -> Literal["good", "bad"] | None:
         good, bad, tried = seen.traces()
         metrics = self.overrides.metrics_of(good, bad)

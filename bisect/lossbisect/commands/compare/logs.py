@@ -10,20 +10,26 @@ from pathlib import Path
 
 from lossbisect import storage
 from lossbisect.commands.compare import pairing
-from lossbisect.commands.compare.numbers import judge_numbers
 from lossbisect.commands.options import Options
 from lossbisect.comparison.difference import differ
-from lossbisect.comparison.verdict import Overrides
-from lossbisect.errors import UsageError
-from lossbisect.quoting import quoted
+from lossbisect.comparison.logs import same_traces, unpartnered
+from lossbisect.comparison.verdict import Overrides, Verdict
+from lossbisect.environments.model import Candidate, Environment
+from lossbisect.errors import Untestable, UsageError
+from lossbisect.evidence import Evidence, shown
+from lossbisect.investigation.finding import finding
+from lossbisect.investigation.stages.conclude import conclude
+from lossbisect.quoting import listed
 from lossbisect.readers.environments import is_environment
 from lossbisect.readers.logs import Log, read_log
 from lossbisect.readers.names import metric_name, words_of
 from lossbisect.readers.text import read_start
 from lossbisect.readers.versions import looks_like_release
+from lossbisect.report import checks
+from lossbisect.report.conclusions import outcome_of
 from lossbisect.report.folder import DATA, TRACE_FORMAT, check_writable, write_outcome
-from lossbisect.report.wording import listed
 from lossbisect.result import Outcome, Result
+from lossbisect.runs.model import WHOLE
 from lossbisect.trace import Trace
 
 _TRACE = "trace.json"
@@ -89,34 +95,38 @@ def _judge(
         for trace, log in ((good.trace, a), (ordered, b))
     )
     traces = good_trace.until(last), bad_trace.until(last)
-    outcome = judge_numbers(traces, labels, replace(overrides, metrics=chosen), runs)
-    notes = [] if chosen else list(_not_compared(a, b))
+    verdict = same_traces(traces, labels, replace(overrides, metrics=chosen), runs)
+    remarks = [] if chosen else list(_not_compared(a, b))
     for label, whole, kept in zip(labels, (a, b), (good, bad), strict=True):
         if kept.trace != whole.trace:
-            notes.append(f"{label} seems cut off inside {whole.last_number}, which isn't compared.")
+            remarks.append(shown("cut off", label=label, number=whole.last_number))
     if ordered != bad.trace:
-        notes.append("Steps are printed more than once, so values are paired by printed step.")
-    result = outcome.result
-    if result.status == "diverged" and not chosen and pairing.differ_only_in_order(good, bad):
-        message = (
-            f"No definite answer: {' and '.join(labels)} hold the same values in another order, as "
-            "when several ranks print. Print the step or the rank with each value."
-        )
-        result = Result("compare", "inconclusive", message, 4)
-        outcome = Outcome(result, tuple(replace(table, change=None) for table in outcome.tables))
-    return replace(outcome, result=replace(result, notes=(*notes, *result.notes)))
+        remarks.append(shown("paired by step"))
+    if verdict.relation == "diverged" and not chosen and pairing.differ_only_in_order(good, bad):
+        verdict = Verdict("unsure", verdict.difference, (shown("other order"),))
+    elif not runs:
+        remarks += unpartnered(traces, labels, verdict.difference, bool(chosen))
+    first, second = (Candidate(label, _Logged()) for label in labels)
+    found = finding(first, second, verdict, WHOLE, None)
+    found = replace(found, table=replace(found.table, good_run=None, bad_run=None))
+    conclusion = replace(conclude("agreement", [found]), remarks=tuple(remarks))
+    return outcome_of(conclusion, "compare", "numbers", *checks.of_logs(conclusion))
 
 
-def _not_compared(a: Log, b: Log) -> Iterator[str]:
+class _Logged:
+    """The source of a side that has been run already."""
+
+    def resolve(self) -> Environment:
+        raise Untestable("A log doesn't say what was installed.")
+
+
+def _not_compared(a: Log, b: Log) -> Iterator[Evidence]:
     shared = {series.metric for series in a.others} & {series.metric for series in b.others}
     curves = differ(Trace(a.others), Trace(b.others), shared, gaps_count=False).curves
-    if names := list(dict.fromkeys(quoted(c.metric) for c in curves if any(c.diverged))):
-        yield (
-            f"These differ, but look like timings, counters or settings, and don't count: "
-            f"{listed(names)}. --metric NAME compares one."
-        )
-    if unread := list(dict.fromkeys(map(quoted, (*a.unread, *b.unread)))):
-        yield f"Lists that are too long to compare: {listed(unread)}."
+    if names := list(dict.fromkeys(curve.metric for curve in curves if any(curve.diverged))):
+        yield shown("incidental", names=names)
+    if unread := list(dict.fromkeys((*a.unread, *b.unread))):
+        yield shown("too long", names=unread)
 
 
 def _is_stored(path: Path) -> bool:

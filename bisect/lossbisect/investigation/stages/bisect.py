@@ -42,6 +42,11 @@ def bisect_quickly(ends: Ends, announce: Callable[[Finding], None]) -> Finding |
     judge, step = ends.judge.shortened(good, ends.verdict.step), ends.verdict.step
     if ends.glanced and step:  # No such run will do as a whole one, so it may as well be shortest.
         judge = judge.running(judge.experiment.until(step + STEPS_PAST))
+    # A slot that the bisection leaves idle makes a run that the verdict will need.
+    has_room = judge.oracle.slots > 1 and len(candidates) > 2
+    needed = judge.try_evaluate(judge.symptom.sure_to_need, [good]) if has_room else None
+    if needed:
+        judge.oracle.begin([good], needed)
 
     def relate(_: int, index: int, move: Move, seen: Known) -> Outcome:
         _start(judge, candidates, move, seen)
@@ -60,6 +65,8 @@ def bisect_quickly(ends: Ends, announce: Callable[[Finding], None]) -> Finding |
     guess = replace(guess, is_change=True, settled=bool(move.found) and len(candidates) > 2)
     if guess.names_a_release:
         announce(guess)
+    if needed:
+        judge.oracle.observe([good], needed)
     return guess
 
 

@@ -71,7 +71,7 @@ def conclude(goal: Goal, findings: Sequence[Finding], ends: Verdict | None = Non
     else:
         statuses.append(changes[answer].status if goal == "first change" else "found")
     status = statuses[0]
-    # A scan that finds nothing has done its job, and rounding is no answer to a check.
+    # A scan that finds nothing has done its job.
     code = 0 if (goal, status) == ("every change", "no-change") else _EXIT_CODES[status]
     answer = None if goal == "agreement" and status != "diverged" else answer
     return Conclusion(status, code, tuple(findings), tuple(changes), answer, main_of(changes))

@@ -53,6 +53,10 @@ def run_ends(space: Space, judge: Judge, later_runs: int | None = None) -> Ends:
     planned = space.planned()
     bisecting = later_runs is not None and len(planned.candidates) > 2
     if bisecting and judge.patience and not judge.oracle.limited:
+        judge.oracle.begin(
+            planned.ends, Experiment(judge.experiment.mode, FIRST_STEPS, _GLANCE_SECONDS)
+        )
+        judge.oracle.prepare([planned.candidates[len(planned.candidates) // 2]])
         glance = _run_until(judge, planned.ends, _GLANCE_SECONDS, again=False)
         ends = replace(_at_first_sight(space, glance), glanced=bool(glance.experiment.steps))
     else:

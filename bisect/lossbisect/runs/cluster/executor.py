@@ -19,6 +19,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from lossbisect import storage
 from lossbisect.environments.build import Builder
+from lossbisect.environments.model import Environment
 from lossbisect.errors import SetupError
 from lossbisect.progress import log
 from lossbisect.runs import inputs
@@ -97,6 +98,9 @@ class RayExecutor:
         with self._changed:
             self._changed.wait_for(lambda: not self._running, 2 * CANCEL_SECONDS)
         self._disconnect()
+
+    def prepare(self, environment: Environment) -> None:
+        """Which node will run it isn't known yet."""
 
     def execute(self, task: Task, folder: Path, alone: bool = False) -> Run:
         with self._changed:
