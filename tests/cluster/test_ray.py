@@ -177,7 +177,8 @@ def test_two_nodes_scan_as_this_machine_does(call, cluster, project, tmp_path):
         "print('cache', os.environ['LOSSBISECT_CACHE_DIR'])\n"
         "print('leaks', [k for k, v in os.environ.items() if 'RAY_' in k or '/ray/' in v])\n"
     )
-    remote = call(*SCAN)
+    # The printed text names the node, and so differs by chance.
+    remote = call(*SCAN, "--metric=loss")
     assert (remote.code, remote.boundaries) == (0, CHANGES), remote.stderr
     assert "only logical, so the probes run on the CPU" in remote.stderr
     assert "Using 2 of 2 Ray nodes" in remote.stderr
@@ -187,7 +188,7 @@ def test_two_nodes_scan_as_this_machine_does(call, cluster, project, tmp_path):
         assert any(f"node-{node}" in log for log in logs)
     assert not list((tmp_path / "cache" / "environments").iterdir())
     changes, table = remote.result["changes"], (remote.out / "divergence.csv").read_text()
-    local = call(*SCAN, on=())
+    local = call(*SCAN, "--metric=loss", on=())
     assert local.result["runs"] > 0
     assert local.result["changes"] == changes
     assert (local.out / "divergence.csv").read_text() == table

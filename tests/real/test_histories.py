@@ -16,8 +16,8 @@ SEEDS = {
 }
 
 
-def test_each_answer_is_right():
-    command = [sys.executable, BENCHMARK, "--jobs", "1", "--only", *map(str, SEEDS.values())]
+@pytest.mark.parametrize("seed", SEEDS.values(), ids=SEEDS)
+def test_the_answer_is_right(seed):
+    command = [sys.executable, BENCHMARK, "--jobs", "1", "--only", str(seed)]
     played = subprocess.run(command, capture_output=True, text=True)
-    right = f"| All | {len(SEEDS)} | {len(SEEDS)} (100.0%) |"
-    assert right in played.stdout, played.stdout + played.stderr
+    assert "| All | 1 | 1 (100.0%) |" in played.stdout, played.stdout + played.stderr

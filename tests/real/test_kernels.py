@@ -126,6 +126,7 @@ def record(factory, code, **mode):
     settings = storage.to_plain(Mode(**mode)) | dict.fromkeys(["max_steps", "steps"])
     settings |= dict.fromkeys(["journal", "bytecode"], str(folder)) | {"mirror": ""}
     settings |= {"layers": [], "installed": [], "modules": [], "patience": 0}
+    settings |= {"model_caches": [], "opened": []}
     (folder / "settings.json").write_text(json.dumps(settings))
     variables = {
         "PYTHONPATH": str(Path(lossbisect_probes.__file__).parents[1]),

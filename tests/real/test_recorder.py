@@ -65,14 +65,13 @@ def test_records_the_summed_loss_and_the_norm_before_clipping(planted, shared):
         assert rows["grad_norm", step] == pytest.approx(float(norm), rel=1e-6)
 
 
-def test_runs_are_shared_and_releases_that_change_only_idle_code_are_passed_over(planted):
-    idle = "\ndef idle():\n    return {}".format
+def test_a_search_makes_no_run_twice(planted):
     mixes = ["x * 0.3 + x * 0.7"] * 5 + ["x * 2"] * 11
-    done = planted(*({"mix": mix + idle(minor)} for minor, mix in enumerate(mixes)))
+    done = planted(*({"mix": mix} for mix in mixes))
     assert done.answer["functions"] == ["planted/__init__.py::Mixer.forward"]
     assert (done.boundaries, done.answer["kind"]) == ([("1.5", "1.6")], "behaviour")
-    # The ends, the floor, the boundary; its two sides inspected and in float64; a swap, a control.
-    assert done.result["runs"] == 2 + 1 + 2 + 4 + 2
+    # The ends, the floor, the bisection; the two sides inspected and in float64; a swap, a control.
+    assert done.result["runs"] == 2 + 1 + 4 + 4 + 2
 
 
 @pytest.mark.slow

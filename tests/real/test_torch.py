@@ -22,7 +22,10 @@ pytestmark = pytest.mark.real
 
 BASE = os.environ.get("LOSSBISECT_TEST_BASE")
 HELD = ("--with=torch==2.1.2", "--with=numpy==1.26.4", "--with=setuptools==69.0.3")
-PYTHON = (BASE,) if BASE else (find_uv_bin(), "run", "--no-project", "--isolated", *HELD, "python")
+ISOLATED = (find_uv_bin(), "run", "--no-project", "--isolated")
+PYTHON = (BASE,) if BASE else (*ISOLATED, *HELD, "python")
+# For what torch has only from 2.4 on.
+NEW_PYTHON = (*ISOLATED, "--with=torch==2.13.0", "--with=numpy==2.2.6", "python")
 
 START = """
 import sys
@@ -43,20 +46,19 @@ def record(tmp_path_factory):
         "OMP_NUM_THREADS": "1",
     }
 
-    def run(code, **mode):
+    def run(code, python=PYTHON, **mode):
         folder = tmp_path_factory.mktemp("journal")
         settings = storage.to_plain(Mode(**mode)) | dict.fromkeys(["max_steps", "steps"])
         settings |= dict.fromkeys(["journal", "bytecode"], str(folder)) | {"mirror": ""}
         settings |= {"layers": [], "installed": [], "modules": [], "patience": 0}
+        settings |= {"model_caches": [], "opened": []}
         (folder / "settings.json").write_text(json.dumps(settings))
         done = subprocess.run(
-            [*PYTHON, "-c", START + textwrap.dedent(code), folder / "settings.json"],
+            [*python, "-c", START + textwrap.dedent(code), folder / "settings.json"],
             env=os.environ | variables,
             capture_output=True,
             text=True,
         )
-        if done.returncode == 125:
-            pytest.skip("this torch lacks it")
         assert done.returncode == 0, done.stderr
         journal = read_journal(folder, folder / "fingerprints")
         return {
@@ -118,10 +120,9 @@ def test_float64_leaves_an_optimizers_step_count_as_fused_kernels_read_it(record
     assert (found["step"], found["moment"]) == ([4], [8])
 
 
+@pytest.mark.slow
 def test_float64_works_with_a_scaler_and_a_fused_optimizer(record):
     code = """
-    if torch.__version__ < "2.4":
-        sys.exit(125)
     scaler = torch.amp.GradScaler("cpu")
     for fused in (False, True):
         optimizer = torch.optim.AdamW([weight], lr=0, fused=fused)
@@ -130,7 +131,10 @@ def test_float64_works_with_a_scaler_and_a_fused_optimizer(record):
         scaler.step(optimizer)
         scaler.update()
     """
-    assert record(code, precision="float64") == {"loss": [12.5, 12.5], "grad_norm": [5.0, 5.0]}
+    assert record(code, NEW_PYTHON, precision="float64") == {
+        "loss": [12.5, 12.5],
+        "grad_norm": [5.0, 5.0],
+    }
 
 
 def test_a_shifted_seed_reaches_the_gpu_once_however_it_is_set(record):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from lossbisect.quoting import clip
 from lossbisect.report import columns, markup, wording
 from lossbisect.report.setup_facts import system_information, two_sides
 from lossbisect.result import Outcome, Result
@@ -81,10 +82,10 @@ def _change(result: Result, index: int) -> str:
         items = [_link_or_sentence(line) for line in fact.lines]
         nested = "\n" + re.sub("(?m)^", "  ", _bullets(items, 12))
         lines.append(f"- **{fact.name}:**" + (f" {items[0]}" if len(items) == 1 else nested))
-    if patch := wording.short_diff(wording.clip(change.patch, 8_000), 120):
+    if patch := wording.short_diff(clip(change.patch, 8_000), 120):
         name = f"{wording.patch_name(result, index)}, which undoes it in {change.first_bad}"
         lines += ["", f"{markup.text(name)}:", "", markup.fenced(patch, "diff")]
-    if diff := wording.short_diff(wording.clip(change.diff, 15_000), 200):
+    if diff := wording.short_diff(clip(change.diff, 15_000), 200):
         block = markup.fenced(diff, "diff")
         folds = patch or diff.count("\n") > 40
         lines += ["", markup.folded("Diff from good to bad", block) if folds else block]
@@ -106,7 +107,7 @@ def _closing(outcome: Outcome) -> Iterator[str]:
         ways.append(markup.fenced("uv run repro/good.py\nuv run repro/bad.py", "sh"))
     if outcome.result.invocation:
         ways.append("With lossbisect:")
-        ways.append(markup.fenced(wording.clip(wording.command_line(outcome.result), 3000), "sh"))
+        ways.append(markup.fenced(clip(wording.command_line(outcome.result), 3000), "sh"))
     if ways:
         yield "\n\n".join(["### Reproduction", *ways])
     if sides:

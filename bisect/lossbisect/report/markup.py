@@ -5,8 +5,8 @@ from __future__ import annotations
 import html
 import re
 
-from lossbisect.quoting import longest_ticks, quoted, split_code
-from lossbisect.report.wording import Grid, clip
+from lossbisect.quoting import clip, longest_ticks, quoted, split_code
+from lossbisect.report.wording import Grid
 
 _SPECIAL = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]|(?<=^\d)[.)](?= )")
 _MENTION = re.compile(r"(?<!\w)([@#])(?=\w)")

@@ -17,6 +17,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
 
+from lossbisect.quoting import clip
 from lossbisect.report import columns, wording
 from lossbisect.result import Curve, GradientRow, Outcome, Result, Table, TimelineEntry
 
@@ -73,7 +74,7 @@ def _png(figure: Figure) -> bytes:
 
 def _figure(title: str, height: float) -> Figure:
     figure = Figure(figsize=(9, height))
-    figure.text(0.02, 1 - 0.3 / height, wording.clip(title, 85), size=12, weight="bold")
+    figure.text(0.02, 1 - 0.3 / height, clip(title, 85), size=12, weight="bold")
     return figure
 
 
@@ -161,10 +162,10 @@ def _curves(table: Table, curve: Curve, title: str) -> Figure:
         axes.xaxis.set_major_formatter(FuncFormatter(lambda step, _: f"{step:,.0f}"))
         if len(steps) == 1:
             axes.set_xticks(steps)
-    names = [wording.clip(name, 24) for name in (table.good_version, table.bad_version)]
+    names = [clip(name, 24) for name in (table.good_version, table.bad_version)]
     _line(top, steps, good, _BLUE, "-", names[0])
     _line(top, steps, bad, _ORANGE, "--", names[1])
-    top.set_ylabel(wording.clip(curve.metric, 30))
+    top.set_ylabel(clip(curve.metric, 30))
     top.tick_params(labelbottom=False)
     top.ticklabel_format(axis="y", useOffset=False)
     top.grid(axis="y", alpha=0.25)
@@ -219,7 +220,7 @@ def _timeline(result: Result) -> Figure:
     for place in (*(p for p in places if entries[p].label in arrivals), 0, places[-1], *places):
         if all(abs(place - tick) >= len(entries) / 26 for tick in ticks):
             ticks.append(place)
-    labels = [wording.clip(entries[tick].label, 14) for tick in ticks]
+    labels = [clip(entries[tick].label, 14) for tick in ticks]
     axes.set_xticks(ticks, labels, rotation=50, ha="right", rotation_mode="anchor", size=8.5)
     for tick, label in zip(ticks, axes.get_xticklabels(), strict=True):
         label.set_fontweight("bold" if entries[tick].label in arrivals else "normal")
@@ -250,7 +251,7 @@ def _gradients(rows: Sequence[GradientRow], title: str) -> Figure:
     _mark_top(axes, places[diverged & np.isnan(errors)], "x", _RED, "no finite error")
     if diverged.any():
         first = int(diverged.argmax())
-        label = f"enters at {wording.clip(rows[first].parameter, 60)}"
+        label = f"enters at {clip(rows[first].parameter, 60)}"
         axes.axvline(places[first], c=_RED, ls=":", zorder=1, label=label)
     _legend(figure)
     return figure

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from lossbisect.comparison.metrics import TEXT
-from lossbisect.quoting import quoted, split_code
+from lossbisect.quoting import listed, quoted, split_code
 from lossbisect.report import columns, wording
 from lossbisect.report.scrub import scrub
 from lossbisect.result import Outcome, Result
@@ -89,7 +89,7 @@ def _answer(outcome: Outcome, index: int) -> Iterator[list[Text]]:
 def _in_short(result: Result, index: int) -> Text:
     change = result.changes[index]
     share = f"{change.share:.0%} of the gap" if change.share is not None else ""
-    names = wording.listed([quoted(name.partition("::")[2]) for name in change.functions], 3)
+    names = listed([quoted(name.partition("::")[2]) for name in change.functions], 3)
     facts = "; ".join(filter(None, [change.kind.replace("unknown", ""), share, names]))
     return Text("  - ") + _sentence(": ".join(filter(None, [wording.change_title(change), facts])))
 

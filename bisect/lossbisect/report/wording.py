@@ -9,9 +9,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from lossbisect.comparison.metrics import TEXT
-from lossbisect.quoting import clip as clip
-from lossbisect.quoting import listed as listed
-from lossbisect.quoting import quoted
+from lossbisect.quoting import clip, listed, quoted
 from lossbisect.result import Change, GradientRow, Location, Result, TimelineEntry
 
 WHAT, WHY = "What changed", "Why"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from lossbisect.quoting import quoted
+from lossbisect.quoting import listed, quoted
 from lossbisect.report import columns, wording
 from lossbisect.result import Change, Outcome, Status
 
@@ -24,7 +24,7 @@ def answer(public: Outcome) -> str:
     if result.answer is None or result.command == "scan":
         titles = map(wording.change_title, result.changes)
         pairs = list(titles) or list(map(columns.pair_name, public.tables))
-        return f"{verdict}: {wording.listed(pairs)}." if pairs else f"{verdict}."
+        return f"{verdict}: {listed(pairs)}." if pairs else f"{verdict}."
     change = result.changes[result.answer]
     words = [f"{verdict}: {wording.change_title(change)}.", *_cause(change)]
     if result.main is not None and result.main != result.answer:
@@ -46,7 +46,7 @@ def _cause(change: Change) -> Iterator[str]:
         yield f"It is {wording.KINDS[change.kind]}."
     if change.functions:
         names = [quoted(name.partition("::")[2]) for name in change.functions]
-        yield f"Restoring {wording.listed(names, 6)} undoes it."
+        yield f"Restoring {listed(names, 6)} undoes it."
 
 
 def with_advice(change: Change) -> Change:
