@@ -181,3 +181,19 @@ def test_a_scan_with_a_change_behind_an_untestable_release_is_ambiguous(memory):
     result = memory.scan([1.0, BROKEN, 2.0])
     assert (result.exit_code, result.changes[0].untested) == (4, ("1.1",))
     assert "can't be tested hide where" in result.message
+
+
+def test_a_scan_that_is_cut_short_does_not_say_that_nothing_changed(memory):
+    result = memory.scan([1.0, 1.0, 1.0, 2.0], max_runs=1)
+    assert (result.exit_code, result.message.startswith("No definite answer")) == (4, True)
+
+
+@pytest.mark.parametrize(("seconds_per_step", "last_step"), [(1, 100), (10, 10)])
+def test_a_long_run_stops_after_a_minute_and_the_answer_says_so(
+    memory, seconds_per_step, last_step
+):
+    memory.steps, memory.seconds_per_step = 5000, seconds_per_step
+    result = memory.run([1.0, 1.0, 1.0, 2.0, 2.0])
+    assert f"Only the first {last_step} steps were compared" in result.message
+    longest = [version for version, _, last in memory.made if last >= last_step]
+    assert sorted(longest) == ["1.0", "1.2", "1.3", "1.4"]

@@ -56,6 +56,9 @@ def of_scan(conclusion: Conclusion, symptom: Symptom) -> Words:
         for c in real
     )
     words = [f"No change{' beyond rounding' if rounding else ''} was found from {span}."]
+    undecided = [f for f in conclusion.findings if f.verdict.is_open and not f.is_change]
+    if undecided and not real:
+        words = [f"No definite answer for {span}."]
     if real:
         words = [f"From {span}, {symptom.what_changes(real[0])} at {', '.join(places)}."]
     if real and rounding:
@@ -64,7 +67,6 @@ def of_scan(conclusion: Conclusion, symptom: Symptom) -> Words:
         words.append("Releases that can't be tested hide where exactly.")
     if unsettled := [found.change.first_bad for found in conclusion.changes if not found.settled]:
         words.append(f"What makes the change at {', '.join(unsettled)} is open.")
-    undecided = [f for f in conclusion.findings if f.verdict.is_open and not f.is_change]
     if undecided:
         words.append("Part of the range is undecided.")
     return " ".join(words), [f"{f.good.label} to {f.bad.label}: {why(f)}" for f in undecided]

@@ -11,7 +11,7 @@ from lossbisect.investigation.finding import Finding
 from lossbisect.investigation.judge import Judge
 from lossbisect.investigation.spaces import Line, Space
 from lossbisect.progress import log
-from lossbisect.runs.model import Experiment
+from lossbisect.runs.model import Experiment, Run
 
 FIRST_STEPS = 10
 # A run goes ten times as far for as long as its steps have taken less than this.
@@ -53,12 +53,7 @@ def run_ends(space: Space, judge: Judge, later_runs: int | None = None) -> Ends:
     planned = space.planned()
     bisecting = later_runs is not None and len(planned.candidates) > 2
     if bisecting and judge.patience and not judge.oracle.limited:
-        judge.oracle.begin(
-            planned.ends, Experiment(judge.experiment.mode, FIRST_STEPS, _GLANCE_SECONDS)
-        )
-        judge.oracle.prepare([planned.candidates[len(planned.candidates) // 2]])
-        glance = _run_until(judge, planned.ends, _GLANCE_SECONDS, again=False)
-        ends = replace(_at_first_sight(space, glance), glanced=bool(glance.experiment.steps))
+        ends = _at_a_glance(space, judge)
     else:
         ends = _at_first_sight(space, run_in_full(judge, planned.ends))
     if ends.glanced and not (ends.verdict.step or ends.verdict.blocked):
@@ -93,9 +88,18 @@ def confirm_ends(ends: Ends, guess: Finding | None) -> Ends:
     return ends
 
 
-def run_in_full(judge: Judge, candidates: Sequence[Candidate]) -> Judge:
+def run_in_full(judge: Judge, candidates: Sequence[Candidate], steps: int = FIRST_STEPS) -> Judge:
     """One whose runs are whole, unless that is long. Then the first steps may show the change."""
-    return _run_until(judge, candidates, judge.patience, again=True) if judge.patience else judge
+    mode = judge.experiment.mode
+    while patience := judge.patience:
+        runs = judge.oracle.observe(candidates, Experiment(mode, steps, patience))
+        if (stopped_at := _stopped_at(runs)) is None:
+            break
+        # The ranks of a distributed run can't each go by their own clock, so they stop at once.
+        if any(run.stopped_at and run.seconds >= patience for run in runs):
+            return judge.running(Experiment(mode, stopped_at))
+        steps = stopped_at * 10
+    return judge.running(Experiment(mode))
 
 
 def compare_far_enough(judge: Judge, good: Candidate, bad: Candidate) -> tuple[Judge, Verdict]:
@@ -111,20 +115,18 @@ def compare_far_enough(judge: Judge, good: Candidate, bad: Candidate) -> tuple[J
         judge = judge.running(replace(farther, steps=None) if whole else farther)
 
 
-def _run_until(
-    judge: Judge, candidates: Sequence[Candidate], patience: float, again: bool
-) -> Judge:
-    """One whose runs go as far as these got in about that many seconds of steps."""
-    mode, steps = judge.experiment.mode, FIRST_STEPS
-    while True:
-        runs = judge.oracle.observe(candidates, Experiment(mode, steps, patience))
-        if not (stopped := [run for run in runs if run.trace and run.stopped_at]):
-            return judge.running(Experiment(mode))
-        steps = min(run.stopped_at or steps for run in stopped)
-        # The ranks of a distributed run can't each go by their own clock, so they stop at once.
-        if not again or any(run.seconds >= patience for run in stopped):
-            return judge.running(Experiment(mode, steps))
-        steps *= 10
+def _stopped_at(runs: Sequence[Run]) -> int | None:
+    return min((run.stopped_at for run in runs if run.trace and run.stopped_at), default=None)
+
+
+def _at_a_glance(space: Space, judge: Judge) -> Ends:
+    line, mode = space.planned(), judge.experiment.mode
+    glance = Experiment(mode, FIRST_STEPS, _GLANCE_SECONDS)
+    judge.oracle.begin(line.ends, glance)
+    judge.oracle.prepare([line.candidates[len(line.candidates) // 2]])
+    steps = _stopped_at(judge.oracle.observe(line.ends, glance))
+    ends = _at_first_sight(space, judge.running(Experiment(mode, steps)))
+    return replace(ends, glanced=steps is not None)
 
 
 def _at_first_sight(space: Space, judge: Judge, line: Line | None = None) -> Ends:
@@ -136,11 +138,14 @@ def _at_first_sight(space: Space, judge: Judge, line: Line | None = None) -> End
 
 
 def _in_full(ends: Ends, beside: Sequence[Candidate] = ()) -> Ends:
-    """An end may fail only at a later step, and then another stack may have to be found."""
-    judge = run_in_full(ends.judge, (*ends.line.ends, *beside))
-    full = _at_first_sight(
-        ends.space, judge, None if judge.obstacle(*ends.line.ends) else ends.line
-    )
+    """After a glance. An end that fails only at a later step may need another stack."""
+    judge, line = ends.judge, ends.line
+    assert judge.patience and judge.experiment.steps
+    glances = judge.oracle.observe(line.ends, judge.experiment)
+    if all(run.seconds_between(1, None) < judge.patience for run in glances):
+        at_once = (*line.ends, *beside) if judge.oracle.slots > 2 else line.ends
+        judge = run_in_full(judge, at_once, judge.experiment.steps * 10)
+    full = _at_first_sight(ends.space, judge, None if judge.obstacle(*line.ends) else line)
     return replace(full, later_runs=ends.later_runs)
 
 
