@@ -9,7 +9,6 @@ from typing import Literal, get_args
 Agreement = Literal[
     "twelve digits",
     "vanishes",
-    "within the floor",
     "within the noise",
     "noise vanishes",
     "aligned",
@@ -36,7 +35,7 @@ Observation = Literal[
     "decisive",
     "retyped",
     "remains",
-    "beyond the floor",
+    "may be rounding",
     "significant",
     "one side repeats",
     "swamped",

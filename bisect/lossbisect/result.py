@@ -204,6 +204,8 @@ class RunRecord:
     models: dict[str, str] = field(default_factory=dict)
     # (a package from a stated source, that source's address, whether it is one list of files).
     origins: tuple[tuple[str, str, bool], ...] = ()
+    # Whether torch was asked for repeatable kernels.
+    deterministic: bool = False
 
 
 @dataclass(frozen=True)

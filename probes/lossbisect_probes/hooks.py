@@ -47,7 +47,8 @@ class _AfterImport:
             try:
                 execute(module)
             finally:
-                gc.freeze()
+                if name == "torch":  # Any later, it would keep a model from ever being freed.
+                    gc.freeze()
                 if collecting:
                     gc.enable()
             sys.meta_path.remove(self)

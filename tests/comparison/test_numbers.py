@@ -28,7 +28,7 @@ class MadeUp:
     since: int = 1
     floor: float = 1e-4
     dtypes: tuple = ("float32", "float32")
-    wider: tuple = ("float64", "float32")
+    wider: tuple = ("float64", "float32")  # "passes" is float64 for the passes alone.
     noise: float = 0.0
     # Printed metrics: a function of the side and the repeat's number.
     printed: dict = field(default_factory=dict)
@@ -36,7 +36,7 @@ class MadeUp:
 
     def run(self, bad, experiment):
         mode = experiment.mode
-        if mode.precision and mode.precision not in self.wider:
+        if mode.precision and ("passes" if mode.passes_only else mode.precision) not in self.wider:
             return Run(failure=Failure("crash", "no such kernel"))
         scale = {"": 1, "float32": 1e-4, "float64": 1e-9}[mode.precision]
         chance = random.Random(repr((bad, mode)))
@@ -82,11 +82,18 @@ LOW = ("bfloat16", "bfloat16")
         (MadeUp(rounding=5e-2), "rounding", "vanishes"),
         (MadeUp(change=1e-4), "diverged", "remains"),
         (MadeUp(rounding=0.5, floor=0.8, dtypes=("float32", "bfloat16")), "diverged", "retyped"),
-        (MadeUp(rounding=1e-4, wider=()), "rounding", "within the floor"),
+        (MadeUp(rounding=1e-4, wider=()), "diverged", "may be rounding"),
         (MadeUp(rounding=3e-3, dtypes=LOW, wider=("float32",)), "rounding", "vanishes"),
         (MadeUp(change=3e-3, dtypes=LOW, wider=("float32",)), "diverged", "remains"),
-        (MadeUp(rounding=3e-3, dtypes=LOW, wider=()), "rounding", "within the floor"),
-        (MadeUp(change=5e-2, dtypes=LOW, wider=()), "diverged", "beyond the floor"),
+        (MadeUp(rounding=3e-3, dtypes=LOW, wider=()), "diverged", "may be rounding"),
+        (MadeUp(rounding=3e-3, dtypes=LOW, wider=("passes",)), "rounding", "vanishes"),
+        (MadeUp(change=1e-5, dtypes=LOW, wider=("passes", "float32")), "diverged", "remains"),
+        (
+            MadeUp(change=1e-5, since=9, dtypes=LOW, wider=("passes",)),
+            "diverged",
+            "may be rounding",
+        ),
+        (MadeUp(change=5e-2, dtypes=LOW, wider=()), "diverged", "may be rounding"),
     ],
 )
 def test_the_widest_dtype_that_runs_tells_rounding_from_a_change(runs, expected, claim):

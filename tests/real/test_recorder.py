@@ -143,6 +143,7 @@ def test_a_noisy_end_is_tried_with_deterministic_kernels(planted):
     done = planted({"mix": f"2 * x + 1e-6 * {noise}"}, more=["--no-explain"])
     assert (done.answer["first_bad"], done.answer["confidence"]) == ("1.1", None)
     assert "every run asks for deterministic kernels" in done.stdout
+    assert "deterministic=True" in (done.out / "repro/bad.py").read_text()
 
 
 def test_a_probe_that_leaves_its_gpu_unused_is_reported_as_on_the_cpu(
@@ -155,3 +156,82 @@ def test_a_probe_that_leaves_its_gpu_unused_is_reported_as_on_the_cpu(
     done = planted({}, more=["--device=cuda", "--max-steps=1"])
     assert done.result["system"]["device"] == "cpu"
     assert "although it was given cuda" in done.stdout
+
+
+NO_FLOAT64 = """
+from torch.utils._python_dispatch import TorchDispatchMode
+class Mps(TorchDispatchMode):
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if (kwargs or {}).get("dtype") == torch.float64:
+            raise TypeError("Cannot convert a MPS Tensor to float64 dtype")
+        return op(*args, **(kwargs or {}))
+Mps().__enter__()
+"""
+FREES_ITS_MODEL = """
+import gc, weakref
+model.cycle = [model]
+weight = weakref.ref(model[0].weight)
+del model, optimizer, loss, halves
+gc.collect()
+assert weight() is None
+"""
+
+
+def test_a_freed_model_is_let_go_and_measured_on_a_device_without_float64(planted, project):
+    script = (project / "train.py").read_text().replace("\ntorch.m", f"{NO_FLOAT64}torch.m")
+    (project / "train.py").write_text(script + FREES_ITS_MODEL)
+    done = planted({})
+    assert (done.code, "weight_norm_change" in done.result["message"]) == (3, True)
+
+
+FULL_CARD = """
+import torch, planted
+from torch.utils.checkpoint import checkpoint
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.BatchNorm1d(8), planted.make()).bfloat16()
+if model[0].weight.element_size() > 2:
+    raise RuntimeError("CUDA out of memory")
+data = torch.randn(64, 8).bfloat16()
+optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
+for step in range(6):
+    checkpoint(model, data, use_reentrant=False).float().square().mean().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("mix", "kind"),
+    [
+        ("x", "rounding"),
+        ("x * 0.3 + x * 0.703", "behaviour"),
+        ("(x * 0.3 + x * 0.7).detach() + 1.01 * (x - x.detach())", "unknown"),
+    ],
+)
+def test_where_no_wider_model_fits_the_passes_alone_tell_rounding(planted, project, mix, kind):
+    (project / "train.py").write_text(FULL_CARD)
+    assert planted({"mix": mix}).answer["kind"] == kind
+
+
+SPAWNS = """
+import os, torch, planted
+def work(index):
+    store = f"file://{os.environ['TMPDIR']}/store"
+    torch.distributed.init_process_group("gloo", store, rank=1 - index, world_size=2)
+    torch.manual_seed(0)
+    planted.make()(torch.full((8,), 1.0 + index)).square().sum().backward()
+    print(f"accuracy: {0.25 * (1 + index)}")
+if __name__ == "__main__":
+    torch.multiprocessing.spawn(work, nprocs=2)
+"""
+
+
+@pytest.mark.slow
+def test_ranks_that_are_spawned_are_known_by_their_process_group(planted, project):
+    (project / "train.py").write_text(SPAWNS)
+    done = planted({}, more=["--env=GLOO_SOCKET_IFNAME=lo"])
+    with (done.out / "divergence.csv").open() as file:
+        rows = {(row["metric"], row["rank"]): row["good"] for row in csv.DictReader(file)}
+    assert (done.code, rows["printed:accuracy", "0"]) == (3, "0.5")
+    assert rows["loss", "0"] != rows["loss", "1"]

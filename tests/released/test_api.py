@@ -57,7 +57,7 @@ OPTIONS = {
     "package": "transformers",
     "variables": {},
     "device": "auto",
-    "gpus_per_run": 1,
+    "gpus_per_run": None,
     "executor": "local",
     "explain": True,
     "invocation": (),

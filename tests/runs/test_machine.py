@@ -55,7 +55,7 @@ def test_the_list_of_devices_ends_at_its_first_invalid_entry(
 
 def test_mig_instances_of_two_sizes_are_not_mixed(nvidia_smi, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-small1,MIG-large,MIG-small2")
-    assert [gpu.uuid for gpu in this_machine().gpus] == ["MIG-small1", "MIG-small2"]
+    assert [gpu.uuid for gpu in this_machine(jobs=2).gpus] == ["MIG-small1", "MIG-small2"]
     assert this_machine("cuda:0").identity != this_machine("cuda:1").identity
 
 
@@ -79,6 +79,41 @@ def test_a_run_is_given_numbers_in_nvidia_smis_order_except_for_mig(
     with Slots(this_machine(gpus_per_run=2), 1).take(False) as slot:
         assert slot.variables["CUDA_VISIBLE_DEVICES"] == given
         assert slot.variables["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
+
+
+def test_a_run_sees_every_gpu_unless_they_are_to_be_shared_out(nvidia_smi):
+    nvidia_smi(f"{CARDS}\nGPU-cc4, T4, 535.1, 7.5")
+    whole, shared = this_machine(), this_machine(jobs=3)
+    assert whole.device == "cuda (3 x A100, T4, driver 535.1)"
+    assert shared.device == "cuda (A100, driver 535.1)"
+    assert whole.identity != shared.identity
+    assert (Slots(whole, 3).count, Slots(shared, 3).count) == (1, 3)
+    with Slots(whole, 1).take(False) as slot:
+        assert not [name for name in slot.variables if name.startswith("CUDA")]
+
+
+@pytest.mark.parametrize(
+    ("device", "listed", "named", "given"),
+    [
+        ("auto", "0,1", "cuda (2 GPU(s)", None),
+        ("cuda", None, "cuda (1 GPU(s)", None),
+        ("auto", "", "cpu", None),
+        ("cpu", "0", "cpu", ""),
+    ],
+)
+def test_without_nvidia_smi_a_card_is_hidden_only_on_request(
+    tmp_path, monkeypatch, device, listed, named, given
+):
+    (tmp_path / "nvidia0").touch()
+    monkeypatch.setattr(other_gpus, "_DEVICES", tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed or "")
+    if listed is None:
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    machine = this_machine(device)
+    with Slots(machine, 1).take(False) as slot:
+        assert machine.device.startswith(named)
+        assert slot.variables.get("CUDA_VISIBLE_DEVICES") == given
 
 
 @pytest.fixture

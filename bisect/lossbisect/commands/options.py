@@ -71,7 +71,9 @@ class Options:
     device: Annotated[str, Flag("Where runs happen.", "auto|cpu|cuda[:N]", in_checks=False)] = (
         "auto"
     )
-    gpus_per_run: Annotated[int, Flag("How many GPUs each run gets.", "N", least=1)] = 1
+    gpus_per_run: Annotated[
+        int | None, Flag("Give each run N GPUs, and not all that you see.", "N", least=1)
+    ] = None
     threads: Annotated[int | None, Flag("How many CPU threads each run gets.", "N", least=1)] = None
     jobs: Annotated[
         int | None,

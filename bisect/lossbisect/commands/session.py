@@ -188,9 +188,16 @@ class Session:
         elif self.oracle.out_of_runs:
             notes.append(f"--max-runs was spent. {headlines.how_to_go_on(self.symptom)}")
         device = machine.device
-        if {kind for run in history.values() for kind in run.devices} == {"cpu"} and machine.gpus:
+        if {kind for run in history.values() for kind in run.devices} == {
+            "cpu"
+        } and device != "cpu":
             notes.append(f"The probe computed on the CPU, although it was given {device}.")
             device = "cpu"
+        elif self.probe.kind != "built-in" and 0 < (machine.gpus_per_run or 0) < len(machine.gpus):
+            notes.append(
+                f"Each run saw {machine.gpus_per_run} of the {len(machine.gpus)} GPUs, so a change "
+                "that takes more of them can't show."
+            )
         result = replace(
             result,
             runs=self.runner.started,
@@ -257,19 +264,21 @@ def _scrubbed(patch: str) -> str:
 def _executor(
     options: Options, builder: Builder, probe: Probe, jobs: int | None, device: str | None
 ) -> Executor:
-    hardware = device or options.device, options.threads, options.gpus_per_run
+    hardware = device or options.device, options.threads
     if options.executor == "ray":
         from lossbisect.runs.cluster import connect
 
-        return connect(builder, options.address, *hardware, jobs, own_files(options.out))
+        gpus = options.gpus_per_run or 1
+        return connect(builder, options.address, *hardware, gpus, jobs, own_files(options.out))
     if options.executor != "local":
         raise UsageError(f"--executor {options.executor} is not known.", "Give local or ray.")
     if options.address:
         raise UsageError("--address names a Ray cluster.", "Add --executor ray.")
-    machine = this_machine(*hardware)
+    each = options.gpus_per_run or (1 if probe.kind == "built-in" else None)  # It uses only one.
+    machine = this_machine(*hardware, each, jobs or 1)
     # Starting up takes one core and much of a short run, so a second run fits beside it. A
     # command may hold a port, and a GPU may be someone else's, so those wait to be asked.
-    paired = not machine.gpus and probe.kind != "command" and len(usable_cores()) > 1
+    paired = machine.device == "cpu" and probe.kind != "command" and len(usable_cores()) > 1
     return LocalExecutor(builder, machine, jobs or (2 if paired else 1), options.prepare)
 
 

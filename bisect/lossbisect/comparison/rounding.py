@@ -2,7 +2,7 @@
 
 A large, early difference is not. Any other is, only if no dtype changed and it vanishes over the
 whole run in a wider dtype: in low precision, or on a touchy model, real changes hide well below
-the floor. The widest dtype that runs is taken, and with none, the floor itself has to do.
+the floor. Where no wider dtype runs, nothing is called rounding.
 """
 
 from __future__ import annotations
@@ -56,11 +56,13 @@ class Question:
 
 @dataclass(frozen=True)
 class Rerun:
-    """The difference with everything computed in a wider dtype."""
+    """The difference with the computation in a wider dtype."""
 
+    # As a sentence names it.
     dtype: str
     difference: Difference
     covered: Coverage
+    good: Trace
 
 
 def classify(seen: Observations, twins: Observations, question: Question) -> Verdict:
@@ -104,7 +106,8 @@ def _classify(seen: Observations, twins: Observations, question: Question) -> Ve
         why = shown("retyped", change=changed)
         return Verdict("diverged", strict, (why,), dtype_change=changed)
     if rerun is None:
-        return _by_the_floor(seen, twins, question)
+        found = sized if sized.exceeded else strict
+        return Verdict("diverged", found, (shown("may be rounding"),), against="nothing")
     sizes = {
         "before": differ(good, bad, metrics).largest_relative,
         "after": rerun.difference.largest_relative,
@@ -128,15 +131,6 @@ def _without_torch(seen: Observations, question: Question) -> Verdict:
     return Verdict("rounding", _at_first_difference(found, question.exact), (why,))
 
 
-def _by_the_floor(seen: Observations, twins: Observations, question: Question) -> Verdict:
-    for tolerance in floors(twins, question.good):
-        sized = differ(question.good, question.bad, question.metrics, tolerance)
-        if not sized.exceeded:
-            why = shown("within the floor", seen.coverage(sized))
-            return Verdict("rounding", _at_first_difference(sized, question.exact), (why,))
-    return Verdict("diverged", sized, (shown("beyond the floor"),))
-
-
 def floors(seen: Observations, baseline: Trace) -> Iterator[Tolerance]:
     """The tolerance as one, two and three perturbed runs of the good side measure it."""
     samples: list[Trace] = []
@@ -154,17 +148,18 @@ def in_wider_dtype(
     floor: Tolerance,
     noisy: bool = False,
 ) -> Rerun | None:
-    """None if the probe runs in no dtype that is wider than that of `native`."""
+    """None if no dtype that is wider than that of `native` runs, or can tell."""
     for dtype, rtol in WIDER_RTOL.items():
         wider = seen.but(precision=dtype)
+        if dtype == "float32" and not noisy and (rerun := _in_passes(seen, metrics, native)):
+            return rerun
         if dtype == "float32" and not is_low_precision(native.dtypes):
             break
         if wider.failure():
             continue
         good, bad = wider.traces()
         found = differ(good, bad, metrics, within(rtol))
-        took = all(EPSILON[narrowest(side.dtypes)] <= EPSILON[dtype] for side in (good, bad))
-        if not (took and set(metrics) & {*good.metrics} & {*bad.metrics} and found.steps_compared):
+        if not (_were_in(dtype, metrics, good, bad) and found.steps_compared):
             continue
         # Training amplifies any rounding, in time, until it is as large as the native one.
         if found.exceeded and found.what == "value" and (noisy or not _is_sudden(found, good)):
@@ -172,8 +167,33 @@ def in_wider_dtype(
                 found = differ(good, bad, metrics, _amplified(dtype, measured, floor))
                 if not found.exceeded or _is_far_beyond(found):
                     break
-        return Rerun(dtype, found, wider.coverage(found))
+        return Rerun(dtype, found, wider.coverage(found), good)
     return None
+
+
+def _in_passes(seen: Observations, metrics: Names, native: Trace) -> Rerun | None:
+    """For a model that doesn't fit in float64: only its forward and backward passes are."""
+    wider = seen.but(precision="float64", passes_only=True)
+    if wider.good.failure() or wider.failure():
+        return None
+    good, bad = wider.traces()
+    tolerance = within(WIDER_RTOL["float64"])
+    found = differ(good, bad, metrics, tolerance)
+    # A library that writes into a weight's wider copy is no longer training the same model.
+    alike = not differ(native.until(1), good.until(1), ["loss"], within(GROSS)).exceeded
+    # Gradients and updates are still rounded, so only the first loss can show a real change.
+    settled = (
+        not found.exceeded or differ(good.until(1), bad.until(1), ["loss"], tolerance).exceeded
+    )
+    if alike and settled and _were_in("float64", metrics, good, bad) and found.steps_compared:
+        name = "float64 (the weights and the optimizer aside)"
+        return Rerun(name, found, wider.coverage(found), good)
+    return None
+
+
+def _were_in(dtype: str, metrics: Names, *sides: Trace) -> bool:
+    took = all(EPSILON[narrowest(side.dtypes)] <= EPSILON[dtype] for side in sides)
+    return took and bool(set(metrics).intersection(*(side.metrics for side in sides)))
 
 
 def _is_sudden(found: Difference, good: Trace) -> bool:

@@ -18,16 +18,15 @@ _OLDEST: dict[int, tuple[int, Number]] = {
     12: (525, (5, 0)),
     13: (580, (7, 5)),
 }
-# From each compute capability on: the first CUDA that can compile for it.
+# From each compute capability on: the first CUDA that has kernels for it. Those for 10.0 also run
+# on 10.3, and those for 12.0 on 12.1: see DEVICE_REQUIREMENT in torch/cuda/__init__.py.
 _FIRST_CUDA: dict[Number, Number] = {
     (0, 0): (0, 0),
     (8, 0): (11, 0),
     (9, 0): (11, 8),
     (10, 0): (12, 8),
-    (10, 3): (12, 9),
     (11, 0): (13, 0),
     (12, 0): (12, 8),
-    (12, 1): (12, 9),
 }
 
 
@@ -75,9 +74,10 @@ def mismatch(versions: Mapping[str, str], gpu: Card) -> Mismatch | None:
         first = _FIRST_CUDA[max(known for known in _FIRST_CUDA if known <= capability)]
         if cuda < first:
             return Mismatch(f"{built}, and {card} needs {first[0]}.{first[1]} or newer.", "newer")
-        # torch's wheels dropped Maxwell and Pascal, and then Volta, before CUDA itself did.
+        # From CUDA 12.8, torch's wheels lack Maxwell and Pascal. Only 2.8 to 2.10 have Volta.
         if cuda >= (12, 8):
-            volta = (_number(version) or (0, 0)) < (2, 11)
+            release = _number(version) or (0, 0)
+            volta = (2, 8) <= release < (2, 11)
             oldest_gpu = max(oldest_gpu, (7, 0) if volta else (7, 5))
         if capability < oldest_gpu:
             return Mismatch(f"{built}, and has no kernels for {card}.", "older")

@@ -107,9 +107,10 @@ def _by_precision(seen: Observations, verdict: Verdict, chosen: Names) -> Classi
         return Classification(
             "unknown", (shown("too large for rounding", first.covered, **figures),)
         )
-    reference = seen.good.but(precision=first.dtype).traces()[0]
     losses = [name for name in metrics.results if "loss" in name][:1] or metrics.groups[0]
-    errors = [differ(reference, side, losses, gaps_count=False).largest_relative for side in native]
+    errors = [
+        differ(first.good, side, losses, gaps_count=False).largest_relative for side in native
+    ]
     agreement = shown("other dtype", first.covered, change=changed, **figures)
     nearer = shown("nearer", dtype=first.dtype, good=errors[0], bad=errors[1])
     return Classification("precision", (agreement, nearer))

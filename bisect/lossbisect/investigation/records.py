@@ -56,6 +56,7 @@ def run_records(history: History, probe: Probe) -> tuple[RunRecord, ...]:
             trace=run.trace,
             failure=run.failure.cause if run.failure else None,
             models=run.models,
+            deterministic=probe.deterministic or mode.deterministic,
         )
     return tuple(records.values())
 

@@ -30,10 +30,12 @@ def repro_files(outcome: Outcome) -> dict[str, str]:
         "bad.py": _script(probe, sides[1], outcome.result),
         "launch.py": (_STANDALONE / "launch.py").read_text("utf-8"),
     }
-    if probe.kind != "built-in" or probe.max_steps:  # A built-in probe prints its own numbers.
+    deterministic = any(side.deterministic for side in sides)
+    # A built-in probe prints its own numbers.
+    if probe.kind != "built-in" or probe.max_steps or deterministic:
         files["hook/sitecustomize.py"] = (_STANDALONE / "print_losses.py").read_text("utf-8")
     files |= {_source_path(name): text for name, text in probe.sources.items()}
-    return files | _probe_package(probe.kind == "built-in")
+    return files | _probe_package(probe.kind == "built-in", deterministic)
 
 
 def _source_path(name: str) -> str:
@@ -42,14 +44,14 @@ def _source_path(name: str) -> str:
     return "/".join(["probe", *(parts or ["unnamed"])])
 
 
-def _probe_package(built_in: bool) -> dict[str, str]:
+def _probe_package(built_in: bool, deterministic: bool) -> dict[str, str]:
     spec = importlib.util.find_spec(_PROBES)
     assert spec and spec.origin, "the probes ship in the same wheel"
     root = Path(spec.origin).parent
     needed = ("builtin/**/*",) if built_in else ("protection.py", "hook/*", "shield/*", "uploads/*")
-    paths = [
-        path for pattern in ("__init__.py", "hooks.py", *needed) for path in root.glob(pattern)
-    ]
+    kernels = ("determinism.py", "builtin/__init__.py", "builtin/kernels.py") * deterministic
+    patterns = ("__init__.py", "hooks.py", *needed, *kernels)
+    paths = [path for pattern in patterns for path in root.glob(pattern)]
     return {
         f"{_PROBES}/{path.relative_to(root).as_posix()}": path.read_text("utf-8")
         for path in sorted(paths)
@@ -100,6 +102,8 @@ def _settings(probe: ProbeRecord, run: RunRecord, system: dict[str, str]) -> dic
         settings["script"] = f"{_PROBES}/builtin/{probe.name.replace('-', '_')}.py"
     if probe.kind != "built-in":
         settings |= {"protected": True, "allow_uploads": False}
+    if run.deterministic:
+        settings["deterministic"] = True
     defaults = {"PYTHONHASHSEED": "0"}
     if system.get("threads", "").isdigit():
         defaults["OMP_NUM_THREADS"] = system["threads"]

@@ -154,9 +154,6 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     "twelve digits": "The numbers agree to 12 digits {over}, as only float64's rounding does.",
     "vanishes": "No changed dtype was seen, and the difference falls from {before:.1e} to "
     "{after:.1e} {over} when both sides run in {dtype}.",
-    "within the floor": "The probe runs in no wider dtype, so the measured tolerance decided: no "
-    "changed dtype was seen, and moving each weight by its last bit moves the numbers as far "
-    "{over}.",
     "within the noise": lambda over, **test: (
         f"Repeats differ, and the two sides agree within that noise {over}: {_tested(**test)}"
     ),
@@ -208,8 +205,8 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     "makes much less.",
     "retyped": "A dtype changed, so it is not rounding: {change}.",
     "remains": "The difference remains when both sides run in {dtype}, so it is not rounding.",
-    "beyond the floor": "The probe runs in no wider dtype, so the measured tolerance decided: the "
-    "difference is over ten times what moving each weight by its last bit makes.",
+    "may be rounding": "No run in a wider dtype could tell whether this is rounding, so it counts "
+    "as a change.",
     "significant": lambda **test: f"Repeats differ, but {_tested(**test)}",
     "one side repeats": "The {side} side repeats exactly in {runs} runs, and the other never does.",
     "swamped": lambda **test: f"Noise swamps any difference: {_tested(**test)}",
@@ -304,7 +301,7 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
         f"{what} wasn't checked, because a run that it takes couldn't be made: "
         f"{cause.splitlines()[0].rstrip('.')}."
     ),
-    "no wider dtype": "The probe runs in no wider dtype, which would tell the kind.",
+    "no wider dtype": "No run in a wider dtype could tell the kind.",
     "draw count": lambda line, before, after: (
         f"{line} now draws {'fewer' if after < before else 'more'} random numbers: {after:,}, "
         f"from {before:,}."

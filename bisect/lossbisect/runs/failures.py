@@ -41,8 +41,10 @@ def diagnose(code: int, log: str, built_in: bool) -> Failure:
     last_line = next((line.strip() for line in reversed(ending.splitlines()) if line.strip()), "")
     if re.search(r"No space left on device|Disk quota exceeded", ending):
         raise SetupError(
-            "The disk filled up while the probe ran.",
-            "Free some space (`lossbisect cache prune`), then run the same command. It resumes.",
+            "The disk filled up while the probe ran. All that a run writes, checkpoints too, is "
+            "kept in a scratch folder until it ends.",
+            "Set TMPDIR to a folder on a local disk with more room, or have the script save less. "
+            "Then run the same command. It resumes.",
         )
     if code in (-signal.SIGKILL, 128 + signal.SIGKILL):
         cause = "it was killed, probably for lack of memory"

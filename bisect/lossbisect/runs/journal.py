@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TextIO
 
+from lossbisect.runs.process import numbers_printed
 from lossbisect.trace import WEIGHTS, Series, Trace
 
 # Printed numbers stand beside recorded ones under this prefix.
@@ -17,6 +18,8 @@ PRINTED = "printed:"
 class Journal:
     # (metric, rank) to step to value.
     values: dict[tuple[str, int | None], dict[int, float]] = field(default_factory=dict)
+    # Each rank's processes, in the order of their start, by their files' path without a suffix.
+    processes: dict[int | None, list[Path]] = field(default_factory=dict)
     dtypes: dict[str, str] = field(default_factory=dict)
     operations: dict[str, dict[str, dict[str, int]]] = field(default_factory=dict)
     imported: dict[str, set[str]] = field(default_factory=dict)
@@ -62,15 +65,25 @@ class Journal:
             Series(metric, *_columns(values), rank=rank)
             for (metric, rank), values in sorted(self.values.items(), key=_series_order)
         ]
+        if self.processes.keys() - {None}:
+            printed, timings = self._printed_by_rank()
         if series or printed.series:
             printed = replace(printed, series=(*printed.series, *timings.series))
         if not series:
             shown = replace(printed, dtypes=self.dtypes, complete=complete)
             return shown if printed.series else None
-        # Ranks print over one another, in no fixed order.
-        if all(one.rank is None for one in series):
-            series += [replace(one, metric=PRINTED + one.metric) for one in printed.series]
+        series += [replace(one, metric=PRINTED + one.metric) for one in printed.series]
         return Trace(tuple(series), "recorded", self.dtypes, complete)
+
+    def _printed_by_rank(self) -> tuple[Trace, Trace]:
+        found: tuple[dict[object, Series], ...] = {}, {}
+        for rank in sorted(self.processes, key=lambda rank: -1 if rank is None else rank):
+            for kept, trace in zip(found, numbers_printed(self.processes[rank]), strict=True):
+                for one in trace.series:  # A line may name the rank that it is about.
+                    about = rank if one.rank is None else one.rank
+                    kept.setdefault((one.metric, about), replace(one, rank=about))
+        results, timings = (Trace(tuple(kept.values()), "printed") for kept in found)
+        return results, timings
 
 
 def _series_order(item: tuple[tuple[str, int | None], object]) -> tuple[bool, bool, int]:
@@ -90,15 +103,16 @@ def read_journal(folder: Path, fingerprints: Path) -> Journal:
     for file in sorted(folder.glob("*.jsonl")):
         with file.open(encoding="utf-8") as lines, file.with_suffix(".prints").open("w") as prints:
             rank = _read_process(journal, lines, prints)
+            journal.processes.setdefault(rank, []).append(file.with_suffix(""))
             if prints.tell():
-                copies[Path(prints.name)] = rank
+                copies[Path(prints.name)] = rank or 0
     if copies:
         fingerprints.write_bytes(min(copies, key=copies.__getitem__).read_bytes())
     return journal
 
 
-def _read_process(journal: Journal, lines: TextIO, prints: TextIO) -> int:
-    rank = None
+def _read_process(journal: Journal, lines: TextIO, prints: TextIO) -> int | None:
+    rank: int | None = None
     # A command that runs several scripts in turn carries on counting.
     offsets: dict[tuple[str, int | None], int] = {}
     for line in lines:
@@ -108,10 +122,10 @@ def _read_process(journal: Journal, lines: TextIO, prints: TextIO) -> int:
             prints.write(line)
             continue
         event = json.loads(line)
+        rank = event.get("rank", rank)
         if event["event"] != "values":
             _take(journal, event)
             continue
-        rank = event["rank"]
         if event["time"]:
             journal.times[0 if event["step"] == 1 else len(journal.times) :] = [event["time"]]
         for metric, value in event["values"].items():
@@ -120,7 +134,7 @@ def _read_process(journal: Journal, lines: TextIO, prints: TextIO) -> int:
                 stepwise = offsets.get(("loss", rank)) if metric == WEIGHTS else None
                 offsets[metric, rank] = max(known, default=0) if stepwise is None else stepwise
             known[offsets[metric, rank] + event["step"]] = value
-    return rank or 0
+    return rank
 
 
 def _take(journal: Journal, event: dict[str, Any]) -> None:

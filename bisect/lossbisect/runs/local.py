@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -31,18 +32,26 @@ from lossbisect.runs.preload import Server, Servers
 from lossbisect.runs.probes_package import builtin_script, cached_probes
 from lossbisect.runs.process import Exit, Interrupted, attend, spawn
 from lossbisect.runs.proof import Altered
+from lossbisect.runs.scratch import roomiest_disk
 from lossbisect.runs.slots import Slot, Slots
 from lossbisect_probes import protection
 from lossbisect_probes.recorder.preload import NEEDS_COLD_START
 from lossbisect_probes.shield.ways import Shield
 
 _MAX_STARTS = 30
+_PORT_TAKEN = re.compile("EADDRINUSE|address already in use", re.IGNORECASE)
 
 
 class LocalExecutor:
     def __init__(
-        self, builder: Builder, machine: Machine, jobs: int = 1, keep_data_sets: bool = False
+        self,
+        builder: Builder,
+        machine: Machine,
+        jobs: int = 1,
+        keep_data_sets: bool = False,
+        scratch_in: Path | None = None,
     ) -> None:
+        self._scratch_in = scratch_in or roomiest_disk(builder.cache)
         self._keep_data_sets = keep_data_sets
         self.builder = builder
         self.machine = machine
@@ -91,7 +100,7 @@ class LocalExecutor:
             if self._cancelled.is_set():
                 raise Interrupted
             if self._watchdog is None:
-                root = Path(tempfile.mkdtemp(prefix="lossbisect-")).resolve()
+                root = Path(tempfile.mkdtemp(prefix="lossbisect-", dir=self._scratch_in)).resolve()
                 process = subprocess.Popen(
                     [sys.executable, "-c", Path(watchdog.__file__).read_text(), root],
                     stdin=subprocess.PIPE,
@@ -104,13 +113,13 @@ class LocalExecutor:
             return self._watchdog[0]
 
     def _attempt(self, task: Task, virtualenv: Virtualenv, folder: Path, alone: bool) -> Run:
-        with self._slots.take(alone) as slot:
-            # A repeat is there to show that a fresh process gives the same numbers.
-            plain = task.probe.kind != "command" and "PYTHONPATH" not in task.probe.variables
-            mode = task.experiment.mode
-            warm = plain and slot.may_fork and not (mode.repeat or mode.bare or mode.is_costed)
-            for _ in range(_MAX_STARTS):
-                if run := self._once(task, virtualenv, folder, slot, warm):
+        # A repeat is there to show that a fresh process gives the same numbers.
+        plain = task.probe.kind != "command" and "PYTHONPATH" not in task.probe.variables
+        mode = task.experiment.mode
+        warm = plain and not (mode.repeat or mode.bare or mode.is_costed)
+        for _ in range(_MAX_STARTS):
+            with self._slots.take(alone) as slot:
+                if run := self._once(task, virtualenv, folder, slot, warm and slot.may_fork):
                     return run
         raise SetupError(
             "The probe keeps adding folders to the model cache that a variable names.",
@@ -120,8 +129,8 @@ class LocalExecutor:
     def _once(
         self, task: Task, virtualenv: Virtualenv, folder: Path, slot: Slot, warm: bool
     ) -> Run | None:
-        """None if it has to start over: cold, or with a new folder in the model cache."""
-        guard = self._guard_for(task)
+        """None if it has to start over: cold, alone, or with a new folder in the model cache."""
+        guard, crowded = self._guard_for(task), self.slots > 1 and not self._slots.collided
         scratch = Path(tempfile.mkdtemp(dir=self._scratch_root(), prefix=""))
         try:
             shutil.rmtree(folder / "artifacts", ignore_errors=True)
@@ -138,6 +147,10 @@ class LocalExecutor:
                 raise Interrupted
             if warm and ending.code == NEEDS_COLD_START and not cold:
                 self._servers.enabled = False
+                return None
+            if crowded and _PORT_TAKEN.search(ending.log):
+                self._slots.take_turns()
+            if crowded and self._slots.collided:  # Its ranks may have met those of another run.
                 return None
             if self._keep_data_sets:
                 data_sets.keep(self.builder.cache, scratch)

@@ -8,6 +8,7 @@ import platform
 import re
 import shutil
 import subprocess
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -41,22 +42,23 @@ class Machine:
     # A digest of the instruction sets, which decide the kernels that torch picks.
     features: str
     threads: int
-    # NVIDIA's, all of one kind.
+    # Those that nvidia-smi lists. If they are shared out, they are all of one kind.
     gpus: tuple[Gpu, ...] = ()
-    gpus_per_run: int = 1
-    # Where there is none of those: the name of Apple's or AMD's, if there is one.
+    # None leaves a run all that the user's own shell sees, and 0 hides every GPU.
+    gpus_per_run: int | None = 1
+    # Where nvidia-smi lists none: the name of any other GPU.
     other_gpu: str = ""
 
     @property
     def identity(self) -> list[object]:
-        gpu = [(g.name, g.driver, self.gpus_per_run) for g in self.gpus[:1]]
-        return [self.processor, self.features, self.threads, gpu or self.other_gpu or []]
+        return [self.processor, self.features, self.threads, self.device]
 
     @property
     def device(self) -> str:
-        if self.gpus:
-            return f"cuda ({self.gpus[0].name}, driver {self.gpus[0].driver})"
-        return self.other_gpu or "cpu"
+        """What one run is given."""
+        counts = Counter(gpu.name for gpu in self.gpus[: self.gpus_per_run])
+        names = ", ".join(f"{n} x {name}" if n > 1 else name for name, n in counts.items())
+        return f"cuda ({names}, driver {self.gpus[0].driver})" if names else self.other_gpu or "cpu"
 
 
 def usable_cores() -> list[int]:
@@ -66,19 +68,24 @@ def usable_cores() -> list[int]:
 
 
 def this_machine(
-    device: str = "auto", threads: int | None = None, gpus_per_run: int = 1
+    device: str = "auto", threads: int | None = None, gpus_per_run: int | None = None, jobs: int = 1
 ) -> Machine:
+    """The GPUs are shared out only if `gpus_per_run`, several `jobs` or one device is asked for."""
     chosen = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", device)
     if not chosen:
         raise UsageError(f"--device {device} is not known.", "Give auto, cpu, cuda or cuda:N.")
     gpus = [] if device == "cpu" else visible_gpus()
     found = len(gpus)
+    other = other_gpu() if device != "cpu" and not gpus else ""
     if chosen[1]:
         gpus = gpus[int(chosen[1]) :][:1]
-    gpus = [gpu for gpu in gpus if gpu.name == gpus[0].name]
-    if (device.startswith("cuda") or gpus) and len(gpus) < gpus_per_run:
+    if gpus and (chosen[1] or gpus_per_run or jobs > 1):
+        gpus = [gpu for gpu in gpus if gpu.name == gpus[0].name]
+        gpus_per_run = gpus_per_run or max(1, len(gpus) // jobs)
+    unlisted = device == "cuda" and other.startswith("cuda")
+    if (device.startswith("cuda") or gpus) and len(gpus) < (gpus_per_run or 1) and not unlisted:
         raise SetupError(
-            f"--device {device} needs {gpus_per_run} GPU(s) that aren't here: "
+            f"--device {device} needs {gpus_per_run or 1} GPU(s) that aren't here: "
             f"nvidia-smi and CUDA_VISIBLE_DEVICES show {found}.",
             "Run `lossbisect doctor`, or choose --device cpu.",
         )
@@ -89,9 +96,9 @@ def this_machine(
     processor = details.get("model name") or platform.processor() or platform.machine()
     flags = details.get("flags", details.get("Features", "")).split()
     vector = [f for f in flags if f.startswith(("avx", "amx", "sse", "fma", "f16", "sve", "bf16"))]
-    other = other_gpu() if device == "auto" and not gpus else ""
+    each = 0 if device == "cpu" else gpus_per_run if gpus else None
     features = storage.digest(sorted(vector))
-    return Machine(processor, features, threads, tuple(gpus), gpus_per_run, other)
+    return Machine(processor, features, threads, tuple(gpus), each, other)
 
 
 def visible_gpus() -> list[Gpu]:

@@ -25,6 +25,8 @@ class Mode:
     perturb: int = 0
     # Compute everything in this dtype: "float64" or "float32".
     precision: str = ""
+    # With `precision`: leave the weights and the optimizer as they are, to need no more memory.
+    passes_only: bool = False
     # Record the dtype of each operation.
     operations: bool = False
     # Line the random streams up.
@@ -54,6 +56,7 @@ class Mode:
         words = {
             f"perturbed {self.perturb}": self.perturb,
             self.precision: self.precision,
+            "passes only": self.passes_only,
             "operations": self.operations,
             "aligned": self.align,
             "deterministic": self.deterministic,

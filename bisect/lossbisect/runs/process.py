@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import IO, Literal
 
 import psutil
@@ -215,6 +216,24 @@ def attend(
                 break
     for stream in (out, err):
         stream.feed(b"\n" if ended_by == "itself" else b"")
+    costs = began, finished, tree.peak
+    printed, timings = _numbers_in(out, err)
+    return Exit(code, ended_by, log.text(), printed, timings, peak, bytes(out.start), *costs)
+
+
+def numbers_printed(processes: Sequence[Path]) -> tuple[Trace, Trace]:
+    """The results and the timings in the recorder's copies of these processes' output."""
+    streams = {".stdout": _Stream(), ".stderr": _Stream()}
+    for suffix, stream in streams.items():
+        for copy in filter(Path.exists, (process.with_suffix(suffix) for process in processes)):
+            with copy.open("rb") as file:
+                while data := file.read(1 << 20):
+                    stream.feed(data)
+            stream.feed(b"\n")
+    return _numbers_in(*streams.values())
+
+
+def _numbers_in(out: _Stream, err: _Stream) -> tuple[Trace, Trace]:
     # Logging goes to stderr, but so does much that only looks like a number.
     logs = _has_loss(err.numbers.trace()) and not _has_loss(out.numbers.trace())
     numbers = err.numbers if logs else out.numbers
@@ -223,9 +242,7 @@ def attend(
         beside = (s for s in out.numbers.trace().series if s.metric not in printed.metrics)
         printed = replace(printed, series=(*printed.series, *beside))
     timings = (s for s in numbers.incidental().series if s.metric not in printed.metrics)
-    fine = Trace(tuple(filter(_is_fine, timings)))
-    costs = began, finished, tree.peak
-    return Exit(code, ended_by, log.text(), printed, fine, peak, bytes(out.start), *costs)
+    return printed, Trace(tuple(filter(_is_fine, timings)))
 
 
 def _is_fine(series: Series) -> bool:

@@ -188,9 +188,15 @@ class Runner:
     def _execute(self, executor: Executor, task: Task, key: str) -> Run:
         with self.store.draft() as folder:
             run = self._counted(executor, task, folder)
-            if run.failure and run.failure.kind == "passing":
+            # It is no accident that a wider dtype doesn't fit.
+            too_wide = run.failure and run.failure.out_of_memory and task.experiment.mode.precision
+            if (
+                run.failure
+                and run.failure.kind == "passing"
+                and not (too_wide and executor.slots == 1)
+            ):
                 log.warning("  A run failed, and is tried once more: %s", run.failure.cause)
-                run = self._counted(executor, task, folder, alone=run.failure.out_of_memory)
+                run = self._counted(executor, task, folder, alone=True)
             if run is SPENT:
                 return run
             self.typical_seconds = run.seconds

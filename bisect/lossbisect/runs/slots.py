@@ -14,21 +14,21 @@ from lossbisect.runs.machine import Machine, usable_cores
 
 @dataclass(frozen=True)
 class Slot:
-    # NVIDIA's, as CUDA_VISIBLE_DEVICES takes them.
-    gpus: tuple[str, ...]
+    # Its share, as CUDA_VISIBLE_DEVICES takes them. None leaves the user's variables as they are.
+    gpus: tuple[str, ...] | None
     # Empty when there are too few to give each run its own.
     cores: tuple[int, ...]
-    # It has the machine's Apple or AMD GPU.
-    other_gpu: bool = False
+    # The machine's, as in `Machine.device`.
+    device: str
 
     @property
     def may_fork(self) -> bool:
         """No GPU's runtime survives a fork."""
-        return not (self.gpus or self.other_gpu)
+        return self.device == "cpu"
 
     @property
     def variables(self) -> dict[str, str]:
-        if self.other_gpu:  # AMD's runtime obeys CUDA_VISIBLE_DEVICES too, so it stays as it is.
+        if self.gpus is None:
             return {"LOSSBISECT_DEVICE": "auto"}
         return {
             "CUDA_VISIBLE_DEVICES": ",".join(self.gpus),
@@ -40,17 +40,17 @@ class Slot:
 
 class Slots:
     def __init__(self, machine: Machine, jobs: int) -> None:
-        each = machine.gpus_per_run
-        devices = len(machine.gpus) // each if machine.gpus else 1 if machine.other_gpu else jobs
+        each, handles = machine.gpus_per_run, tuple(gpu.handle for gpu in machine.gpus)
+        devices = jobs if machine.device == "cpu" else len(handles) // each if each else 1
         self.count = min(jobs, devices)
         cores = usable_cores()
         share = len(cores) // self.count
         private = self.count > 1 and share >= machine.threads
         self._slots = [
             Slot(
-                tuple(gpu.handle for gpu in machine.gpus[n * each : (n + 1) * each]),
+                None if each is None else handles[n * each : (n + 1) * each],
                 tuple(cores[n * share : (n + 1) * share]) if private else (),
-                bool(machine.other_gpu),
+                machine.device,
             )
             for n in range(self.count)
         ]
@@ -60,6 +60,12 @@ class Slots:
         self._memory = psutil.virtual_memory().available
         self._limit = self.count
         self._changed = threading.Condition()
+        # Whether runs have got in each other's way, so that they now take turns.
+        self.collided = False
+
+    def take_turns(self) -> None:
+        with self._changed:
+            self._limit, self.collided = 1, True
 
     def saw_memory(self, peak: int) -> None:
         """From now on, run no more at once than fit in memory at this size."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lossbisect import storage
 from lossbisect.environments.model import Environment
+from lossbisect.runs.scratch import temporary_folder
 
 # They would bring in or ask for other code than the environment's, or make a lone probe wait for
 # peers.
@@ -78,7 +79,7 @@ def isolating(scratch: Path, threads: int) -> dict[str, str]:
         "MKL_DYNAMIC": "FALSE",
         # A notebook's kernel names a backend that only it has, and one with windows would wait.
         "MPLBACKEND": "agg",
-        "TMPDIR": str(scratch / "tmp"),
+        "TMPDIR": str(temporary_folder(scratch)),
         "PYTHONHASHSEED": "0",
         "PYTHONUNBUFFERED": "1",
         "PYTHONNOUSERSITE": "1",

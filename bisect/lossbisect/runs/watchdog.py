@@ -19,6 +19,11 @@ def tag_of(scratch: "str | os.PathLike[str]") -> int:
     return 2**60 + int.from_bytes(hashlib.sha256(os.fsencode(scratch)).digest()[:7], "big")
 
 
+def link_to(folder: str) -> str:
+    """Where a short link to the invocation's scratch folder lies, if it needs one."""
+    return "/tmp/" + os.path.basename(folder)
+
+
 def kill_marked(folder: str) -> None:
     """Kill the probes of a scratch folder, with children that have left their process group."""
     import psutil
@@ -55,4 +60,6 @@ if __name__ == "__main__":
     sys.stdin.buffer.read()
     if os.path.isdir(sys.argv[1]):
         kill_marked(sys.argv[1])
+        if os.path.islink(link_to(sys.argv[1])):
+            os.unlink(link_to(sys.argv[1]))
         remove_tree(sys.argv[1])

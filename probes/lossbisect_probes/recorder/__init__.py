@@ -23,6 +23,7 @@ from lossbisect_probes.recorder import (
     files,
     hub,
     imports,
+    ranks,
     tests,
 )
 from lossbisect_probes.recorder.journal import Journal
@@ -56,10 +57,13 @@ def start(settings_file: str) -> None:
         randomness.steer_python_and_numpy(journal)
     if setting := os.environ.get(arguments.VARIABLE):
         arguments.add(settings, setting)
+    if settings.precision:  # NVIDIA's libraries obey this, whatever torch asks of them.
+        os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
     after_import("torch", lambda torch: _set_up_torch(torch, journal))
     if settings.measure:
         costs.watch(journal)
     else:
+        ranks.watch(journal)
         chatter.watch(journal)
         after_import("torch", lambda torch: _watch_torch(torch, journal))
     if settings.max_steps or settings.measure:
@@ -79,9 +83,9 @@ def _stop(journal: Journal, frame: FrameType | None) -> None:
 def _set_up_torch(torch: Any, journal: Journal) -> None:
     compiling.watch(torch, journal)
     if journal.settings.deterministic:
-        from lossbisect_probes.recorder import determinism
+        from lossbisect_probes import determinism
 
-        determinism.ask_for(torch, journal)
+        determinism.ask_for(torch, journal.note)
 
 
 def _watch_torch(torch: Any, journal: Journal) -> None:
@@ -103,7 +107,9 @@ def _watch_torch(torch: Any, journal: Journal) -> None:
     if settings.precision or settings.operations:
         from lossbisect_probes.recorder import precision
 
-        if settings.precision:
+        if settings.passes_only:
+            precision.widen_passes(torch, journal, watcher)
+        elif settings.precision:
             precision.widen(torch, journal)
         else:
             precision.record_operations(torch, journal, watcher)

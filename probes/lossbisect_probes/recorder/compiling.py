@@ -16,7 +16,7 @@ def is_tracing() -> bool:
 
 def is_off(settings: Settings) -> bool:
     """These experiments have to see each call, which a compiled graph no longer makes."""
-    return bool(settings.inspect or settings.operations or settings.align)
+    return bool(settings.inspect or settings.operations or settings.align or settings.passes_only)
 
 
 def watch(torch: Any, journal: Journal) -> None:

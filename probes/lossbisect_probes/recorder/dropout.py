@@ -17,13 +17,13 @@ _SDPA_ARGUMENTS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal
 
 
 class Dropout:
-    def __init__(self, torch: Any, line_up: Callable[[tuple[int, ...]], None]) -> None:
-        """`line_up` seeds torch for the dropout of a tensor of that shape."""
+    def __init__(self, torch: Any, line_up: Callable[[tuple[int, ...], Any], None]) -> None:
+        """`line_up` seeds torch for the dropout of a tensor of that shape, on that device."""
         self.torch = torch
         self.line_up = line_up
 
     def mask(self, shape: tuple[int, ...], p: float, like: Any) -> Any:
-        self.line_up(shape)
+        self.line_up(shape, like.device)
         kept = self.torch.rand(shape[-1:], dtype=self.torch.float32, device="cpu") >= p
         return kept.to(like.device, like.dtype) / ((1 - p) or 1)
 

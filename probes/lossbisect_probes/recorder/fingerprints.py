@@ -9,6 +9,7 @@ from typing import Any
 from lossbisect_probes.recorder.journal import Journal
 from lossbisect_probes.recorder.modules import Listener, ModuleWatcher, dtype_name, tensors_in
 from lossbisect_probes.recorder.steps import Observer
+from lossbisect_probes.recorder.weights import widest
 
 MAX_FINGERPRINTS = 200_000
 # A prime, so that no layout of rows lines up with the projection's period.
@@ -30,7 +31,8 @@ class Inspector(Listener, Observer):
     def noise(self, generator: Any, rows: int) -> Any:
         torch = self.torch
         shape = (rows, _PROJECTIONS)
-        return torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
+        drawn = torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
+        return widest(torch, drawn)
 
     def fingerprint(self, tensor: Any) -> dict[str, Any]:
         """A hash for equality, and projections for the size of a difference.
@@ -41,15 +43,18 @@ class Inspector(Listener, Observer):
         flat = tensor.detach().reshape(-1)
         generator = torch.Generator().manual_seed(1)
         checksum = 0
-        projections = torch.zeros(_PROJECTIONS, dtype=torch.float64, device="cpu")
+        projections = widest(torch, torch.zeros(_PROJECTIONS, device="cpu"))
         for chunk in flat.split(_WIDTH * _ROWS_AT_ONCE) if flat.numel() else ():
-            values = chunk.to("cpu", torch.float64).contiguous()
-            memory = (ctypes.c_char * (8 * values.numel())).from_address(values.data_ptr())
+            values = widest(torch, chunk.cpu()).contiguous()
+            size = values.element_size() * values.numel()
+            memory = (ctypes.c_char * size).from_address(values.data_ptr())
             checksum = zlib.crc32(memory, checksum)
             # Masks hold infinities or the dtype's minimum, which would drown everything else.
             values = values.nan_to_num(1e9).clamp(-1e9, 1e9)
             rows = torch.nn.functional.pad(values, (0, -values.numel() % _WIDTH)).view(-1, _WIDTH)
-            projections += (rows @ self.columns * self.noise(generator, len(rows))).sum(0)
+            projections += (
+                rows @ self.columns.to(rows.dtype) * self.noise(generator, len(rows))
+            ).sum(0)
         return {
             "dtype": dtype_name(tensor.dtype),
             "shape": list(tensor.shape),
@@ -99,7 +104,10 @@ class Inspector(Listener, Observer):
         del self.inputs[len(self.watcher.running) :]
         self.inputs.append(given)
         if outermost and watching:
-            self.emit("random state", "", self.fingerprints(self.torch.get_rng_state()))
+            generators = [self.torch, *[self.torch.cuda] * self.torch.cuda.is_initialized()]
+            self.emit(
+                "random state", "", self.fingerprints([g.get_rng_state() for g in generators])
+            )
             self.emit("input batch", self.watcher.names[id(module)], given)
 
     def after_call(self, module: Any, output: Any) -> None:
@@ -123,7 +131,7 @@ class Inspector(Listener, Observer):
             # Reversed, which is roughly the order in which the backward pass reaches them.
             for name, parameter in reversed(self.named(parameters)):
                 self.emit("gradient", name, self.fingerprints(parameter.grad))
-            distinct = self.torch.tensor(sorted(set(rates)), dtype=self.torch.float64)
+            distinct = self.torch.tensor(sorted(set(rates)), dtype=self.torch.float64, device="cpu")
             self.emit("learning rate", "", self.fingerprints(distinct))
 
     def after_step(self, parameters: list[Any]) -> None:

@@ -27,23 +27,39 @@ class Journal:
         self.summaries: list[Callable[[], None]] = []
         self._logged: dict[str, int] = {}
         self._noted: set[str] = set()
+        # Among the processes of one training. None for a process that is alone.
+        self.rank: int | None = None
         self._pid = 0
-        self._file = -1
+        self._stem = ""
+        self._files: dict[str, int] = {}
+
+    def append(self, suffix: str, data: bytes) -> None:
+        """Add to one of this process's files."""
+        if self._pid != os.getpid():
+            self._pid, self._files = os.getpid(), {}
+            self._stem = os.path.join(self.settings.journal, f"{time.time_ns()}-{self._pid}")
+        if suffix not in self._files:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+            self._files[suffix] = os.open(f"{self._stem}.{suffix}", flags, 0o600)
+        while data:
+            data = data[os.write(self._files[suffix], data) :]
 
     def write(self, event: str, **fields: Any) -> None:
-        if self._pid != os.getpid():
-            self._pid = os.getpid()
-            path = os.path.join(self.settings.journal, f"{time.time_ns()}-{self._pid}.jsonl")
-            self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        line = (json.dumps({"event": event, **fields}) + "\n").encode()
-        while line:
-            line = line[os.write(self._file, line) :]
+        self.append("jsonl", (json.dumps({"event": event, **fields}) + "\n").encode())
+
+    def become(self, rank: int) -> None:
+        self.rank = rank
+        self.write("rank", rank=rank)
+
+    def take_rank_from_variables(self) -> None:
+        rank = os.environ.get("RANK") or os.environ.get("LOCAL_RANK", "")
+        if self.rank is None and rank.isdecimal() and os.environ.get("WORLD_SIZE", "1") != "1":
+            self.become(int(rank))
 
     def record(self, step: int, values: dict[str, float], ended: float | None = None) -> None:
         """`ended` is the time, for the values of a training step."""
-        several = os.environ.get("WORLD_SIZE", "1") != "1" and os.environ.get("RANK", "").isdigit()
-        rank = int(os.environ["RANK"]) if several else None
-        self.write("values", step=step, values=values, rank=rank, time=ended)
+        self.take_rank_from_variables()  # A script may set them itself.
+        self.write("values", step=step, values=values, rank=self.rank, time=ended)
 
     def note(self, text: str) -> None:
         if text not in self._noted:

@@ -50,6 +50,8 @@ class ModuleWatcher(Observer):
         self.devices: set[str] = set()
         self.models: dict[str, int] = {}
         self.calls = 0
+        # Whether an experiment needs it to the end of the run.
+        self.stays = journal.settings.operations or journal.settings.passes_only
         self.original = torch.nn.Module.__call__
 
         def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -70,7 +72,7 @@ class ModuleWatcher(Observer):
                 self.meet(module)
             self.calls += 1
             settings = self.journal.settings
-            tired = self.calls > MAX_CALLS and not settings.operations
+            tired = self.calls > MAX_CALLS and not self.stays
             compiled = type(module).__name__ == "OptimizedModule" and not compiling.is_off(settings)
             if tired or compiled:
                 self.uninstall()
@@ -102,6 +104,8 @@ class ModuleWatcher(Observer):
                 self.names[id(module)] = name
                 weakref.finalize(module, self.names.pop, id(module)).atexit = False
         self.prepare(parameters)
+        if self.journal.settings.passes_only:  # An update of a wider copy would be lost.
+            self.widen(list(model.buffers()))
         for listener in self.listeners:
             listener.new_model(model)
 
@@ -112,12 +116,8 @@ class ModuleWatcher(Observer):
             for parameter in parameters
             if not torch.nn.parameter.is_lazy(parameter) and parameter.is_floating_point()
         ]
-        if settings.precision:
-            for parameter in usable:
-                parameter.data = parameter.data.to(
-                    torch.promote_types(parameter.dtype, getattr(torch, settings.precision))
-                )
-        self.saw("<weights>", usable)
+        if not settings.passes_only:
+            self.saw("<weights>", self.widen(usable) if settings.precision else usable)
         if settings.perturb:
             generator = torch.Generator().manual_seed(
                 len(usable) + 1000003 * (settings.perturb - 1)
@@ -129,6 +129,13 @@ class ModuleWatcher(Observer):
                     )
                     signs = (coins * 2 - 1).to(parameter.data)
                     parameter.data.mul_(1 + signs * torch.finfo(parameter.dtype).eps)
+
+    def widen(self, tensors: list[Any]) -> list[Any]:
+        target = getattr(self.torch, self.journal.settings.precision)
+        for tensor in tensors:
+            if tensor.is_floating_point():
+                tensor.data = tensor.data.to(self.torch.promote_types(tensor.dtype, target))
+        return tensors
 
     def saw(self, name: str, tensors: list[Any]) -> None:
         for tensor in tensors:
@@ -150,7 +157,7 @@ class ModuleWatcher(Observer):
 
     def after_step(self, parameters: list[Any]) -> None:
         settings = self.journal.settings
-        if self.journal.steps + 1 >= settings.inspect and not settings.operations:
+        if self.journal.steps + 1 >= settings.inspect and not self.stays:
             self.uninstall()
 
     def report(self) -> None:

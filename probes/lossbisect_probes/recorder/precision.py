@@ -1,10 +1,11 @@
-"""Two experiments on dtypes: run everything in a wider one, or record each operation's dtype."""
+"""Experiments on dtypes: compute in a wider one, or record each operation's dtype."""
 
 from __future__ import annotations
 
 import os
 import sys
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from lossbisect_probes.hooks import wrap
@@ -24,6 +25,8 @@ _UNTOUCHED = (
     "set_",
     "_has_compatible_shallow_copy_type",
 )
+# These compute nothing. On a wider copy they would give another answer, or a view of that copy.
+_VIEWS = ("size", "dim", "numel", "element_size", "data_ptr", "detach", "__getitem__")
 # Their own counters and scales must stay float32: kernels refuse another dtype, or misread it.
 _BOOKKEEPERS = ("torch.optim.", "torch.amp.grad_scaler", "torch.cuda.amp.grad_scaler")
 # Operations that round, as opposed to those that only move or cast values.
@@ -46,6 +49,41 @@ def widen(torch: Any, journal: Journal) -> None:
 
     A difference that survives this is in the mathematics.
     """
+    target = getattr(torch, journal.settings.precision)
+
+    def without_autocast(original: Any, context: Any) -> Any:
+        context._enabled = False
+        return original(context)
+
+    torch.set_default_dtype(target)
+    wrap(torch, "set_default_dtype", lambda original, dtype: None)
+    if target == torch.float32:  # Autocast and a CPU's coarse products leave only float64 alone.
+        wrap(torch.autocast, "__enter__", without_autocast)
+        wrap(torch, "set_float32_matmul_precision", lambda original, precision: None)
+    enter_for_good(torch, _widening(torch, journal, lambda *call: True))
+
+
+def widen_passes(torch: Any, journal: Journal, watcher: ModuleWatcher) -> None:
+    """The same for the forward and backward passes alone, in about the memory of a plain run.
+
+    Weights, gradients and the optimizer keep their dtypes. Each operation takes wider copies, and
+    what it saves for the backward pass waits in the CPU's memory.
+    """
+    target = getattr(torch, journal.settings.precision)
+
+    def is_in_a_pass(name: str, caller: str, arguments: Any) -> bool:
+        if name in _VIEWS or caller.startswith("torch.distributed."):  # It fills given tensors.
+            return False
+        return bool(watcher.running) or any(t.dtype == target for t in tensors_in(torch, arguments))
+
+    torch.autograd.graph.saved_tensors_hooks(
+        lambda tensor: (tensor.detach().cpu(), tensor.device), lambda kept: kept[0].to(kept[1])
+    ).__enter__()
+    enter_for_good(torch, _widening(torch, journal, is_in_a_pass))
+
+
+def _widening(torch: Any, journal: Journal, applies: Callable[[str, str, Any], bool]) -> Any:
+    """A mode that widens a call if `applies` says so of its name, its caller and its arguments."""
     target = getattr(torch, journal.settings.precision)
     narrow = [d for d in (torch.float32, torch.float16, torch.bfloat16) if d != target]
 
@@ -77,7 +115,8 @@ def widen(torch: Any, journal: Journal) -> None:
             kwargs = dict(kwargs or {})
             traced = compiling.is_tracing()
             caller = "" if traced else sys._getframe(1).f_globals.get("__name__", "")
-            if journal.busy or name in _UNTOUCHED or caller.startswith(_BOOKKEEPERS):
+            exempt = journal.busy or name in _UNTOUCHED or caller.startswith(_BOOKKEEPERS)
+            if exempt or not applies(name, caller, (args, kwargs)):
                 return function(*args, **kwargs)
             if name in _CASTS:
                 return args[0].to(target)
@@ -88,21 +127,16 @@ def widen(torch: Any, journal: Journal) -> None:
             # A tensor that is written in place must stay the same object.
             in_place = name.endswith("_") and not name.endswith("__")
             kept = 1 if in_place or name == "__setitem__" or name.startswith("__i") else 0
-            return function(
+            result = function(
                 *args[:kept],
                 *wider(tuple(args[kept:])),
                 **{key: v if key == "out" else wider(v) for key, v in kwargs.items()},
             )
+            # With no tensor to go by, such as in `torch.zeros(3)`, it has the default dtype.
+            made = journal.settings.passes_only and not (kept or "out" in kwargs)
+            return wider(result) if made else result
 
-    def without_autocast(original: Any, context: Any) -> Any:
-        context._enabled = False
-        return original(context)
-
-    torch.set_default_dtype(target)
-    wrap(torch, "set_default_dtype", lambda original, dtype: None)
-    if target == torch.float32:  # Autocast leaves only float64 alone.
-        wrap(torch.autocast, "__enter__", without_autocast)
-    enter_for_good(torch, Wider())
+    return Wider()
 
 
 def computed_in(torch: Any, name: str, result: Any) -> str:

@@ -153,12 +153,16 @@ def steer_torch(torch: Any, journal: Journal) -> None:
 
         return original(replaying, *args, **kwargs)
 
-    def state_of(generator: Any) -> int:
-        state = generator.get_state()
+    def hashed(state: Any) -> int:
         return hash(ctypes.string_at(state.data_ptr(), state.numel()))
 
-    def line_up(name: str, shape: tuple[int, ...], kwargs: Any) -> None:
+    def line_up(name: str, shape: tuple[int, ...], kwargs: Any, device: Any) -> None:
         generator = kwargs.get("generator")
+        # Each GPU has a generator of its own, which a library may seed or put back by itself.
+        gpu = getattr(torch, device.type, None)
+        gpu = gpu if device.type != "cpu" and hasattr(gpu, "get_rng_state") else None
+        if gpu and hasattr(gpu, "initial_seed"):
+            streams.remember(gpu.initial_seed())
         if generator is not None:
             caller: Any = sys._getframe()
             while caller.f_code.co_filename.startswith(os.path.dirname(__file__)):
@@ -169,18 +173,23 @@ def steer_torch(torch: Any, journal: Journal) -> None:
             kwargs["generator"] = None
         seed = next((seed for _, left in passes for seed in left), None)
         if seed is None:
-            state = state_of(generator or torch.default_generator)
+            default = gpu.get_rng_state(device) if gpu else torch.default_generator.get_state()
+            state = hashed(generator.get_state() if generator else default)
             seed = streams.seed_for(name, shape, state, name == "dropout")
         for seeds, _ in passes:
             seeds.append(seed)
         if generator is not None:  # It must move on, as if it had been drawn from.
             torch.rand(1, generator=generator, device=generator.device)
         torch.default_generator.manual_seed(seed)
-        # This very draw may be what starts CUDA.
-        if torch.cuda.is_initialized() or str(kwargs.get("device")).startswith("cuda"):
-            torch.cuda.manual_seed_all(seed)
+        if gpu:
+            getattr(gpu, "manual_seed_all", gpu.manual_seed)(seed)
 
-    dropout = Dropout(torch, lambda shape: line_up("dropout", shape, {}))
+    def device_of(args: Any, kwargs: Any) -> Any:
+        given = (a.device for a in (*args, *kwargs.values()) if isinstance(a, torch.Tensor))
+        # A tensor settles the default device, and starts CUDA if this draw is its first use.
+        return torch.empty(0, device=kwargs.get("device") or next(given, None)).device
+
+    dropout = Dropout(torch, lambda shape, device: line_up("dropout", shape, {}, device))
 
     class Aligned(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         def __torch_function__(
@@ -197,7 +206,7 @@ def steer_torch(torch: Any, journal: Journal) -> None:
             if name in DRAWS and kwargs.get("p") != 0 and kwargs.get("training") is not False:
                 on_meta = any(getattr(a, "is_meta", False) for a in (*args, *kwargs.values()))
                 if not on_meta:
-                    line_up(name, shape_of(args, kwargs), kwargs)
+                    line_up(name, shape_of(args, kwargs), kwargs, device_of(args, kwargs))
             if name == "multi_head_attention_forward" and not kwargs.get("need_weights", True):
                 # No mode sees inside it, and only its path with weights drops as eager code does.
                 return function(*args, **{**kwargs, "need_weights": True})[0], None

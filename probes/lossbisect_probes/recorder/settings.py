@@ -33,6 +33,7 @@ class Settings:
         self.bare: bool = given["bare"]
         self.perturb: int = given["perturb"]
         self.precision: str = given["precision"]
+        self.passes_only: bool = given["passes_only"]
         self.operations: bool = given["operations"]
         self.align: bool = given["align"]
         self.seed: int = given["seed"]

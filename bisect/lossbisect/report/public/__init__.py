@@ -66,7 +66,12 @@ _FIELDS: dict[type, dict[str, Callable[[Names, str], str | None] | None]] = {
         "variant condition": Names.label,
         "parameter": Names.tensor,
     },
-    RunRecord: {"name": Names.run, "label python": Names.label, "packages": Names.requirement},
+    RunRecord: {
+        "name": Names.run,
+        "label python": Names.label,
+        "packages": Names.requirement,
+        "deterministic": _WHOLE,
+    },
     ProbeRecord: {"name kind max_steps": _WHOLE},
 }
 _SYSTEM = ("platform", "processor", "device", "threads", "isolation", "lossbisect")

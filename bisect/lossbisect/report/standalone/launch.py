@@ -27,6 +27,7 @@ def launch(
     max_steps: int | None = None,
     stop_after: tuple[int, str] | None = None,
     show_costs: bool = False,
+    deterministic: bool = False,
     protected: bool = False,
     allow_uploads: bool = False,
 ) -> None:
@@ -35,6 +36,7 @@ def launch(
     for name, value in variables.items():
         environment[name] = os.path.expanduser(value)
     environment["REPRO_MAX_STEPS"] = str(max_steps or 0)
+    environment["REPRO_DETERMINISTIC"] = "1" * deterministic
     for name, paths in (
         ("PYTHONPATH", [str(HERE / "hook"), str(HERE)]),
         ("PATH", [os.path.dirname(sys.executable)]),

@@ -1,5 +1,6 @@
-"""Prints each step's loss, and stops after REPRO_MAX_STEPS. It changes no number.
+"""Prints each step's loss, and stops after REPRO_MAX_STEPS.
 
+It changes no number, unless REPRO_DETERMINISTIC asks for repeatable kernels as the search did.
 Under the name sitecustomize.py, Python loads this into every process that the probe starts.
 """
 
@@ -76,5 +77,13 @@ class Losses:
             raise SystemExit(0)
 
 
+def _ask_for_repeatable_kernels(torch: Any) -> None:
+    from lossbisect_probes import determinism
+
+    determinism.ask_for(torch, lambda note: print(f"[repro] {note}", flush=True))
+
+
 if __name__ == "sitecustomize":
+    if os.environ.get("REPRO_DETERMINISTIC"):
+        after_import("torch", _ask_for_repeatable_kernels)
     after_import("torch", Losses().watch)

@@ -58,7 +58,7 @@ def choose(
         log.warning("The cluster's GPUs are only logical, so the probes run on the CPU.")
     kinds: dict[str, list[Offer]] = {}
     for offer in real or [replace(o, machine=replace(o.machine, gpus=())) for o in offers]:
-        identity = replace(offer.machine, threads=0).identity
+        identity = replace(offer.machine, threads=0, gpus_per_run=1).identity
         kinds.setdefault(storage.digest(identity, offer.variables), []).append(offer)
     kind = max(sorted(kinds), key=lambda k: sum(o.gpus if real else o.cpus for o in kinds[k]))
     chosen = kinds[kind]
@@ -66,7 +66,8 @@ def choose(
     threads = threads or (int(asked) if asked.isdigit() else 0)
     threads = threads or min(min(offer.cpus, offer.machine.threads) for offer in chosen)
     # The kind stands in the identity, so these runs are never mixed with stored local ones.
-    machine = replace(chosen[0].machine, features=kind, threads=threads, gpus_per_run=gpus_per_run)
+    each = gpus_per_run if real else None if chosen[0].machine.other_gpu else 0
+    machine = replace(chosen[0].machine, features=kind, threads=threads, gpus_per_run=each)
     nodes = []
     for offer in chosen:
         gpus = gpus_per_run if (real or logical) and offer.gpus >= gpus_per_run else 0

@@ -42,6 +42,7 @@ from lossbisect.runs.machine import Machine, this_machine, visible_gpus
 from lossbisect.runs.model import Task
 from lossbisect.runs.probe import Probe
 from lossbisect.runs.probes_package import probes_identity
+from lossbisect.runs.scratch import roomiest_disk
 
 # The errors that keep their type on the way back, the most specific first.
 ERRORS = (Inconclusive, Breach, NoShield, Untestable, UsageError, SetupError, LossbisectError)
@@ -127,8 +128,8 @@ def _run(order: Order, cache: Cache, root: Path, folder: Path) -> str:
     variables = {**_without_ray(), **order.variables, "LOSSBISECT_NO_PRELOAD": "1"}
     with (
         mock.patch.dict(os.environ, variables, clear=True),
-        _guarded_scratch(),
-        contextlib.closing(LocalExecutor(builder, machine)) as executor,
+        _guarded_scratch(cache) as scratch,
+        contextlib.closing(LocalExecutor(builder, machine, scratch_in=scratch)) as executor,
     ):
         run = executor.execute(task, folder)
     # The node's interpreter and cache follow from the pins.
@@ -189,7 +190,9 @@ def _assigned(machine: Machine) -> Machine:
     with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES=",".join(map(str, ray.get_gpu_ids()))):
         gpus = visible_gpus()
     kind = machine.gpus[0]
-    if [(g.name, g.driver) for g in gpus] != [(kind.name, kind.driver)] * machine.gpus_per_run:
+    if [(g.name, g.driver) for g in gpus] != [(kind.name, kind.driver)] * (
+        machine.gpus_per_run or 1
+    ):
         raise SetupError(
             f"Ray assigned {', '.join(g.name for g in gpus) or 'no real GPU'}, "
             f"but the other runs use {kind.name}.",
@@ -212,9 +215,9 @@ def _without_ray() -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def _guarded_scratch() -> Iterator[None]:
+def _guarded_scratch(cache: Cache) -> Iterator[Path]:
     """A watchdog that is no child of this process, since Ray kills those with a lost worker."""
-    scratch = os.path.realpath(tempfile.mkdtemp(prefix="lb-"))
+    scratch = os.path.realpath(tempfile.mkdtemp(prefix="lb-", dir=roomiest_disk(cache)))
     detached = "import os\nif os.fork(): os._exit(0)\n" + Path(watchdog.__file__).read_text()
     with (
         subprocess.Popen(
@@ -225,6 +228,5 @@ def _guarded_scratch() -> Iterator[None]:
             cwd="/",
             start_new_session=True,
         ),
-        mock.patch.object(tempfile, "tempdir", scratch),
     ):
-        yield
+        yield Path(scratch)

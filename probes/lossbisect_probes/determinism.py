@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import re
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from lossbisect_probes.builtin.kernels import avoid_cudnn_attention, make_attention_repeat
 from lossbisect_probes.hooks import wrap
-from lossbisect_probes.recorder.journal import Journal
-from lossbisect_probes.recorder.modules import tensors_in
 
 # The two settings under which cuBLAS promises the same results.
 _WORKSPACES = (":4096:8", ":16:8")
@@ -20,7 +19,7 @@ _UNREPEATABLE = re.compile(
 )
 
 
-def ask_for(torch: Any, journal: Journal) -> None:
+def ask_for(torch: Any, note: Callable[[str], None]) -> None:
     if os.environ.get("CUBLAS_WORKSPACE_CONFIG") not in _WORKSPACES:
         os.environ["CUBLAS_WORKSPACE_CONFIG"] = _WORKSPACES[0]
     # What `torch.use_deterministic_algorithms` also sets, by importing the whole compiler.
@@ -31,7 +30,9 @@ def ask_for(torch: Any, journal: Journal) -> None:
         original(True, warn_only=warn_only or not mode)
 
     def backward(original: Any, *args: Any, **kwargs: Any) -> Any:
-        make_attention_repeat(*tensors_in(torch, args[:1] or kwargs))
+        given = args[0] if args else kwargs.get("tensors", kwargs.get("outputs"))
+        roots = given if isinstance(given, (list, tuple)) else [given]
+        make_attention_repeat(*(root for root in roots if isinstance(root, torch.Tensor)))
         return original(*args, **kwargs)
 
     wrap(torch._C, "_set_deterministic_algorithms", algorithms)
@@ -41,7 +42,7 @@ def ask_for(torch: Any, journal: Journal) -> None:
     avoid_cudnn_attention()
     for name in ("backward", "grad"):
         wrap(torch.autograd, name, backward)
-    _note_warnings(journal)
+    _note_warnings(note)
 
 
 def _hold_cudnn_flag(torch: Any, name: str, value: bool) -> None:
@@ -52,7 +53,7 @@ def _hold_cudnn_flag(torch: Any, name: str, value: bool) -> None:
     held(value)
 
 
-def _note_warnings(journal: Journal) -> None:
+def _note_warnings(note: Callable[[str], None]) -> None:
     """torch names each such operation in a warning, and many scripts turn all warnings off."""
     add_filter = warnings.filterwarnings
 
@@ -62,7 +63,7 @@ def _note_warnings(journal: Journal) -> None:
 
     def show(original: Any, warning: Any) -> None:
         if found := _UNREPEATABLE.match(str(warning.message)):
-            journal.note(f"`{found[1]}` ran with no repeatable kernel, so runs may still differ.")
+            note(f"`{found[1]}` ran with no repeatable kernel, so runs may still differ.")
         else:
             original(warning)
 
