@@ -117,7 +117,7 @@ class ToyIndex:
             )
 
     def answer(self, path):
-        section, _, name = path.strip("/").partition("/")
+        section, _, name = path.partition("?")[0].strip("/").partition("/")
         if self.failing_with:
             return self.failing_with, "text/plain", b""
         if section == "files" and (self.folder / name).is_file():

@@ -3,10 +3,13 @@
 import base64
 import hashlib
 import json
+import subprocess
+import sys
 from datetime import date, timedelta
 
 import pypi_simple
 import pytest
+from uv import find_uv_bin
 
 from lossbisect.cache import Cache
 from lossbisect.candidates.sources import read_sources
@@ -254,3 +257,110 @@ def test_a_package_can_be_exempt_from_the_wait(young, project, chooser, monkeypa
 def test_a_waiting_period_is_read_as_uv_and_pip_write_it(index, monkeypatch, variable, text, days):
     monkeypatch.setenv(variable, text)
     assert read_sources().waiting.period == timedelta(days=days)
+
+
+def held(*asked, **options):
+    """The environment of a public package that needs nothing, with these given by --with."""
+    options = {"probe": None if "cmd" in options else "train.py"} | options
+    with open_session("run", Options(package="other", requirements=asked, **options)) as session:
+        return session.catalog.chooser.for_requirements([], None).environment()
+
+
+@pytest.fixture
+def write(private, project):
+    def call(name, text):
+        file = private.url.replace("/index", f"/files/{WHEEL}")
+        facts = {"url": private.url, "file": file, "folder": private.folder, "wheel": WHEEL}
+        (project / name).parent.mkdir(exist_ok=True)
+        (project / name).write_text(text.format(**facts))
+
+    return call
+
+
+def header(text):
+    return "".join(f"# {line}\n" for line in ("/// script", *text.splitlines(), "///"))
+
+
+NEARBY = {
+    "requirements.txt": "--extra-index-url {url}\ntoy==1.1",
+    "requirements/base.txt": "toy @ {file}",
+    "environment.yml": "dependencies:\n- pip:\n  - -i {url}\n  - toy",
+    "uv.lock": UV_LOCK + "source = {{registry = '{url}'}}",
+    "uv.toml": "extra-index-url = ['{url}']",
+    "direct/pyproject.toml": "[project]\ndependencies = ['toy @ {file}']",
+    "group/pyproject.toml": "[dependency-groups]\ndev = ['toy @ {file}', {{include-group = 'x'}}]",
+    "pdm/pyproject.toml": "[[tool.pdm.source]]\nname = 'ours'\nurl = '{url}'",
+    "poetry/pyproject.toml": "[tool.poetry.dependencies]\ntoy = {{url = '{file}'}}",
+    "wheel/pyproject.toml": "[tool.uv.sources]\ntoy = {{path = '{folder}/{wheel}'}}",
+    "train.py": header("dependencies = ['toy @ {file}']"),
+}
+
+
+@pytest.mark.parametrize("name", NEARBY)
+def test_a_file_beside_the_probe_states_the_source_of_what_is_asked_for(
+    write, printed, monkeypatch, name
+):
+    monkeypatch.delenv("UV_NO_CONFIG")
+    write(name if name.endswith(".txt") else name.rpartition("/")[2], NEARBY[name])
+    assert printed(held("toy==1.0"), "import toy; print(toy.WHOSE)") == "ours"
+
+
+@pytest.mark.parametrize("probe", [{"probe": "sub/train.py"}, {"cmd": "cd sub && python -m x"}])
+def test_a_project_below_the_working_directory_counts(write, index, printed, monkeypatch, probe):
+    monkeypatch.delenv("UV_NO_CONFIG")
+    index.release("helper", "2.0", "WHOSE = 'young'", day=date.today() - timedelta(days=1))
+    write("sub/train.py", "")
+    write("sub/pyproject.toml", "[tool.uv]\nexclude-newer = '7 days'\n" + UV_SOURCES)
+    assert printed(held("toy==1.0", **probe), WHOSE) == "ours theirs"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "asked"),
+    [
+        ("requirements.txt", "-e ./x", "toy"),
+        ("pyproject.toml", "[tool.uv.sources]\nhelper = {{path = 'x'}}", "toy"),
+        ("requirements.txt", "{folder}/helper-1.0-py3-none-any.whl", "toy"),
+        ("requirements.txt", "toy @ {file}", "toy==1.1"),
+    ],
+)
+def test_no_index_stands_in_for_a_folder_or_an_address(write, monkeypatch, name, text, asked):
+    write("x/pyproject.toml", "[project]\nname = 'helper'\nversion = '1'")
+    write(name, text)
+    with pytest.raises(UsageError, match="which has no releases to choose from"):
+        held(asked)
+    monkeypatch.setenv("UV_NO_SOURCES", "1")
+    assert "helper" in held(asked).versions
+
+
+def test_only_a_file_that_may_state_a_source_has_to_be_readable(write):
+    write("requirements.txt", "toy=1.0\ntoy 3")
+    assert held("helper").versions["helper"] == "1.0"
+    write("requirements.txt", "toy==1.0\ntoy==1.1\n-i {url}")
+    with pytest.raises(UsageError, match="UV_NO_SOURCES"):
+        held("helper")
+
+
+def test_a_scripts_header_sets_a_period_and_the_error_names_it(young, project, monkeypatch):
+    monkeypatch.delenv("UV_EXCLUDE_NEWER")
+    (project / "train.py").write_text(header("[tool.uv]\nexclude-newer = '7 days'"))
+    assert held("helper").versions["helper"] == "1.0"
+    with pytest.raises(Untestable, match=r"helper 2\.0 is too new for your waiting period"):
+        held("helper>=2")
+
+
+def test_the_reproducer_installs_from_the_stated_source(write, bisect_toy):
+    write("requirements.txt", "--extra-index-url {url}\ntoy")
+    write("train.py", WHOSE + TRAIN.replace("{", "{{").replace("}", "}}"))
+    done = bisect_toy("1.0", "1.1", "--no-explain")
+    command = [find_uv_bin(), "run", "--python", sys.executable, done.out / "repro" / "bad.py"]
+    assert "ours ours" in subprocess.run(command, capture_output=True, text=True).stdout
+
+
+def test_a_key_in_a_wheels_address_reaches_no_output(private, project, bisect_toy):
+    for version in ("1.0", "1.1"):
+        file = private.url.replace("/index", f"/files/{WHEEL.replace('1.0', version)}")
+        (project / f"requirements-{version}.txt").write_text(f"toy @ {file}?auth=sesame")
+    done = bisect_toy("requirements-1.0.txt", "requirements-1.1.txt", "--no-explain")
+    assert done.code == 0, done.stderr
+    written = [f"{p} {p.read_bytes() if p.is_file() else ''}" for p in done.out.rglob("*")]
+    assert not [text[:200] for text in (*written, done.stdout, done.stderr) if "sesame" in text]

@@ -119,7 +119,7 @@ def test_notes_say_what_was_left_out_and_hold_no_login(write):
     found = read_environment(write(text))
     assert all(part in "\n".join(found.notes) for part in ("local path: mine",))
     assert found.builds == ("torch==2.1.2+cu121",)
-    assert [stated.source.url for stated in found.sources] == ["https://a.test"]
+    assert [stated.source.url for stated in found.sources] == ["https://a.test", "a local folder"]
     assert "secret" not in repr(found)
 
 

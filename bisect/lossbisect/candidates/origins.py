@@ -12,7 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_version
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name, canonicalize_version
 from packaging.version import Version
 
 from lossbisect.cache import Cache
@@ -20,11 +22,12 @@ from lossbisect.candidates.index import Index, Release, UnknownPackage
 from lossbisect.candidates.sources import Sources, local_folder
 from lossbisect.candidates.uv_settings import Table
 from lossbisect.errors import LossbisectError, SetupError, UsageError
-from lossbisect.readers.sources import HARDWARE, LOGIN, NO_INDEX, PUBLIC, Origin, Statement
+from lossbisect.readers.pins import release_in
+from lossbisect.readers.sources import HARDWARE, LOCAL, LOGIN, NO_INDEX, PUBLIC, Origin, Statement
 
 _WAY_OUT = (
     "Correct the source in the requirements, the lock, pyproject.toml or pip's settings, or remove "
-    "it there to use your own index. UV_NO_SOURCES=1 sets a project's sources aside."
+    "it there to use your own index. UV_NO_SOURCES=1 sets your project's files aside."
 )
 
 
@@ -41,6 +44,10 @@ class Origins(Index):
         self._by_name: dict[str, Origin] = {}
         self._by_release: dict[tuple[str, Version], Origin] = {}
         self._hashes: dict[tuple[str, str], tuple[str, ...]] = {}
+        # The sources that are one file, repository or folder, and the URL to install each from.
+        self._addresses: dict[Origin, str] = {}
+        # Packages whose releases may be used although the user has them in a local folder.
+        self.checkouts: set[str] = set()
         self._unreachable: set[Origin] = set()
         self._named: set[tuple[str, Version]] = set()
         self._is_copy = functools.cache(self._has_same_files)
@@ -50,6 +57,10 @@ class Origins(Index):
         """Take in what a file says of every package, or of every version of one."""
         taken = [replace(one, source=self._canonical(one)) for one in statements]
         for one in taken:
+            if one.source == LOCAL and one.package in self.checkouts:
+                continue
+            if one.is_address:
+                self._addresses[one.source] = self.without_login(one.written)
             if one.source != PUBLIC and _is_general(one):
                 self._general = list(
                     dict.fromkeys((one, *self._general) if one.is_main else (*self._general, one))
@@ -104,6 +115,21 @@ class Origins(Index):
                     return True
         return False
 
+    def addressed(self, text: str, strictly: bool = False) -> str:
+        """The requirement with its package's address, if that can be the version asked for.
+
+        `strictly`, it has to be known to be, from the file's name.
+        """
+        wanted = Requirement(text)
+        name, exact = canonicalize_name(wanted.name), [s.version for s in wanted.specifier]
+        locked = any(n == name and str(v) in exact for n, v in list(self._by_release))
+        url = self._addresses.get(self._by_name.get(name, PUBLIC))
+        if url and not (wanted.url or locked):
+            release = release_in(url)
+            if wanted.specifier.contains(release[1], True) if release else not (strictly and exact):
+                wanted.url, wanted.specifier = url, SpecifierSet()
+        return str(wanted)
+
     def without_login(self, address: str) -> str:
         """A package's address as it may be shown. uv still gets the login."""
         bare = re.sub(r"(?<=https://)[^/]*@|(?<=http://)[^/]*@", "", address, count=1)
@@ -113,8 +139,17 @@ class Origins(Index):
         return address
 
     def source_of(self, name: str, version: Version | None = None) -> Origin:
+        """Raises for a package that is to come from an address, since no index stands in for it."""
         stated = self._by_release.get((name, version)) if version else None
-        return stated or self._by_name.get(name) or self._choose(self._general, name, version)
+        source = stated or self._by_name.get(name) or self._choose(self._general, name, version)
+        if source in self._addresses:
+            wanted = f"{name} @ file:///FOLDER" if source == LOCAL else name
+            raise UsageError(
+                f"{name} is stated to come from {source.url}, which has no releases to choose "
+                "from. A package of that name from an index may be a stranger's.",
+                f"To install it from there, give --with '{wanted}'. {_WAY_OUT}",
+            )
+        return source
 
     def checked(self, name: str, version: Version) -> Origin:
         """The source of a release, which has to list it, and with a hash that is stated."""
@@ -168,6 +203,11 @@ class Origins(Index):
         if release.uploaded:
             return release.uploaded > cutoff
         return not (release.on_disk or self.is_exempt_from_dates(name))
+
+    def too_new(self, name: str) -> list[Release]:
+        """The releases that a waiting period rules out."""
+        listed = self._listed(self.source_of(name), name) if self.sources.waiting else []
+        return [release for release in listed if release.uploaded and self.must_wait(name, release)]
 
     @property
     def identity(self) -> list[object]:
@@ -231,7 +271,7 @@ class Origins(Index):
 
     def _canonical(self, stated: Statement) -> Origin:
         url = stated.source.url.rstrip("/")
-        if LOGIN.search(stated.written):
+        if LOGIN.search(stated.written) and not stated.is_address:
             self._logins[url] = stated.written
         if not url.startswith("http"):
             return stated.source
@@ -248,9 +288,7 @@ class Origins(Index):
         return self._indexes[source]
 
     def _listed(self, source: Origin, name: str, version: Version | None = None) -> list[Release]:
-        if re.search(r"^git\+|\.(whl|tar\.gz|zip)(#|$)", source.url):
-            return []  # The address of one version lists no releases.
-        if source in self._unreachable:
+        if source in self._unreachable or source in self._addresses:
             return []
         try:
             releases = self._at(source).releases(name)

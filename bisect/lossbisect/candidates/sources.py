@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
@@ -102,7 +103,8 @@ def file_signature(place: str | None) -> list[tuple[str, int, int]]:
     return [(file.name, file.stat().st_size, file.stat().st_ctime_ns)]
 
 
-def read_sources() -> Sources:
+def read_sources(nearby: Iterable[Table] = ()) -> Sources:
+    """`nearby` are further tables of uv's settings, which may set a waiting period."""
     env = os.environ
     general = honoured_settings()
     settings = merge(general.get("pip", {}), general)
@@ -139,7 +141,7 @@ def read_sources() -> Sources:
         insecure_hosts=tuple(map(str, insecure)),
         system_certificates=is_on("UV_SYSTEM_CERTS", is_on("UV_NATIVE_TLS", system)),
         runtime_matches=frozenset(runtime_matches(settings)),
-        waiting=read_waiting(),
+        waiting=read_waiting(nearby),
         logins=tuple(index["url"] for index in defined if LOGIN.search(index["url"])),
         from_pip=() if settings.get("no-index") else tuple(from_pip),
     )

@@ -173,7 +173,7 @@ def _files() -> Iterator[tuple[Path, Table]]:
     env = os.environ
     here = Path(env.get("UV_WORKING_DIR", "")).absolute()
     if chosen := env.get("UV_CONFIG_FILE"):
-        if (table := _settings_in(here / chosen)) is None:
+        if (table := settings_in(here / chosen)) is None:
             raise UsageError(f"UV_CONFIG_FILE names {chosen}, which can't be read as a uv.toml.")
         yield here / chosen, table
         return
@@ -187,12 +187,12 @@ def _files() -> Iterator[tuple[Path, Table]]:
     system = [] if is_on("UV_NO_SYSTEM_CONFIG") else [Path(f) / "uv/uv.toml" for f in folders]
     for level in (project, user, system):
         for file in level:
-            if (table := _settings_in(file)) is not None:
+            if (table := settings_in(file)) is not None:
                 yield file, table
                 break
 
 
-def _settings_in(file: Path) -> Table | None:
+def settings_in(file: Path) -> Table | None:
     try:
         table: Table = tomli.loads(file.read_text(encoding="utf-8"))
     except OSError:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 
@@ -51,15 +52,17 @@ class Waiting:
         ]
 
 
-def read_waiting() -> Waiting:
+def read_waiting(nearby: Iterable[Table] = ()) -> Waiting:
     """The longest period that is set. A fixed date chooses versions, and is left out."""
     settings = user_settings("exclude-newer", "exclude-newer-package", "index")
-    general = os.environ.get("UV_EXCLUDE_NEWER") or settings.get("exclude-newer")
-    by_index = (index.get("exclude-newer") for index in settings.get("index", ()))
-    waits = map(_wait, (general, *by_index, pip_settings.value("uploaded-prior-to")))
+    tables = [*nearby, settings]
+    general = (table.get("exclude-newer") for table in tables)
+    by_index = (index.get("exclude-newer") for table in tables for index in table.get("index", ()))
+    chosen = [text] if (text := os.environ.get("UV_EXCLUDE_NEWER")) else general
+    waits = map(_wait, (*chosen, *by_index, pip_settings.value("uploaded-prior-to")))
     period = max((wait for wait in waits if isinstance(wait, timedelta)), default=None)
-    table: Table = settings.get("exclude-newer-package", {})
-    own = ((canonicalize_name(name), _wait(value)) for name, value in table.items())
+    given = (item for table in tables for item in table.get("exclude-newer-package", {}).items())
+    own = {canonicalize_name(name): _wait(value) for name, value in given}.items()
     # Beside a period, a date lets one urgent release through.
     return Waiting(period, tuple((n, w) for n, w in own if period or isinstance(w, timedelta)))
 

@@ -6,14 +6,11 @@ import contextlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidName, canonicalize_name
 
-from lossbisect.candidates.origins import Origins
-from lossbisect.candidates.uv_settings import is_on
+from lossbisect.commands.nearby import state_addresses, state_nearby
 from lossbisect.commands.options import Options
 from lossbisect.environments import project
 from lossbisect.environments.build import Builder
@@ -23,9 +20,10 @@ from lossbisect.environments.stack import Requested
 from lossbisect.environments.stated import applying, for_this_machine, pinned
 from lossbisect.errors import LossbisectError, UsageError
 from lossbisect.readers.environments import EnvironmentFile, read_environment
-from lossbisect.readers.sources import addresses_in, statement, statements_in
+from lossbisect.readers.pyproject import name_in
+from lossbisect.runs.advice import WELL_KNOWN
 from lossbisect.runs.machine import Gpu, this_machine
-from lossbisect.runs.probe import Probe, header_of
+from lossbisect.runs.probe import Probe
 
 Note = Callable[[str], None]
 
@@ -36,8 +34,10 @@ def read_requested(options: Options, probe: Probe, builder: Builder, note: Note)
     python = base_python(options.base) if options.base else None
     python = find_python(options.python) if options.python else python
     needs, requires_python = probe.needs()
-    addresses = _state_sources(probe, builder.index)
-    layers: list[Sequence[str]] = [_addressed(needs, addresses)]
+    own = tuple(map(name_in, probe.project))
+    builder.index.checkouts = {package_name(options.package), *own, *WELL_KNOWN.values()}
+    state_nearby(probe, builder.index, options.invocation)
+    layers: list[Sequence[str]] = [[builder.index.addressed(text) for text in needs]]
     files = []
     for path in options.requirement_files:
         file = read_environment(path)
@@ -53,6 +53,9 @@ def read_requested(options: Options, probe: Probe, builder: Builder, note: Note)
         for text in file.notes:
             note(f"{name}: {text}")
         layers.append(file.requirements)
+        state_addresses(file.requirements, builder.index)
+    declared = _declared(probe, builder, python or own_python(), note)
+    state_addresses(declared, builder.index)
     asked = [_requirement(text) for text in options.requirements]
     # A --base may hold a local build that no index has.
     layers.append(asked if python and python.packages else _served(asked, python, builder, note))
@@ -63,8 +66,7 @@ def read_requested(options: Options, probe: Probe, builder: Builder, note: Note)
         names = dict.fromkeys(map(name_of, applied))
         by_name.update({name: [r for r in applied if name_of(r) == name] for name in names})
     requirements = tuple(text for texts in by_name.values() for text in texts)
-    declared = _addressed(_declared(probe, builder, python or own_python(), note), addresses)
-    declared = applying(declared, python or own_python())
+    declared = applying(list(map(builder.index.addressed, declared)), python or own_python())
     for text in (*requirements, *declared):
         if version := pinned(text):
             builder.index.name(name_of(text), version)
@@ -73,7 +75,7 @@ def read_requested(options: Options, probe: Probe, builder: Builder, note: Note)
             project.settings_of(probe.project[0]).get("project", {}).get("requires-python", "")
         )
     build = tuple(map(package_name, options.build))
-    if own := tuple(map(project.name_in, probe.project)):
+    if own:
         note(f"Installed from your project in every environment: {', '.join(own)}.")
     return Requested(requirements, python, requires_python, build, tuple(declared), own)
 
@@ -131,25 +133,3 @@ def _served(asked: list[str], python: Python | None, builder: Builder, note: Not
     for text in file.notes:
         note(text)
     return file.requirements
-
-
-def _state_sources(probe: Probe, origins: Origins) -> dict[str, str]:
-    """Take in what the project and the script's header state. Gives the packages' own addresses."""
-    folders = project.stating_folders(probe.folder)
-    tables = [(project.settings_of(folder), folder) for folder in folders]
-    tables += [(header_of(script), script.parent) for script in probe.scripts]
-    addresses: dict[str, str] = {}
-    for settings, folder in () if is_on("UV_NO_SOURCES") else tables:
-        origins.state(statements_in(settings, folder))
-        addresses |= addresses_in(settings, folder)
-    # No index has releases of these, whatever it has under their names.
-    origins.state(statement(url, Path(), package=name) for name, url in addresses.items())
-    return {name: origins.without_login(url) for name, url in addresses.items()}
-
-
-def _addressed(requirements: Sequence[str], addresses: dict[str, str]) -> list[str]:
-    parsed = list(map(Requirement, requirements))
-    for one in parsed:
-        if url := addresses.get(canonicalize_name(one.name)):
-            one.url, one.specifier = url, SpecifierSet()
-    return list(map(str, parsed))

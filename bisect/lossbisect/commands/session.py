@@ -13,6 +13,7 @@ from importlib.metadata import version
 from lossbisect.cache import Cache, disk_errors
 from lossbisect.candidates.repository.source import repository_of
 from lossbisect.candidates.sources import read_sources
+from lossbisect.commands.nearby import nearby_settings
 from lossbisect.commands.options import Options, check_numbers
 from lossbisect.commands.requested import package_name, read_requested, with_project
 from lossbisect.comparison.verdict import Overrides
@@ -68,7 +69,7 @@ class Session:
         self.command, self.options = command, options
         self._notes: list[str] = []
         self.symptom = _symptom(options)
-        package, builder = package_name(options.package), Builder(cache, read_sources())
+        package = package_name(options.package)
         probe = Probe.named(
             options.probe or (None if options.cmd is not None else default_probe),
             options.cmd,
@@ -82,6 +83,8 @@ class Session:
             probe, deterministic=options.deterministic, allow_uploads=options.allow_uploads
         )
         self.probe = with_project(probe, package)
+        nearby = (table.get("tool", {}).get("uv", {}) for table, _ in nearby_settings(probe))
+        builder = Builder(cache, read_sources(nearby))
         requested = read_requested(options, self.probe, builder, self.note)
         chooser = StackChooser(Resolver(builder), builder.index, requested)
         self.catalog = Catalog(package, chooser, builder, self.note)

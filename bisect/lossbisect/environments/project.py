@@ -21,7 +21,7 @@ from lossbisect.environments.scripts import copy_scripts
 from lossbisect.environments.uv import uv
 from lossbisect.errors import SetupError, Untestable
 from lossbisect.readers.environments import EnvironmentFile, read_environment
-from lossbisect.readers.pyproject import read_pyproject
+from lossbisect.readers.pyproject import name_in, read_pyproject
 
 BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _MAX_COPIED_FILE = 4_000_000
@@ -68,12 +68,6 @@ def local_packages(root: Path) -> dict[str, Path]:
 def stated_in(folder: Path) -> list[str]:
     stated = settings_of(folder).get("project", {}).get("dependencies", ())
     return [str(Requirement(text)) for text in stated]
-
-
-def name_in(folder: Path) -> str:
-    settings = settings_of(folder)
-    table = settings.get("project") or settings.get("tool", {}).get("poetry", {})
-    return canonicalize_name(table.get("name", folder.name))
 
 
 def stating_folders(folder: Path) -> list[Path]:

@@ -28,6 +28,7 @@ from lossbisect.progress import log
 from lossbisect.readers.sources import PUBLIC, Origin
 
 RESOLUTION_FORMAT = 2
+_SKIP_THE_WAIT = "Name that version yourself, or exempt the package in `exclude-newer-package`."
 # How uv's account of a failure names a package.
 _MENTIONED = re.compile(
     r"([A-Za-z0-9][\w.-]*)(?=[<>=!~\[]| was not found| ha(?:s|ve) no| depends on)"
@@ -259,18 +260,23 @@ class _Solver:
                 continue
             except Untestable as error:
                 names = (*_MENTIONED.findall(error.message), *getattr(error, "packages", ()))
-                if not self._meets_claimed(names):
-                    raise
-                continue
+                if self._meets_claimed(names):
+                    continue
+                for name in sorted(set(map(canonicalize_name, names)) & self._meant.keys()):
+                    if young := self._index.too_new(name):
+                        newest = f"{name} {young[-1].version}"
+                        error.message += f" {newest} is too new for your waiting period."
+                        error.hint = error.hint or _SKIP_THE_WAIT
+                raise
             if not self._meets_claimed([pin.name for pin in found.pins if not pin.url]):
                 pins = tuple(map(self._check, found.pins))
                 return replace(found, pins=pins, undated=tuple(sorted(self._undated)))
 
     def _meets_claimed(self, names: Sequence[str]) -> bool:
         """Whether any new dependency has a source of its own, so that uv has to start again."""
-        new: dict[str, None] = {
-            name: None for name in map(canonicalize_name, names) if name not in self._meant
-        }
+        addressed = (name_of(text) for text in self._recipe.requirements if Requirement(text).url)
+        known = {*self._meant, *addressed, *self._recipe.excluded}
+        new: dict[str, None] = {n: None for n in map(canonicalize_name, names) if n not in known}
         self._meant |= new
         return bool(self._index.claimed(new))
 
@@ -285,10 +291,7 @@ class _Solver:
         release = self._index.release(pin.name, pin.version) if waiting else None
         if release and self._index.must_wait(pin.name, release):
             why = "is too new for" if release.uploaded else "has no upload time to check against"
-            raise Untestable(
-                f"{pin.name} {pin.version} {why} your waiting period.",
-                "Name that version yourself, or exempt the package in `exclude-newer-package`.",
-            )
+            raise Untestable(f"{pin.name} {pin.version} {why} your waiting period.", _SKIP_THE_WAIT)
         return replace(pin, source=None if source == PUBLIC else source)
 
     def _dates(self, dated: bool) -> list[str]:
@@ -345,6 +348,8 @@ def _meant(recipe: Recipe) -> dict[str, Version | None]:
     for text in (*recipe.constraints, *recipe.requirements, *recipe.overrides):
         if not Requirement(text).url:
             meant[name_of(text)] = _version(exact_version(text)) or meant.get(name_of(text))
+        else:
+            meant.pop(name_of(text), None)
     return meant
 
 

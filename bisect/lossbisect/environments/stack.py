@@ -82,7 +82,8 @@ class Stack:
     def with_layer(self, layer: Layer, requires: Sequence[str]) -> Environment:
         needed = applying(requires, self.recipe.python)
         own = [r for r in self.recipe.requirements if name_of(r) != layer.name]
-        recipe = replace(self.recipe, requirements=(*own, *needed), excluded=(layer.name,))
+        excluded = (*self.recipe.excluded, layer.name)
+        recipe = replace(self.recipe, requirements=(*own, *needed), excluded=excluded)
         return replace(self.resolver.resolve(recipe), layer=layer)
 
 
@@ -172,7 +173,7 @@ class StackChooser:
             tried += 1
             try:
                 start = Recipe(python, centre, overrides=overrides, as_of=day if strictly else None)
-                yield self._stack(start, day, varying)
+                yield self._stack(replace(start, excluded=self.requested.own), day, varying)
             except Untestable as error:
                 failures.append(error)
         if not tried:

@@ -65,7 +65,7 @@ def for_this_machine(
         origins.state_hashes(name, version, hashes)
 
     def settle(text: str) -> str:
-        requirement = Requirement(text)
+        requirement = Requirement(origins.addressed(text, strictly=True))
         if requirement.url:
             if (path := local_folder(requirement.url)) and not path.exists():
                 raise UsageError(

@@ -13,7 +13,7 @@ from lossbisect.readers.printed import PrintedNumbers
 from lossbisect.readers.requirements import MAX_ENVIRONMENT_BYTES, logical_lines, read_requirements
 from lossbisect.readers.text import as_displayed, read_start, read_text
 
-__all__ = ["EnvironmentFile", "is_environment", "read_environment"]
+__all__ = ["EnvironmentFile", "is_environment", "read_environment", "read_statements"]
 
 _Format = Literal["lock", "conda yaml", "conda list", "pip json", "pip list", "report", "pins"]
 _SNIFF = 32 << 10
@@ -33,13 +33,24 @@ _ROWS: tuple[tuple[_Format, re.Pattern[str]], ...] = (
 
 def read_environment(path: Path, own: Collection[str] = ()) -> EnvironmentFile:
     """`own` names the user's projects, which are installed whatever the file says."""
-    pins, source = Pins(own), str(path)
+    return _read(path, Pins(own)).finish(str(path))
+
+
+def read_statements(path: Path) -> EnvironmentFile:
+    """A file that is wanted only for its sources. With no sign of one, it needn't be valid."""
+    lines = logical_lines(read_text(path, MAX_ENVIRONMENT_BYTES))
+    states = any(hashes or re.search(r"/|(^|\s)--?[a-z]", line) for _, line, hashes in lines)
+    return (_read(path, Pins()) if states else Pins()).gathered()
+
+
+def _read(path: Path, pins: Pins) -> Pins:
+    source = str(path)
     if os.path.isdir(path):
         try:
             folders.read_folder(path, pins)
         except OSError as error:
             raise UsageError(f"Can't read {path}: {error.strerror}.", "Check the path.") from error
-        return pins.finish(source)
+        return pins
     text = as_displayed(read_text(path, MAX_ENVIRONMENT_BYTES))
     match _format(text[:_SNIFF]):
         case "lock":
@@ -56,7 +67,7 @@ def read_environment(path: Path, own: Collection[str] = ()) -> EnvironmentFile:
             reports.read_report(text, source, pins)
         case _:
             read_requirements(text, path, pins)
-    return pins.finish(source)
+    return pins
 
 
 def is_environment(path: Path) -> bool:

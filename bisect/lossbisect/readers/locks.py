@@ -107,7 +107,7 @@ def _add_exported(line: str, pythons: tuple[str, ...], path: Path, pins: Pins) -
     elif parse_requirement(wanted):
         pins.add_text(wanted, place, _still_open(marker))
     else:
-        pins.leave_out_local(wanted.removeprefix("-e "))
+        pins.leave_out_local(wanted.removeprefix("-e "), path.parent)
 
 
 def _still_open(marker: str) -> str:

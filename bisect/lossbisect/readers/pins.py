@@ -1,5 +1,6 @@
 """What an environment file asks for, gathered into requirements that an index can serve."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -12,7 +13,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 
 from lossbisect.errors import UsageError
-from lossbisect.readers.sources import LOGIN, Origin, Statement, git_address, statement
+from lossbisect.readers.pyproject import name_in
+from lossbisect.readers.sources import LOGIN, Origin, Statement, address, git_address, statement
 
 MAX_PACKAGES = 20_000
 # The public index and its mirrors file each upload under its hash.
@@ -68,10 +70,16 @@ class Pins:
     def note(self, reason: str, subject: str) -> None:
         self._notes[reason][shown(subject)] = None
 
-    def leave_out_local(self, subject: str) -> None:
-        """`subject` starts with the package's name or its path."""
-        if subject.removeprefix("-e ").partition(" ")[0] not in self._own:
+    def leave_out_local(self, subject: str, folder: Path | None = None) -> None:
+        """`subject` starts with the package's name, or with its path from `folder`."""
+        name = subject.removeprefix("-e ").partition(" ")[0]
+        if name not in self._own:
             self.note("Ignored, being installed from a local path", subject)
+            if folder:
+                path = re.sub(r"^(-e|--editable)[ =]*|file:(//)?|[\[#;].*", "", subject).strip()
+                egg = re.search(r"[#&]egg=([\w.-]+)", subject)
+                name = egg[1] if egg else name_in(Path(os.path.abspath(folder / path)))
+            self.sources.append(address(name))
 
     def add_hashes(self, name: str, version_or_url: str, hashes: Iterable[str]) -> None:
         version = unquote(urlsplit(version_or_url).path.rpartition("/")[2])

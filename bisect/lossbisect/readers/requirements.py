@@ -58,7 +58,7 @@ class _Reader:
                 if option[2].startswith("git+"):
                     _add(option[2], place, pins, path.parent, hashes)
                 else:
-                    pins.leave_out_local(line)
+                    pins.leave_out_local(line, path.parent)
             else:
                 _read_options(line, place, pins, path.parent)
 
@@ -122,7 +122,7 @@ def _add(line: str, place: str, pins: Pins, folder: Path, hashes: list[str]) -> 
             pins.note("Named after its repository", name.removesuffix(".git"))
             line = f"{name.removesuffix('.git')} @ {line}"
     elif _PATH.match(line):
-        pins.leave_out_local(line)
+        pins.leave_out_local(line, folder)
         return
     requirement = parse_requirement(line.removeprefix("- ").removeprefix("* "))
     if requirement and requirement.name.lower() == "python":

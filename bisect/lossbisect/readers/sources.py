@@ -33,6 +33,8 @@ class Origin:
 PUBLIC = Origin("")
 # What `--no-index` puts in its place.
 NO_INDEX = Origin(os.devnull, flat=True)
+# A project on this machine, in place of any release.
+LOCAL = Origin("a local folder")
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Statement:
     version: str = ""
     # It replaces the public index, as `--index-url` does.
     is_main: bool = False
+    # It is one file, repository or folder, and so has no list of releases.
+    is_address: bool = False
 
 
 def statement(place: str, folder: Path, flat: bool = False, **more: Any) -> Statement:
@@ -55,40 +59,53 @@ def statement(place: str, folder: Path, flat: bool = False, **more: Any) -> Stat
     return Statement(Origin(url if flat else url.rstrip("/"), flat), place, **more)
 
 
+def address(name: str, url: str = "") -> Statement:
+    """Without a URL, the package is a local folder."""
+    source = Origin(LOGIN.sub("", url)) if url else LOCAL
+    return Statement(source, url, canonicalize_name(name), is_address=True)
+
+
 def statements_in(settings: dict[str, Any], folder: Path) -> Iterator[Statement]:
-    """The indexes of a pyproject.toml or of a script's header, and the packages tied to them."""
-    uv, poetry = (settings.get("tool", {}).get(tool, {}) for tool in ("uv", "poetry"))
+    """The indexes of a pyproject.toml or of a script's header, and its packages' own sources."""
+    uv, poetry, pdm = (settings.get("tool", {}).get(tool, {}) for tool in ("uv", "poetry", "pdm"))
     indexes = {}
-    for index in (*uv.get("index", ()), *poetry.get("source", ())):
+    for index in (*uv.get("index", ()), *poetry.get("source", ()), *pdm.get("source", ())):
+        flat = index.get("format") == "flat" or index.get("type") == "find_links"
         # Poetry gives the public index no address.
-        stated = indexes[index.get("name")] = (
-            statement(index["url"], folder, index.get("format") == "flat")
-            if "url" in index
-            else Statement(PUBLIC)
-        )
+        stated = statement(index["url"], folder, flat) if "url" in index else Statement(PUBLIC)
+        indexes[index.get("name")] = stated
         if not index.get("explicit") and index.get("priority") != "explicit":
             yield stated
+    for url in filter(None, (*uv.get("extra-index-url", ()), uv.get("index-url"))):
+        yield statement(url, folder)
+    yield from (statement(place, folder, flat=True) for place in uv.get("find-links", ()))
     for name, choices in {**poetry.get("dependencies", {}), **uv.get("sources", {})}.items():
         for choice in _applying(choices):
             if index := choice.get("index") or choice.get("source"):
                 # An index that the file doesn't define has none of its packages.
                 stated = indexes.get(index) or statement(index, folder)
                 yield Statement(stated.source, stated.written, canonicalize_name(name))
+            elif choice.keys() & {"url", "git", "path", "workspace"}:
+                yield address(name, _url_of(choice, folder))
 
 
-def addresses_in(settings: dict[str, Any], folder: Path) -> Iterator[tuple[str, str]]:
-    """Each package that `[tool.uv.sources]` takes from a repository or a file, and its address."""
-    for name, choices in settings.get("tool", {}).get("uv", {}).get("sources", {}).items():
-        for choice in _applying(choices):
-            url = choice.get("url")
-            if "git" in choice:
-                revision = choice.get("rev") or choice.get("tag") or choice.get("branch")
-                url = git_address(choice["git"], revision or "")
-            elif choice.get("path", "").endswith((".whl", ".tar.gz", ".zip")):
-                url = (folder / choice["path"]).resolve().as_uri()
-            if url:
-                inside = choice.get("subdirectory")
-                yield canonicalize_name(name), f"{url}#subdirectory={inside}" if inside else url
+def requirements_in(settings: dict[str, Any]) -> list[str]:
+    """All that a pyproject.toml or a script's header may ask for, in any extra or group."""
+    own = settings.get("project", settings)
+    extras, groups = own.get("optional-dependencies", {}), settings.get("dependency-groups", {})
+    lists = (*extras.values(), *groups.values(), own.get("dependencies", ()))
+    return [text for texts in lists for text in texts if isinstance(text, str)]
+
+
+def _url_of(choice: dict[str, Any], folder: Path) -> str:
+    url: str = choice.get("url", "")
+    if "git" in choice:
+        revision = choice.get("rev") or choice.get("tag") or choice.get("branch")
+        url = git_address(choice["git"], revision or "")
+    elif choice.get("path", "").endswith((".whl", ".tar.gz", ".zip")):
+        url = (folder / choice["path"]).resolve().as_uri()
+    inside = choice.get("subdirectory")
+    return f"{url}#subdirectory={inside}" if url and inside else url
 
 
 def git_address(url: str, revision: str) -> str:

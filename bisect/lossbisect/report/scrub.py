@@ -33,7 +33,9 @@ _HEADER = re.compile(
 # The second form is a password that holds a slash, and not a port, a path and a revision.
 _URL_LOGIN = re.compile(r"://(?!git@)(?:[^\s/\"']{1,2000}|[\w.-]{1,200}:(?!\d*/)[^\s@\"']{1,200})@")
 _URL_QUERY = re.compile(
-    r"(?i)([?&](?:[\w-]{0,30}(?:token|signature|credential|secret|password)|sig|(?:api_?)?key)=)"
+    r"(?i)([?&](?:[\w-]{0,30}(?:token|signature|credential|secret|password)|sig|(?:api_?)?key)="
+    # Whatever it is called, a value after a package's file may be the key to it.
+    r"|\.(?:whl|tar\.gz|zip)\?(?:[\w-]+=)?)"
     r"[^\s&#\"']+"
 )
 # Whoever has such an address can post to the chat.

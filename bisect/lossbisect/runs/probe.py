@@ -98,13 +98,24 @@ class Probe:
         return [*start, *self.arguments]
 
     @property
+    def folders(self) -> list[Path]:
+        """Its own folder, and those that its command changes to."""
+        folders = [self.folder]
+        for before, word in pairwise(self.words):
+            if before.lstrip("(") in ("cd", "pushd", "--directory", "--project"):
+                place = folders[-1] / os.path.expanduser(re.split("[;&]", word)[0])
+                folders += [place.resolve()] if os.path.isdir(place) else []
+        return folders
+
+    @property
     def scripts(self) -> list[Path]:
         """The Python files that the probe is started with."""
         if self.kind != "command":
             return [Path(self.target)] if self.kind == "script" else []
         words = shlex.split(self.target)
         modules = [b.replace(".", "/") + ".py" for a, b in pairwise(words) if a == "-m"]
-        named = (self.folder / word for word in (*words, *modules) if word.endswith(".py"))
+        files = [word for word in (*words, *modules) if word.endswith(".py")]
+        named = (folder / file for folder in reversed(self.folders) for file in files)
         return [path for path in named if os.path.isfile(path)]
 
     def named_paths(self, extra: Sequence[str] = ()) -> list[Path]:
