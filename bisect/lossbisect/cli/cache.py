@@ -1,17 +1,15 @@
 """`cache list` and `cache prune`."""
 
-import re
 import time
 from typing import Annotated
 
 import typer
 from typer import Option
 
+from lossbisect.commands.options import seconds_in
 from lossbisect.errors import UsageError
 
 app = typer.Typer(help="Look at the cache, or make it smaller.", rich_markup_mode=None)
-
-_SECONDS = {"": 86400, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 @app.command("list")
@@ -62,8 +60,8 @@ def _bytes(text: str) -> int:
 
 
 def _seconds(text: str) -> float:
-    if match := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([smhdw]?)", text.strip().lower()):
-        return float(match[1]) * _SECONDS[match[2]]
+    if (seconds := seconds_in(text, bare="d")) is not None:
+        return seconds
     raise UsageError(f"Can't read {text!r}.", "Give an age such as 12h or 30d.")
 
 

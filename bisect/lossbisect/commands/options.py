@@ -1,11 +1,15 @@
 """What every command can be told. The command line and nightly's keys are made from this list."""
 
+import re
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
 from lossbisect.errors import UsageError
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,10 @@ class Options:
     ] = None
     max_runs: Annotated[
         int | None, Flag("Stop after N runs. The same command carries on.", "N", least=1)
+    ] = None
+    max_time: Annotated[
+        str | None,
+        Flag("Stop after this long, as in 90m. The same command carries on.", "DURATION"),
     ] = None
     timeout: Annotated[float | None, Flag("End a run that takes longer than this.", "SECONDS")] = (
         None
@@ -129,6 +137,26 @@ FLAGS: dict[str, tuple[str, Any, Flag]] = {
     for one in fields(Options)
     for flag in getattr(one.type, "__metadata__", ())
 }
+
+
+def seconds_in(text: str, bare: str) -> float | None:
+    """Of a duration such as 90m or 1h30m. `bare` is the unit of a number alone."""
+    part, text = r"(\d{1,9}(?:\.\d+)?) ?([smhdw]) ?", text.strip().lower()
+    if re.fullmatch(r"[\d.]+", text):
+        text += bare
+    if not re.fullmatch(f"(?:{part})+", text):
+        return None
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, text))
+
+
+def time_limit(options: Options) -> float | None:
+    if options.max_time is None:
+        return None
+    if not (seconds := seconds_in(str(options.max_time), bare="s")):
+        raise UsageError(
+            f"Can't use --max-time {options.max_time}.", "Give a time such as 90m or 2h."
+        )
+    return min(seconds, threading.TIMEOUT_MAX / 2)
 
 
 def check_numbers(options: Options) -> None:

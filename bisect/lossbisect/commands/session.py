@@ -14,7 +14,7 @@ from lossbisect.cache import Cache, disk_errors
 from lossbisect.candidates.repository.source import repository_of
 from lossbisect.candidates.sources import read_sources
 from lossbisect.commands.nearby import nearby_settings
-from lossbisect.commands.options import Options, check_numbers
+from lossbisect.commands.options import Options, check_numbers, time_limit
 from lossbisect.commands.requested import package_name, read_requested, with_project
 from lossbisect.comparison.verdict import Overrides
 from lossbisect.environments import uv
@@ -66,6 +66,7 @@ class Session:
 
     def __init__(self, command: str, options: Options, cache: Cache, default_probe: str) -> None:
         check_numbers(options)
+        limits = options.max_runs, time_limit(options)
         self.command, self.options = command, options
         self._notes: list[str] = []
         self.symptom = _symptom(options)
@@ -91,7 +92,7 @@ class Session:
         self.reader = EndReader(self.catalog, options.repo, self.probe.folder)
         jobs = 1 if self.symptom.runs_alone else options.jobs
         executor_on = functools.partial(_executor, options, builder, self.probe, jobs)
-        self.runner = Runner(builder, executor_on, self.probe, self._describe, options.max_runs)
+        self.runner = Runner(builder, executor_on, self.probe, self._describe, *limits)
         if not self.symptom.reuses_stored_runs:
             self.runner.store.ignore_earlier()
         chooser.requested = replace(
@@ -189,7 +190,7 @@ class Session:
             )
             notes.append(headlines.how_to_go_on(self.symptom))
         elif self.oracle.out_of_runs:
-            notes.append(f"--max-runs was spent. {headlines.how_to_go_on(self.symptom)}")
+            notes.append(f"{self.oracle.stopped_by}. {headlines.how_to_go_on(self.symptom)}")
         device = machine.device
         if {kind for run in history.values() for kind in run.devices} == {
             "cpu"

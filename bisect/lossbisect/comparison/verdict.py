@@ -26,7 +26,7 @@ class Blocked:
 
     @property
     def out_of_runs(self) -> bool:
-        """Whether --max-runs or an interrupt is why, so that the candidate isn't at fault."""
+        """Whether the budget or an interrupt is why, so that the candidate isn't at fault."""
         return self.failure.kind == "spent"
 
     @property

@@ -16,7 +16,6 @@ from lossbisect.comparison.verdict import Blocked, Overrides
 from lossbisect.environments import uv
 from lossbisect.environments.model import Candidate
 from lossbisect.errors import Lacking, LossbisectError
-from lossbisect.progress import log
 from lossbisect.runs.model import Experiment, Mode, Run
 from lossbisect.runs.runner import Job, Runner
 from lossbisect.runs.store import length
@@ -50,8 +49,12 @@ class Oracle:
         self._runner, self._overrides, self.note = runner, overrides, note
         self._prefetch = prefetch
         self._history: dict[tuple[Candidate, Mode], Run] = {}
-        # Whether --max-runs or an interrupt has kept a wanted run from being made.
-        self.out_of_runs = False
+        # What has kept a wanted run from being made, such as "--max-runs was spent".
+        self.stopped_by = ""
+
+    @property
+    def out_of_runs(self) -> bool:
+        return bool(self.stopped_by)
 
     def history(self) -> History:
         """A copy, as it stands now."""
@@ -102,7 +105,7 @@ class Oracle:
 
     @property
     def limited(self) -> bool:
-        return self._runner.max_runs is not None
+        return self._runner.limited
 
     @property
     def halted(self) -> bool:
@@ -146,17 +149,9 @@ class Oracle:
     def has_begun(self, candidate: Candidate, experiment: Experiment) -> bool:
         return self._runner.has_started(Job(candidate, experiment))
 
-    def expect(self, more: int, like: Run) -> None:
-        """Say what the rest is likely to cost, and count the runs against that."""
-        runner = self._runner
-        if runner.expected:
-            return
-        runner.expected = runner.started + more
-        minutes = more * like.seconds / self.width / 60
-        duration = f"{minutes:.0f} minutes" if minutes >= 1.5 else "a minute"
-        log.info(
-            "The ends differ. About %d more runs are likely, which take about %s.", more, duration
-        )
+    def expect(self, more: int, later: int = 0) -> None:
+        """About how many runs it takes from here to the answer, and how many `later` explain it."""
+        self._runner.estimate.expect(more, later, self.width)
 
     def prepare(self, likely: Sequence[Candidate]) -> None:
         if self._prefetch != "nothing":
@@ -182,7 +177,7 @@ class Oracle:
         ]
         for (one, run), fresh in zip(stored.items(), self._runner.rerun(jobs), strict=True):
             if fresh.failure and _is_spent(fresh):
-                self.out_of_runs = True
+                self.stopped_by = fresh.failure.cause
                 return Blocked(one, fresh.failure)
             repeats = {
                 mode: repeat
@@ -201,10 +196,9 @@ class Oracle:
         for job in jobs:
             runs.append(run := self._runner.run(self._shared(job)))
             key = job.candidate, job.experiment.mode
-            self.out_of_runs |= _is_spent(run)
-            if not _is_spent(run) and (
-                key not in self._history or length(run) > length(self._history[key])
-            ):
+            if run.failure and _is_spent(run):
+                self.stopped_by = run.failure.cause
+            elif key not in self._history or length(run) > length(self._history[key]):
                 self._history[key] = run
         return runs
 

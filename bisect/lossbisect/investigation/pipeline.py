@@ -43,16 +43,22 @@ class Stages:
 
 def investigate(space: Space, judge: Judge, stages: Stages) -> Conclusion:
     """What makes the space's two ends differ, why, and what to do about it."""
-    ends = run_ends(space, judge, later_runs=stages.explain.likely_runs + stages.advise.likely_runs)
+    each, oracle = judge.symptom.runs_per_candidate, judge.oracle
+    explaining, advising = each * stages.explain.likely_runs, each * stages.advise.likely_runs
+    oracle.expect(each * space.likely_runs(), later=explaining + advising)
+    ends = run_ends(space, judge, searching=True)
     guess = bisect_quickly(ends, stages.announce)
     ends = confirm_ends(ends, guess)
     findings = locate(ends, guess)
     if (answer := choose_answer(findings, ends.verdict)) is not None:
         stages.announce(findings[answer])
+    changes = max(1, sum(not found.is_rounding for found in findings))
+    oracle.expect(explaining * changes + advising if findings else 0)
     findings = stages.explain.each(ends.judge, findings)
 
     # Other random numbers can hide a change, so a second search has them aligned.
     if aligned := aligned_ends(ends, findings):
+        oracle.expect(each * space.likely_runs() + explaining + advising)
         hidden = not_among(findings, locate(aligned))
         findings = with_hidden(findings, aligned, stages.explain.each(aligned.judge, hidden))
 

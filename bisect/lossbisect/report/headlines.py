@@ -138,7 +138,7 @@ def _of_ends(conclusion: Conclusion, symptom: Symptom) -> Words:
     ends = conclusion.findings[0]
     good, bad, verdict = ends.good.label, ends.bad.label, ends.verdict
     if verdict.blocked:
-        return f"--max-runs was spent before {good} and {bad} could be told apart.", []
+        return f"{verdict.blocked.failure.cause} before {good} and {bad} could be told apart.", []
     if conclusion.status == "inconclusive":
         notes = [_LESS_NOISE] if verdict.noisy else []
         return f"No definite answer for {good} and {bad}. {why(ends)}".strip(), notes

@@ -222,7 +222,7 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     ),
     "default tolerance": "No rounding error was measured, so the tolerance is the dtype's default.",
     "gradients in short": _gradients_in_short,
-    "not reproduced": "--max-runs was spent before the stored runs were all reproduced. Raise it.",
+    "not reproduced": "The budget was spent before the stored runs were all reproduced. Raise it.",
     "left out": lambda metric: (
         f"{quoted(metric)} wasn't compared, and does differ. --metric {metric} searches on it."
     ),

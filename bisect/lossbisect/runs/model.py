@@ -107,7 +107,7 @@ class Task:
 @dataclass(frozen=True)
 class Failure:
     # "lasting" is a fault in the code, which would happen again. No other kind is cached.
-    # "spent" is a run that --max-runs didn't allow, and "ours" one that the recorder broke.
+    # "spent" is a run that the budget didn't allow, and "ours" one that the recorder broke.
     kind: Literal[
         "install", "lasting", "crash", "skipped", "passing", "timeout", "usage", "spent", "ours"
     ]

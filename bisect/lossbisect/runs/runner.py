@@ -15,12 +15,14 @@ from lossbisect.environments.model import Candidate
 from lossbisect.environments.stack import ReleaseOnStack
 from lossbisect.errors import Breach, LossbisectError, SetupError, Untestable
 from lossbisect.progress import log
+from lossbisect.runs.estimate import Estimate
 from lossbisect.runs.model import WHOLE, Executor, Experiment, Failure, Mode, Run, Task
 from lossbisect.runs.probe import Probe
 from lossbisect.runs.process import Interrupted
 from lossbisect.runs.store import Store
 
 SPENT = Run(failure=Failure("spent", "--max-runs was spent"))
+OUT_OF_TIME = Run(failure=Failure("spent", "--max-time was spent"))
 INTERRUPTED = Run(failure=Failure("spent", "the search was interrupted"))
 
 
@@ -38,6 +40,7 @@ class Runner:
         probe: Probe,
         describe: Callable[[Run], str],
         max_runs: int | None = None,
+        max_seconds: float | None = None,
     ) -> None:
         """`executor_on` opens an executor for a device. None is the one that the user chose.
 
@@ -46,11 +49,11 @@ class Runner:
         self.executor = executor_on(None)
         self.store = Store(builder, probe)
         self.max_runs = max_runs
+        self.limited = max_runs is not None or max_seconds is not None
         # Probe processes started, and how long the latest of them took.
         self.started = 0
         self.typical_seconds = 0.0
-        # How many are likely to be started in all, once that can be said.
-        self.expected = 0
+        self.estimate = Estimate()
         self.probe, self._executor_on, self._describe = probe, executor_on, describe
         self._executors: dict[str | None, Executor] = {None: self.executor}
         self._jobs: dict[Job, Future[Run]] = {}
@@ -64,8 +67,24 @@ class Runner:
         self._pool = ThreadPoolExecutor(self.executor.slots + 1)
         # Apart, so that a wanted run never waits behind a guess. A bisection has two next moves.
         self._preparing = ThreadPoolExecutor(2)
+        self._out_of_time = False
+        self._timer = threading.Timer(max_seconds or 0, self._end_the_runs)
+        self._timer.daemon = True
+        if max_seconds:
+            self._timer.start()
+
+    def _end_the_runs(self) -> None:
+        """Unlike `halt`, it leaves the stored runs to be read."""
+        with self._lock:
+            self._out_of_time = True
+            executors = list(self._executors.values())
+        for executor in executors:
+            executor.close()
 
     def close(self) -> None:
+        self._timer.cancel()
+        if self._timer.is_alive():
+            self._timer.join()
         for pool in (self._pool, self._preparing):
             pool.shutdown(wait=False, cancel_futures=True)
         for executor in self._executors.values():
@@ -112,7 +131,7 @@ class Runner:
 
         # While every run has come from the store, the next are likely to be there too.
         is_busy = self.started or self.idle_slots < self.executor.slots
-        for candidate in candidates if is_busy and not self.halted else ():
+        for candidate in candidates if is_busy and not (self.halted or self._out_of_time) else ():
             self._preparing.submit(prepare, candidate)
 
     def rerun(self, jobs: Iterable[Job]) -> list[Run]:
@@ -156,15 +175,12 @@ class Runner:
         self.store.check_inputs_held_still(run)
         label = ", ".join(filter(None, [candidate.label, experiment.mode.describe()]))
         with self._lock:
-            unshown = (label, run.folder) not in self._shown and run is not SPENT
-            self._shown.add((label, run.folder))
-        if unshown:
-            done = len(self.store.fresh)
-            count = f"[{done} of about {max(self.expected, self.started, done)}] "
-            count, origin = (
-                (count * bool(self.expected), "") if self.is_fresh(run) else ("", " (stored)")
-            )
-            log.info("  %s%s: %s%s", count, label, self._describe(run), origin)
+            if (label, run.folder) not in self._shown and run not in (SPENT, OUT_OF_TIME):
+                self._shown.add((label, run.folder))
+                count = "" if stored or not run.folder else self.estimate.count(run.seconds)
+                origin = "" if self.is_fresh(run) else " (stored)"
+                log.info("  %s%s: %s%s", count, label, self._describe(run), origin)
+                self.estimate.tell()
         return run
 
     def _executor_for(self, device: str | None) -> Executor:
@@ -197,7 +213,7 @@ class Runner:
             ):
                 log.warning("  A run failed, and is tried once more: %s", run.failure.cause)
                 run = self._counted(executor, task, folder, alone=True)
-            if run is SPENT:
+            if run in (SPENT, OUT_OF_TIME):
                 return run
             self.typical_seconds = run.seconds
             if ours := self._broken_by_the_recorder(executor, task, run):
@@ -229,22 +245,24 @@ class Runner:
 
     def _counted(self, executor: Executor, task: Task, folder: Path, alone: bool = False) -> Run:
         with self._lock:
+            if self._out_of_time:
+                return OUT_OF_TIME
             if self.max_runs is not None and self.started >= self.max_runs:
                 return SPENT
             self.started += 1
         try:
-            return executor.execute(task, folder, alone)
-        except LossbisectError as error:
+            run = executor.execute(task, folder, alone)
+        except (Exception, Interrupted) as error:
+            if self._out_of_time and not isinstance(error, Breach):
+                return OUT_OF_TIME  # Its executor was closed under it.
             with self._lock:
                 if isinstance(error, Breach) and error is not self._breach:
                     self._breach = error
-                else:  # The probe never started.
-                    self.started -= 1
+                elif isinstance(error, LossbisectError) or self._breach:
+                    self.started -= 1  # The probe never started, or was waiting for its turn.
             raise
-        except Interrupted:
-            with self._lock:
-                self.started -= bool(self._breach)  # It was waiting for its turn.
-            raise
+        # Its files may have been removed while they were read.
+        return OUT_OF_TIME if self._out_of_time else run
 
 
 class _NoDevice(SetupError):

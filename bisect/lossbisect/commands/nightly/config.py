@@ -129,7 +129,16 @@ def _own_table(path: Path) -> dict[str, Any] | None:
     return table if isinstance(table, dict) else None
 
 
-_NOT_MEASURED = ("name", "baseline", "timeout", "max-runs", "explain", "advice", "seeds")
+_NOT_MEASURED = (
+    "name",
+    "baseline",
+    "timeout",
+    "max-runs",
+    "max-time",
+    "explain",
+    "advice",
+    "seeds",
+)
 
 
 def _check(table: dict[str, Any], folder: Path) -> Check:

@@ -29,8 +29,6 @@ class Ends:
     verdict: Verdict
     # Whether they were stopped only so that a bisection could start sooner.
     glanced: bool = False
-    # About how many runs will follow the search.
-    later_runs: int = 0
 
     @property
     def differ(self) -> bool:
@@ -44,14 +42,14 @@ def patience_for(timeout: float | None) -> float:
     return min(_PATIENCE_SECONDS, timeout / 20) if timeout else _PATIENCE_SECONDS
 
 
-def run_ends(space: Space, judge: Judge, later_runs: int | None = None) -> Ends:
-    """One run of each. `later_runs` says that a search follows, and about how many runs after it.
+def run_ends(space: Space, judge: Judge, searching: bool = False) -> Ends:
+    """One run of each. `searching` says that a search follows.
 
     Where there is a line to bisect, their first steps will do for now, if these differ.
     """
     log.info("Starting on %s, holding %s", judge.oracle.device, space.held())
     planned = space.planned()
-    bisecting = later_runs is not None and len(planned.candidates) > 2
+    bisecting = searching and len(planned.candidates) > 2
     if bisecting and judge.patience and not judge.oracle.limited:
         ends = _at_a_glance(space, judge)
     else:
@@ -60,9 +58,6 @@ def run_ends(space: Space, judge: Judge, later_runs: int | None = None) -> Ends:
         ends = _in_full(ends)
     if len(stacks := set(ends.line.stacks.values())) == 1:
         judge.oracle.note(f"Held for every candidate: {stacks.pop().describe()}.")
-    ends = replace(ends, later_runs=later_runs or 0)
-    if later_runs is not None and ends.verdict.difference.exceeded:
-        _say_the_cost(ends)
     return ends
 
 
@@ -82,10 +77,7 @@ def confirm_ends(ends: Ends, guess: Finding | None) -> Ends:
         verdict = Verdict("unsure")
     if not _is_change(judge, verdict):
         judge, verdict = compare_far_enough(judge, *ends.line.ends)
-    ends = replace(ends, judge=judge.targeting(verdict), verdict=verdict)
-    if ends.differ:
-        _say_the_cost(ends)
-    return ends
+    return replace(ends, judge=judge.targeting(verdict), verdict=verdict)
 
 
 def run_in_full(judge: Judge, candidates: Sequence[Candidate], steps: int = FIRST_STEPS) -> Judge:
@@ -145,8 +137,7 @@ def _in_full(ends: Ends, beside: Sequence[Candidate] = ()) -> Ends:
     if all(run.seconds_between(1, None) < judge.patience for run in glances):
         at_once = (*line.ends, *beside) if judge.oracle.slots > 2 else line.ends
         judge = run_in_full(judge, at_once, judge.experiment.steps * 10)
-    full = _at_first_sight(ends.space, judge, None if judge.obstacle(*line.ends) else line)
-    return replace(full, later_runs=ends.later_runs)
+    return _at_first_sight(ends.space, judge, None if judge.obstacle(*line.ends) else line)
 
 
 def _without_noise(judge: Judge, line: Line) -> Judge:
@@ -164,10 +155,3 @@ def _without_noise(judge: Judge, line: Line) -> Judge:
 def _is_change(judge: Judge, verdict: Verdict) -> bool:
     """Only whole runs can show that there is nothing but rounding."""
     return verdict.relation == "diverged" or (verdict.differs and judge.experiment.steps is None)
-
-
-def _say_the_cost(ends: Ends) -> None:
-    judge = ends.judge
-    more = (ends.space.likely_runs() - 2 + ends.later_runs) * judge.symptom.runs_per_candidate
-    more += 4 if ends.glanced else 0  # The ends and the boundary's sides are made again, whole.
-    judge.oracle.expect(more, like=judge.oracle.observe(ends.line.ends[:1], judge.experiment)[0])
