@@ -116,6 +116,30 @@ class TimelineEntry:
     cause: str | None = None
 
 
+Reason = Literal[
+    "varies",
+    "version",
+    "notice",
+    "memory",
+    "printed by the package",
+    "library's file",
+    "unread file",
+    "too large",
+]
+
+
+@dataclass(frozen=True)
+class SetAside:
+    """A pair of lines, or a file, that differed between two runs and didn't count."""
+
+    # "stdout", "stderr" or a file's name.
+    where: str
+    # None for a line that this side lacks, and on both sides for a whole file.
+    good: str | None
+    bad: str | None
+    reason: Reason
+
+
 @dataclass(frozen=True)
 class Result:
     command: str
@@ -137,6 +161,7 @@ class Result:
     # The change with the largest `share`.
     main: int | None = None
     symptom: str = "numbers"
+    set_aside: tuple[SetAside, ...] = ()
 
 
 @dataclass(frozen=True)

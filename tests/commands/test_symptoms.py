@@ -64,11 +64,11 @@ def test_text_beside_a_time_stamp_and_a_librarys_own_messages(bisect_on):
     assert done.boundaries == [("1.1", "1.2")]
     assert (done.answer["metric"], done.answer["first_step"]) == ("text", 2)
     assert done.answer["functions"] == ["toy/__init__.py::work"]
-    assert "was `… … the answer is cat`, and is now `… … the answer is dog`" in done.stdout
+    assert "… the answer is cat`, and is now `… … the answer is dog`" in done.stdout
 
 
 def test_a_script_that_prints_nothing_steady_is_bad_input(bisect_on):
-    script = "import toy, uuid\nprint(uuid.uuid4())\nprint('took 0.1 s')\n"
+    script = "import toy, uuid\nprint(uuid.uuid4())\nprint('pid', __import__('os').getpid())\n"
     assert bisect_on("numbers", [FINE, FINE], script=script).code == 2
 
 

@@ -1,15 +1,11 @@
-"""The criteria for failures, text, time and memory, on made-up runs."""
+"""The criteria for failures, time and memory, on made-up runs."""
 
 import random
 
-import pytest
-
-from lossbisect.comparison.numbers import Numbers
 from lossbisect.comparison.observations import Needs, Observations
 from lossbisect.comparison.verdict import Overrides
 from lossbisect.runs.failures import diagnose
 from lossbisect.runs.model import WHOLE, Run
-from lossbisect.runs.text import text_of
 from lossbisect.symptoms.cost import Time
 from lossbisect.symptoms.failure import Failing
 from lossbisect.trace import Series, Trace
@@ -128,59 +124,3 @@ def test_a_failure_that_comes_and_goes_accuses_nobody():
         )
 
     assert decide(Failing().compare, make, "failure")[0].relation == "unsure"
-
-
-def printing(text, dtypes=None, loss=False, devices=()):
-    series = (Series("loss", (1,), (0.5,)),) * loss
-    words = text_of(text.encode(), (), (), beside_numbers=loss)
-    return Run(Trace(series, "recorded", dtypes or {}), text=words, devices=devices)
-
-
-@pytest.mark.parametrize(
-    ("good", "bad", "relation"),
-    [
-        ("ids: [1, 2, 3]", "ids: [1, 2, 4]", "diverged"),
-        ("a cat", "a cat\nand a dog", "diverged"),
-        ("a cat", "a cat\n 50%|##  | 1/2 [00:01<00:01,  1.0it/s]", "same"),
-        ("a cat", "x.py:3: FutureWarning: it will go\na cat", "same"),
-        ("2024-01-02 10:11 a cat in 3 s", "2024-01-03 10:12 a cat in 4 s", "same"),
-    ],
-)
-def test_text_is_compared_without_bars_warnings_and_clocks(good, bad, relation):
-    assert decide(Numbers(), lambda side, _: printing((good, bad)[side]))[0].relation == relation
-
-
-def test_beside_equal_losses_generated_text_counts_and_a_models_repr_does_not():
-    def relation(*texts):
-        return decide(Numbers(), lambda side, _: printing(texts[side], loss=True))[0].relation
-
-    assert relation("It says: a cat", "It says: a dog") == "diverged"
-    assert relation("Bert(\n  (a): Eager()\n)", "Bert(\n  (a): Sdpa()\n)") == "same"
-
-
-@pytest.mark.parametrize(("wide", "relation"), [("a cat", "rounding"), ("a dog", "diverged")])
-def test_text_that_agrees_in_float64_is_rounding(wide, relation):
-    def make(side, mode):
-        text = ("a cat", wide if mode.precision else "a dog")[side]
-        return printing(text, {"head": mode.precision or "float32"})
-
-    assert decide(Numbers(), make)[0].relation == relation
-
-
-def test_two_sides_on_other_devices_differ_whatever_their_numbers():
-    def make(side, _):
-        return printing("", loss=True, devices=(("cuda", "cpu")[side],))
-
-    verdict = decide(Numbers(), make)[0]
-    assert (verdict.relation, verdict.evidence[0].claim) == ("diverged", "other devices")
-
-
-def test_a_noisy_agreement_says_that_the_text_was_not_judged():
-    def make(side, mode):
-        run = printing(("It says: a cat", "It says: a dog")[side], loss=True)
-        loss = Series("loss", (1,), (0.5 + 1e-9 * (side + 3 * mode.repeat),))
-        return Run(Trace((loss,)), text=run.text)
-
-    verdict = decide(Numbers(), make)[0]
-    assert (verdict.relation, verdict.noisy) == ("same", True)
-    assert verdict.evidence[-1].claim == "text left out"

@@ -8,14 +8,17 @@ from dataclasses import dataclass, field, replace
 
 from lossbisect.comparison import repeats, rounding
 from lossbisect.comparison.difference import Difference, differ, exactly
+from lossbisect.comparison.idleness import why_idle
 from lossbisect.comparison.metrics import DEVICE, TEXT, Metrics, Names
 from lossbisect.comparison.observations import Observations, need
 from lossbisect.comparison.text import same_text
 from lossbisect.comparison.verdict import Overrides, Verdict
 from lossbisect.evidence import shown
+from lossbisect.result import SetAside
 
 # A coarsely printed timing can repeat once by chance.
 _STEADY_REPEATS = 2
+_TEXT_SLACK = 10
 
 
 @dataclass(frozen=True)
@@ -39,13 +42,17 @@ class Numbers:
                     return replace(verdict, evidence=(*verdict.evidence, shown("text left out")))
                 return verdict
             verdicts.append(verdict)
+        set_aside: tuple[SetAside, ...] = ()
         if self._reads_text(seen):
-            verdict = same_text(seen, alone=not verdicts)
+            verdict = same_text(seen, self._for_text(verdicts))
             if not verdict.agrees:
                 return verdict
+            set_aside = verdict.set_aside
             if verdict.difference.curves:
                 verdicts.append(verdict)
-        verdict = _together(verdicts)
+        verdict = replace(_together(verdicts), set_aside=set_aside)
+        if not seen.target and (why := why_idle(seen)):
+            return replace(verdict, relation="unsure", evidence=(why,))
         compared = verdict.difference.metrics
         left_out = [name for name in self._differing(seen, metrics) if name not in compared]
         notes = [shown("unsteady", names=left_out)] if left_out else []
@@ -56,7 +63,12 @@ class Numbers:
         if seen.target and seen.target.difference.metric != TEXT:
             return False
         asked = not self.overrides.metrics or TEXT in self.overrides.metrics
-        return asked and any(run.text.lines for run in seen.runs())
+        return asked and any(run.text.sections for run in seen.runs())
+
+    def _for_text(self, verdicts: Sequence[Verdict]) -> Overrides:
+        """Where rounding moves the numbers, it moves those in the text about as far."""
+        moved = [v.difference.largest_relative for v in verdicts if v.relation == "rounding"]
+        return replace(self.overrides, rtol=_TEXT_SLACK * max(moved)) if moved else self.overrides
 
     def _differing(self, seen: Observations, metrics: Metrics) -> list[str]:
         good, bad = seen.traces()
@@ -118,6 +130,5 @@ def _together(verdicts: Sequence[Verdict]) -> Verdict:
     if not any(value is not None and math.isfinite(value) for value in values):
         return Verdict("unsure", Difference(curves), (shown("no numbers"),))
     first = next((verdict for verdict in verdicts if verdict.relation == "rounding"), verdicts[0])
-    cut = (one for v in verdicts if v is not first for one in v.evidence if one.claim == "text cut")
     difference = replace(first.difference, curves=curves, steps_compared=steps)
-    return replace(first, difference=difference, evidence=(*first.evidence, *cut))
+    return replace(first, difference=difference)

@@ -1,70 +1,64 @@
-"""Whether two candidates print the same text, apart from what differs between runs of one."""
+"""Whether two candidates print and write the same, apart from what varies between runs of one."""
 
 from __future__ import annotations
 
-import difflib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
 
-from lossbisect.comparison import rounding
+from lossbisect.comparison import lines, outputs, rounding
 from lossbisect.comparison.difference import Difference
 from lossbisect.comparison.dtypes import EPSILON, is_low_precision, module_change, narrowest
 from lossbisect.comparison.metrics import TEXT
 from lossbisect.comparison.observations import Observations, Unavailable, need
-from lossbisect.comparison.verdict import Verdict
+from lossbisect.comparison.outputs import Compared, Part, Rules
+from lossbisect.comparison.verdict import Overrides, Verdict
 from lossbisect.evidence import Coverage, shown
 from lossbisect.result import Curve
 from lossbisect.runs.collect import SILENT
 from lossbisect.runs.model import Run
-from lossbisect.runs.text import VARIES, says_something
 
 _REPEATS = 2
-# A line's words. None for all that follows a word which was chosen by chance.
-_Line = list[str | None]
+# In a rerun with a wider dtype, numbers this close differ by rounding.
+_ROUNDING = {"float64": 1e-9, "float32": 1e-4}
 
 
 @dataclass(frozen=True)
-class Compared:
-    good: list[str]
-    bad: list[str]
-    # For each line, how many of its words differ.
-    apart: list[int]
-    # Whether some of the text was stopped or cut short.
-    partial: bool
+class Steady:
+    """Two runs' output, less what their repeats have shown to vary."""
+
+    sides: tuple[tuple[Part, ...], ...]
+    compared: Compared
 
     @property
     def first(self) -> int | None:
-        return next((number for number, count in enumerate(self.apart, 1) if count), None)
+        return self.compared.first
 
     @property
     def difference(self) -> Difference:
         """Each line is a step, at which the bad side's value is the number of other words."""
-        count = len(self.apart)
-        zeros, marks = (0.0,) * count, tuple(map(bool, self.apart))
-        steps, words = tuple(range(1, count + 1)), tuple(map(float, self.apart))
-        curves = (Curve(TEXT, steps, zeros, words, zeros, marks),) * bool(count)
-        return Difference(curves, self.first, TEXT if self.first else None, steps_compared=count)
+        apart = self.compared.apart
+        zeros, marks = (0.0,) * len(apart), tuple(map(bool, apart))
+        steps, words = tuple(range(1, len(apart) + 1)), tuple(map(float, apart))
+        curves = (Curve(TEXT, steps, zeros, words, zeros, marks),) * bool(apart)
+        metric = TEXT if self.first else None
+        return Difference(curves, self.first, metric, steps_compared=len(apart))
 
     @property
     def covered(self) -> Coverage:
-        return Coverage((TEXT,), len(self.apart))
+        return Coverage((TEXT,), len(self.compared.apart))
 
 
-def same_text(seen: Observations, alone: bool) -> Verdict:
-    """`alone` says that the probe gives nothing else to compare."""
-    if seen.quick and seen.target and seen.target.texts == _texts(_at_first_sight(seen)):
-        return seen.target
-    found = steady(seen)
-    if (first := found.first) is None:
-        if alone and not any(map(says_something, found.good)):
-            raise Unavailable(seen.sides[0], SILENT)
-        notes = (shown("text cut", lines=len(found.apart)),) * found.partial
-        return Verdict("same", found.difference, notes, against="tolerance")
-    good, bad = ((*side, None)[min(first - 1, len(side))] for side in (found.good, found.bad))
-    where = shown("text differs", line=first, good=good, bad=bad)
-    verdict = Verdict("diverged", found.difference, (where,), texts=_texts(found))
+def same_text(seen: Observations, overrides: Overrides) -> Verdict:
+    found = steady(seen, overrides)
+    compared, target = found.compared, seen.target
+    if seen.quick and target and compared.differing and compared.differing == target.differing:
+        return target
+    verdict = Verdict("same", found.difference, set_aside=tuple(compared.set_aside))
+    if not found.first:
+        return _agreement(seen, replace(verdict, against="tolerance"), compared)
+    where = shown("text differs", lines=compared.differing)
+    verdict = replace(verdict, relation="diverged", evidence=(where,), differing=compared.differing)
+    verdict = replace(verdict, texts=found.sides)
     native = seen.traces()
     if not all(trace.dtypes for trace in native):
         return replace(verdict, against="nothing")
@@ -81,101 +75,80 @@ def same_text(seen: Observations, alone: bool) -> Verdict:
     return replace(verdict, relation="rounding", evidence=(where, why))
 
 
-def in_wider_dtype(seen: Observations) -> tuple[str | None, Compared | None]:
+def _agreement(seen: Observations, verdict: Verdict, compared: Compared) -> Verdict:
+    """With no numbers beside it, what was set aside may be all the result that there is."""
+    if any(trace.series for trace in seen.traces()):
+        return verdict
+    if doubts := compared.doubts:
+        return replace(verdict, relation="unsure", evidence=(shown("may be a result", of=doubts),))
+    if not compared.has_content:
+        raise Unavailable(seen.sides[0], SILENT)
+    return verdict
+
+
+def in_wider_dtype(seen: Observations) -> tuple[str | None, Steady | None]:
     low = any(is_low_precision(trace.dtypes) for trace in seen.traces())
     for dtype in ("float64", "float32")[: 1 + low]:
         wider = replace(seen.but(precision=dtype), quick=True)
         if wider.failure():
             continue
         took = all(EPSILON[narrowest(one.dtypes)] <= EPSILON[dtype] for one in wider.traces())
-        if took and (found := steady(wider)).apart:
+        if took and (found := steady(wider, Overrides(rtol=_ROUNDING[dtype]))).compared.apart:
             return dtype, found
     return None, None
 
 
-def steady(seen: Observations) -> Compared:
+def steady(seen: Observations, overrides: Overrides) -> Steady:
     """Repeats are made only while a difference remains for them to explain.
 
     Both sides are repeated after both have run, so a clock that tells the two apart also tells
-    one of them from its repeat.
+    one of them from its repeat. In those repeats the clock is slow, which gives timings away.
     """
-    runs, found = seen.runs(), _at_first_sight(seen)
-    sides, repeats = list(map(_words, runs)), _REPEATS
+    found, repeats = at_first_sight(seen.runs(), seen.target, overrides), _REPEATS
     if seen.quick and seen.target and seen.target.texts:
-        repeats = any(VARIES in line for side in seen.target.texts for line in side)
+        masked = (line for side in seen.target.texts for part in side for line in part.masked)
+        is_new = found.compared.differing != seen.target.differing
+        repeats = is_new and any(map(lines.varies, masked))
     for number in range(1, 1 + repeats):
-        if found.first:
+        if found.first or any(one.good for one in found.compared.doubts):
             need(again := seen.but(repeat=number).in_turns())
-            texts = (run.text.lines for run in again.runs())
-            sides = [_without_what_varies(*pair) for pair in zip(sides, texts, strict=True)]
-            found = _compared(*sides, like=runs)
+            pairs = zip(found.sides, again.runs(), strict=True)
+            sides = [outputs.without_what_varies(side, run.text) for side, run in pairs]
+            found = _compared(sides, seen.runs(), overrides)
     return found
 
 
-def _at_first_sight(seen: Observations) -> Compared:
-    runs = seen.runs()
-    return _compared(*map(_words, runs), like=runs)
-
-
-def _texts(found: Compared) -> tuple[tuple[str, ...], ...]:
-    return tuple(found.good), tuple(found.bad)
+def at_first_sight(
+    runs: Sequence[Run], known: Verdict | None, overrides: Overrides | None = None
+) -> Steady:
+    """With no repeats. What varied in a `known` comparison is taken to vary here too."""
+    sides = [outputs.parts_of(run.text) for run in runs]
+    for model in known.texts if known else ():
+        sides = [outputs.masked_like(side, model) for side in sides]
+    return _compared(sides, runs, overrides or Overrides())
 
 
 def bears_out(fresh: Run, stored: Run, repeats: Sequence[Run]) -> bool:
     """Whether a stored run's text comes again, but for what its repeats show to vary."""
-    lines = _words(stored)
+    parts = outputs.parts_of(stored.text)
     for repeat in repeats:
-        lines = _without_what_varies(lines, repeat.text.lines)
-    return not _compared(lines, _words(fresh), like=(stored, fresh)).first
+        parts = outputs.without_what_varies(parts, repeat.text)
+    return not _compared([parts, outputs.parts_of(fresh.text)], (stored, fresh), Overrides()).first
 
 
-def _words(run: Run) -> list[_Line]:
-    return [list(line.split()) for line in run.text.lines]
-
-
-def _compared(good: list[_Line], bad: list[_Line], *, like: Sequence[Run]) -> Compared:
-    """`like` are the two runs that the lines come from."""
-    partial = any(run.text.cut or not (run.trace and run.trace.complete) for run in like)
-    versions = list(zip(*(run.text.versions for run in like), strict=False))
-
-    def differ(a: str, b: str) -> bool:
-        return not (a == b or VARIES in (a, b) or any(a.replace(*pair) == b for pair in versions))
-
-    def count(ours: _Line, theirs: _Line) -> int:
-        length = min(line.index(None) if None in line else 10**9 for line in (ours, theirs))
-        pairs = zip_longest(ours[:length], theirs[:length], fillvalue="")
-        return sum(differ(a or "", b or "") for a, b in pairs)
-
-    nothing: _Line = []
-    lines = zip(good, bad, strict=False) if partial else zip_longest(good, bad, fillvalue=nothing)
-    return Compared(_worded(good), _worded(bad), [count(*pair) for pair in lines], partial)
-
-
-def _worded(lines: list[_Line]) -> list[str]:
-    return [" ".join(word or VARIES for word in line) for line in lines]
-
-
-def _without_what_varies(lines: list[_Line], repeat: Sequence[str]) -> list[_Line]:
-    others = [line.split() for line in repeat]
-    if len(others) == len(lines):
-        return [_masked(*pair) for pair in zip(lines, others, strict=True)]
-    # Lines come and go, so only those that both runs have are kept.
-    shapes = (
-        [re.sub(r"\S*[\d…]\S*", "", line) for line in side] for side in (_worded(lines), repeat)
+def _compared(sides: Sequence[Sequence[Part]], runs: Sequence[Run], given: Overrides) -> Steady:
+    good, bad = (
+        {value for series in run.trace.series for value in series.values} if run.trace else set()
+        for run in runs
     )
-    blocks = difflib.SequenceMatcher(None, next(shapes), next(shapes)).get_matching_blocks()
-    return [_masked(lines[a + n], others[b + n]) for a, b, size in blocks for n in range(size)]
 
+    def close(a: float, b: float) -> bool:
+        """The criterion for numbers has had its say on those that it read."""
+        allowed = (given.atol or 0.0) + (given.rtol or 0.0) * abs(a)
+        was_judged = a in good and b in bad and not (a in bad and b in good)
+        return was_judged or abs(a - b) <= allowed
 
-def _masked(line: _Line, other: list[str]) -> _Line:
-    kept: _Line = []
-    for word, again in zip_longest(line, other):
-        if word is None or word == again:
-            kept.append(word)
-        elif word == VARIES or re.search(r"[\d/]", word):
-            kept.append(VARIES)
-        else:
-            kept.append(None)
-        if kept[-1] is None:
-            break
-    return kept
+    partial = any(run.text.cut or not (run.trace and run.trace.complete) for run in runs)
+    rules = Rules(close, bool(good and bad), TEXT in given.metrics, partial)
+    compared = outputs.compare(sides, [run.text for run in runs], rules)
+    return Steady(tuple(map(tuple, sides)), compared)

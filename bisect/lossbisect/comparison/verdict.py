@@ -9,10 +9,12 @@ from lossbisect.comparison.difference import Difference, Tolerance, within
 from lossbisect.comparison.dtypes import DtypeChange
 from lossbisect.comparison.metrics import Metrics, metrics_of
 from lossbisect.comparison.noise import Contrast
+from lossbisect.comparison.outputs import Part
 from lossbisect.comparison.ratio import Ratio
 from lossbisect.environments.model import Candidate
 from lossbisect.errors import Lacking, LossbisectError, SetupError, UsageError
 from lossbisect.evidence import Evidence, shown
+from lossbisect.result import SetAside
 from lossbisect.runs.model import Failure
 from lossbisect.trace import Trace
 
@@ -68,8 +70,10 @@ class Verdict:
     # The failure of one side or of both, or the ratio of their time or memory.
     failure: Failure | None = None
     ratio: Ratio | None = None
-    # For text: the two sides' lines, with whatever varies left out.
-    texts: tuple[tuple[str, ...], ...] = ()
+    # For text: the two sides' lines with whatever varies left out, and those that differ.
+    texts: tuple[tuple[Part, ...], ...] = field(default=(), hash=False)
+    differing: list[tuple[str, str | None, str | None]] = field(default_factory=list, hash=False)
+    set_aside: tuple[SetAside, ...] = field(default=(), hash=False)
     # Whether it is the first side that fails, or that takes more.
     better: bool = False
     blocked: Blocked | None = None

@@ -120,6 +120,9 @@ def _of_text(seen: Observations, verdict: Verdict) -> Classification:
     dtype, wider = text.in_wider_dtype(replace(seen, target=verdict))
     if wider is None:
         return Classification("unknown", (shown("no wider dtype"),))
+    # Beside the very same training, other text may be only another way of printing.
+    if wider.first and seen.traces()[0].training_steps:
+        return Classification("unknown", (shown("remains", dtype=dtype),))
     if wider.first:
         return Classification("behaviour", (shown("other computation", dtype=dtype, gap=math.inf),))
     if changed := verdict.dtype_change or rounding.operations_changed(seen):

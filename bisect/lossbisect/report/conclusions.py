@@ -9,6 +9,7 @@ from lossbisect.investigation.finding import Finding
 from lossbisect.investigation.stages.conclude import Conclusion
 from lossbisect.report.advice import advice_in_words
 from lossbisect.report.sentences import sentence
+from lossbisect.report.set_aside import for_the_record, left_out
 from lossbisect.report.wording import patch_name
 from lossbisect.result import Change, Outcome, Result
 
@@ -19,6 +20,7 @@ _SUPERSEDED = ("decisive", "retyped", "remains", "no torch")
 def outcome_of(
     conclusion: Conclusion, command: str, symptom: str, message: str, notes: Sequence[str] = ()
 ) -> Outcome:
+    set_aside = tuple(one for found in conclusion.findings for one in found.verdict.set_aside)
     result = Result(
         command,
         conclusion.status,
@@ -27,7 +29,8 @@ def outcome_of(
         answer=conclusion.answer,
         main=conclusion.main,
         timeline=conclusion.timeline,
-        notes=(*map(sentence, conclusion.remarks), *notes),
+        notes=(*map(sentence, conclusion.remarks), *left_out(set_aside), *notes),
+        set_aside=for_the_record(set_aside),
         symptom=symptom,
     )
     changes: list[Change] = []

@@ -11,6 +11,7 @@ from lossbisect.comparison.noise import Contrast
 from lossbisect.comparison.ratio import Ratio
 from lossbisect.evidence import Claim, Evidence
 from lossbisect.quoting import clip, listed, quoted
+from lossbisect.report import set_aside
 from lossbisect.report.wording import figure
 from lossbisect.runs import costs
 from lossbisect.runs.model import Failure
@@ -84,18 +85,6 @@ def _fails(failure: Failure, side: str, runs: int) -> str:
         f"The {side} side failed in {runs} runs of {runs}, and the other in none: "
         f"{quoted(failure.cause)}{place}."
     )
-
-
-def _text_differs(line: int, good: str | None, bad: str | None) -> str:
-    pairs = enumerate(zip(good or "", bad or "", strict=False))
-    start = max(
-        next((at for at, (a, b) in pairs if a != b), min(len(good or ""), len(bad or ""))) - 60, 0
-    )
-    before, after = (
-        "nothing" if text is None else quoted("..." * bool(start) + clip(text[start:], 160))
-        for text in (good, bad)
-    )
-    return f"Line {line} of the compared text was {before}, and is now {after}."
 
 
 def _forward_pass(differs: bool, error: float, fault: str | None, good: float, bad: float) -> str:
@@ -189,8 +178,16 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     "fails": _fails,
     "fails at times": "The failure comes and goes: in {runs} runs each, the good side failed "
     "{good} and the bad side {bad}, or not always in one way.",
-    "text differs": _text_differs,
-    "text cut": "Only the first {lines:,} lines of text were compared.",
+    "text differs": set_aside.differing,
+    "may be a result": set_aside.may_be_a_result,
+    "left running": lambda programs: (
+        f"The script ended while {_names(programs)} was still running, and gave no number. Have "
+        "it wait for that."
+    ),
+    "did no work": lambda files, trains: (
+        f"The script {'trains for no step' if trains else 'calls no function of the package'}, as "
+        f"when it resumes from a finished checkpoint. It read {_names(files)}. Have it start anew."
+    ),
     "text left out": "The printed text differs, and wasn't judged, since repeats differ too.",
     "text may be rounding": "The probe runs in no wider dtype, so whether rounding explains the "
     "text is open.",

@@ -10,17 +10,17 @@ from pathlib import Path
 from lossbisect import storage
 from lossbisect.environments.build import Virtualenv
 from lossbisect.environments.installed import Installed
-from lossbisect.readers.names import is_measure, words_of
 from lossbisect.runs import inputs
 from lossbisect.runs.costs import measured
 from lossbisect.runs.failures import diagnose
 from lossbisect.runs.isolation.held_back import with_held_back
 from lossbisect.runs.journal import Journal
 from lossbisect.runs.model import Draws, Failure, Run, Task
-from lossbisect.runs.process import Exit
+from lossbisect.runs.process import MAX_KEPT, Exit
 from lossbisect.runs.proof import check_imports, relative_to
-from lossbisect.runs.text import Text, text_of
+from lossbisect.runs.text import STDERR, STDOUT, Text, section_of
 from lossbisect.runs.tracebacks import Origin, frames_in
+from lossbisect.runs.written import Written, find_written, read_written, written_trace
 from lossbisect.trace import Trace
 from lossbisect_probes.shield.ways import Shield
 
@@ -61,7 +61,7 @@ def collect(
     }
     imported = check_imports(setting.packages, originals, setting.patched)
     stopped = journal.stopped or ending.ended_by == "enough"
-    trace, words = _results(task, setting, ending, journal, complete=not stopped)
+    trace, words = _results(task, setting, ending, journal, started, complete=not stopped)
     failure = None
     if ending.ended_by == "timeout":
         cause = f"it timed out after {task.probe.timeout:g} s"
@@ -104,6 +104,9 @@ def collect(
         calls={name: sum(tops[m] for m in one.modules) for name, one in setting.packages.items()},
         operations=journal.operations,
         text=words,
+        left_running=ending.left_running,
+        read_state=_state_read(task, setting, journal),
+        made_an_optimizer=journal.training,
         profile=tuple(
             (relative_to(setting.roots, file), line, name, rise)
             for (file, line, name), rise in journal.profile.items()
@@ -121,17 +124,46 @@ def collect(
 
 
 def _results(
-    task: Task, setting: Setting, ending: Exit, journal: Journal, complete: bool
+    task: Task, setting: Setting, ending: Exit, journal: Journal, started: float, complete: bool
 ) -> tuple[Trace | None, Text]:
     if measure := task.experiment.mode.measure:
         return measured(measure, ending, journal), Text()
-    trace = journal.trace(ending.printed, ending.timings, complete)
-    numbers = bool(journal.values) or any(is_measure(words_of(m)) for m in ending.printed.metrics)
-    versions = [task.environment.versions.get(name, "") for name in task.packages]
-    words = text_of(ending.stdout, journal.chatter, versions, beside_numbers=numbers)
-    if trace is None and words.lines:
+    by_library = {path.removeprefix(setting.mirror) for path in journal.written_by_library}
+    # A run that was stopped leaves its files half written.
+    files = (
+        find_written(setting.shield, started, by_library) if complete and not ending.code else []
+    )
+    trace = journal.trace(ending.printed, complete) or written_trace(files)
+    words = _text(task, setting, ending, journal, files)
+    if trace is None and (words.lines or words.unread):
         trace = Trace((), "printed", journal.dtypes, complete)
-    return trace, words
+    return trace and replace(trace, dtypes=journal.dtypes), words
+
+
+def _text(
+    task: Task, setting: Setting, ending: Exit, journal: Journal, files: list[Written]
+) -> Text:
+    streams = dict(zip((STDOUT, STDERR), ending.streams, strict=True))
+    texts, unread = read_written(files)
+    texts = {name: data.decode("utf-8", "replace") for name, data in streams.items()} | texts
+    places = {setting.mirror: ""} if setting.mirror else {}
+    places |= {str(root): "SITE-PACKAGES" for root in setting.roots}
+    places |= {str(setting.virtualenv.folder): "VIRTUAL_ENV", str(setting.scratch): "SCRATCH"}
+    return Text(
+        tuple(section_of(name, text, journal.authors, places) for name, text in texts.items()),
+        tuple(unread),
+        versions=tuple(task.environment.versions.items()),
+        cut=tuple(name for name, data in streams.items() if len(data) >= MAX_KEPT),
+        mingled=len(journal.authors.processes) > 1,
+    )
+
+
+def _state_read(task: Task, setting: Setting, journal: Journal) -> tuple[str, ...]:
+    """The project's files that it read, but for code. One of them may be a checkpoint."""
+    read = (Path(path.removeprefix(setting.mirror)) for path in sorted(journal.held))
+    own = (path for path in read if path.is_relative_to(task.probe.folder))
+    data = (path for path in own if path.suffix not in (".py", ".pyc", ".ipynb"))
+    return tuple(str(path.relative_to(task.probe.folder)) for path in data)[:20]
 
 
 def _sign_inputs(task: Task, setting: Setting, journal: Journal, started: float) -> dict[str, str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from lossbisect.runs.process import numbers_printed
+from lossbisect.runs.text import Authors
 from lossbisect.trace import WEIGHTS, Series, Trace
 
 # Printed numbers stand beside recorded ones under this prefix.
@@ -38,7 +39,11 @@ class Journal:
     draws: dict[str, tuple[int, dict[str, int]]] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
     devices: set[str] = field(default_factory=set)
-    chatter: list[str] = field(default_factory=list)
+    authors: Authors = field(default_factory=Authors)
+    # The paths that the package under test set out to change.
+    written_by_library: set[str] = field(default_factory=set)
+    # Whether it made an optimizer or called backward.
+    training: bool = False
     # The most that one process held, in bytes, and the sum of what torch held on GPUs.
     memory: int = 0
     gpu_peaks: dict[object, int] = field(default_factory=dict)
@@ -59,31 +64,26 @@ class Journal:
     def gpu_memory(self) -> int:
         return sum(self.gpu_peaks.values())
 
-    def trace(self, printed: Trace, timings: Trace, complete: bool) -> Trace | None:
-        """`timings` are numbers printed under a timing's name. Alone, they make no trace."""
+    def trace(self, printed: Trace, complete: bool) -> Trace | None:
         series = [
             Series(metric, *_columns(values), rank=rank)
             for (metric, rank), values in sorted(self.values.items(), key=_series_order)
         ]
         if self.processes.keys() - {None}:
-            printed, timings = self._printed_by_rank()
-        if series or printed.series:
-            printed = replace(printed, series=(*printed.series, *timings.series))
+            printed = self._printed_by_rank()
         if not series:
             shown = replace(printed, dtypes=self.dtypes, complete=complete)
             return shown if printed.series else None
         series += [replace(one, metric=PRINTED + one.metric) for one in printed.series]
         return Trace(tuple(series), "recorded", self.dtypes, complete)
 
-    def _printed_by_rank(self) -> tuple[Trace, Trace]:
-        found: tuple[dict[object, Series], ...] = {}, {}
+    def _printed_by_rank(self) -> Trace:
+        found: dict[object, Series] = {}
         for rank in sorted(self.processes, key=lambda rank: -1 if rank is None else rank):
-            for kept, trace in zip(found, numbers_printed(self.processes[rank]), strict=True):
-                for one in trace.series:  # A line may name the rank that it is about.
-                    about = rank if one.rank is None else one.rank
-                    kept.setdefault((one.metric, about), replace(one, rank=about))
-        results, timings = (Trace(tuple(kept.values()), "printed") for kept in found)
-        return results, timings
+            for one in numbers_printed(self.processes[rank]).series:
+                about = rank if one.rank is None else one.rank  # A line may name its rank.
+                found.setdefault((one.metric, about), replace(one, rank=about))
+        return Trace(tuple(found.values()), "printed")
 
 
 def _series_order(item: tuple[tuple[str, int | None], object]) -> tuple[bool, bool, int]:
@@ -167,8 +167,12 @@ def _take(journal: Journal, event: dict[str, Any]) -> None:
             journal.notes[event["text"]] = None
         case "device":
             journal.devices.add(event["kind"])
-        case "chatter":
-            journal.chatter.append(event["text"])
+        case "authors":
+            journal.authors.add(event["lines"], event["author"], event["redrawn"], event["process"])
+        case "library's file":
+            journal.written_by_library.add(event["path"])
+        case "training":
+            journal.training = True
         case "costs":
             journal.memory = max(journal.memory, event["memory"])
             journal.gpu_peaks[event["process"]] = event["gpu"]

@@ -169,6 +169,11 @@ class Run:
     operations: dict[str, dict[str, dict[str, int]]] = field(default_factory=dict)
     draws: Draws = Draws()
     text: Text = Text()  # noqa: RUF009
+    # What tells whether it did any work: the programs that it didn't wait for, the project's
+    # files that it read, and whether it got as far as an optimizer.
+    left_running: tuple[str, ...] = ()
+    read_state: tuple[str, ...] = ()
+    made_an_optimizer: bool = False
     # (file, line, name) of the package's functions, and the time or memory that each took.
     profile: tuple[tuple[str, int, str, float], ...] = ()
     # Under pytest: whether each test "passed", "failed" or was "skipped".

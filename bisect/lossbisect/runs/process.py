@@ -16,14 +16,13 @@ from typing import IO, Literal
 
 import psutil
 
-from lossbisect.readers.names import is_timing, words_of
 from lossbisect.readers.printed import PrintedNumbers
-from lossbisect.runs import text
-from lossbisect.trace import Series, Trace
+from lossbisect.trace import Trace
 
 LOG_HEAD = 200_000
 LOG_TAIL = 300_000
 MAX_LINE = 20_000
+MAX_KEPT = 64_000_000
 # Past this much output, only lines that mention a loss are read for numbers.
 READ_IN_FULL = 16_000_000
 MAX_PRINTED_STEPS = 2_000_000
@@ -40,16 +39,17 @@ class Exit:
     ended_by: Literal["itself", "timeout", "enough"]
     log: str
     printed: Trace
-    # Printed under a timing's name, finely enough that a real timing would never repeat.
-    timings: Trace
     # Of its largest process. The kernel starts that figure from what ours was.
     peak_memory: int
-    stdout: bytes
+    # The start of stdout and of stderr, up to MAX_KEPT bytes of each.
+    streams: tuple[bytes, bytes]
     # By the monotonic clock.
     began: float
     ended: float
     # The most that all its processes were seen to hold at once, if that was measured.
     tree_memory: int
+    # The programs that were still running when it ended.
+    left_running: tuple[str, ...]
 
 
 class _Stream:
@@ -66,7 +66,7 @@ class _Stream:
 
     def feed(self, data: bytes) -> None:
         self.total += len(data)
-        self.start += data[: text.MAX_BYTES - len(self.start)]
+        self.start += data[: MAX_KEPT - len(self.start)]
         whole, _, rest = (self.rest + data).replace(b"\r", b"\n").rpartition(b"\n")
         self.rest = rest[-MAX_LINE:]
         self.mentions_loss = self.mentions_loss or b"loss" in whole.lower()
@@ -175,6 +175,7 @@ def attend(
     deadline = began + (timeout or float("inf"))
     ended_by: Literal["itself", "timeout", "enough"] = "itself"
     code, peak = -signal.SIGKILL.value, 0
+    left_running: tuple[str, ...] = ()
 
     def read(wait: float) -> bool:
         ready = selector.select(wait)
@@ -196,7 +197,7 @@ def attend(
                 if measure == "memory":
                     tree.sample()
                 if ended := process.poll():
-                    code, peak = ended
+                    (code, peak), left_running = ended, _programs_in(process.pid)
                     break
                 if cancelled.is_set():
                     raise Interrupted
@@ -216,13 +217,13 @@ def attend(
                 break
     for stream in (out, err):
         stream.feed(b"\n" if ended_by == "itself" else b"")
-    costs = began, finished, tree.peak
-    printed, timings = _numbers_in(out, err)
-    return Exit(code, ended_by, log.text(), printed, timings, peak, bytes(out.start), *costs)
+    streams, costs = (bytes(out.start), bytes(err.start)), (began, finished, tree.peak)
+    printed = _numbers_in(out, err)
+    return Exit(code, ended_by, log.text(), printed, peak, streams, *costs, left_running)
 
 
-def numbers_printed(processes: Sequence[Path]) -> tuple[Trace, Trace]:
-    """The results and the timings in the recorder's copies of these processes' output."""
+def numbers_printed(processes: Sequence[Path]) -> Trace:
+    """The numbers in the recorder's copies of these processes' output."""
     streams = {".stdout": _Stream(), ".stderr": _Stream()}
     for suffix, stream in streams.items():
         for copy in filter(Path.exists, (process.with_suffix(suffix) for process in processes)):
@@ -233,7 +234,7 @@ def numbers_printed(processes: Sequence[Path]) -> tuple[Trace, Trace]:
     return _numbers_in(*streams.values())
 
 
-def _numbers_in(out: _Stream, err: _Stream) -> tuple[Trace, Trace]:
+def _numbers_in(out: _Stream, err: _Stream) -> Trace:
     # Logging goes to stderr, but so does much that only looks like a number.
     logs = _has_loss(err.numbers.trace()) and not _has_loss(out.numbers.trace())
     numbers = err.numbers if logs else out.numbers
@@ -241,14 +242,20 @@ def _numbers_in(out: _Stream, err: _Stream) -> tuple[Trace, Trace]:
     if logs:  # A closing accuracy is often printed, where the losses are logged.
         beside = (s for s in out.numbers.trace().series if s.metric not in printed.metrics)
         printed = replace(printed, series=(*printed.series, *beside))
-    timings = (s for s in numbers.incidental().series if s.metric not in printed.metrics)
-    return printed, Trace(tuple(filter(_is_fine, timings)))
+    return printed
 
 
-def _is_fine(series: Series) -> bool:
-    digits = zip(series.values, series.resolution, strict=False)
-    fine = any(abs(value) > 2000 * last and value % 1 for value, last in digits)
-    return fine and is_timing(words_of(series.metric))
+def _programs_in(group: int) -> tuple[str, ...]:
+    """But for multiprocessing's own helpers, which outlast every script for a moment."""
+    programs = []
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, 0)  # Usually the group is empty, and this raises.
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                words = process.cmdline() if os.getpgid(process.pid) == group else []
+                if words and "from multiprocessing" not in " ".join(words):
+                    programs.append(" ".join(os.path.basename(word)[:40] for word in words[:2]))
+    return tuple(programs)
 
 
 def _ask_to_stop(group: int) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from lossbisect.comparison import noise
+from lossbisect.comparison import noise, text
 from lossbisect.comparison.difference import differ, exactly
 from lossbisect.comparison.metrics import DEVICE, TEXT, metrics_of
 from lossbisect.comparison.numbers import Numbers
@@ -86,7 +86,7 @@ class Results(Symptom):
         assert seen.target
         verdict = self.compare(seen.of(GOOD, CURE))
         if not verdict.agrees_for(seen.target):
-            unmoved = len({run.text.lines for run in seen.of(BAD, CURE).runs()}) == 1
+            unmoved = not text.at_first_sight(seen.of(BAD, CURE).runs(), seen.target).first
             return Trial("bad" if unmoved else "other")
         same_text = seen.target.difference.metric == TEXT and verdict.relation == "same"
         how = "brings the good text back {over}" if same_text else self.cured(verdict)

@@ -17,7 +17,7 @@ from lossbisect_probes import protection
 from lossbisect_probes.hooks import after_import
 from lossbisect_probes.recorder import (
     arguments,
-    chatter,
+    authors,
     compiling,
     costs,
     files,
@@ -64,7 +64,11 @@ def start(settings_file: str) -> None:
         costs.watch(journal)
     else:
         ranks.watch(journal)
-        chatter.watch(journal)
+        authors.watch(journal)
+        if settings.beside:
+            from lossbisect_probes.recorder import clock
+
+            clock.slow_down()
         after_import("torch", lambda torch: _watch_torch(torch, journal))
     if settings.max_steps or settings.measure:
         signal.signal(signal.SIGUSR2, lambda number, frame: _stop(journal, frame))

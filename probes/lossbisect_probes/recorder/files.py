@@ -8,7 +8,8 @@ import threading
 from typing import Any
 
 from lossbisect_probes.hooks import after_import, wrap
-from lossbisect_probes.recorder import compiling, copies, hub, imports
+from lossbisect_probes.recorder import authors, compiling, copies, hub, imports
+from lossbisect_probes.recorder.authors import USER
 from lossbisect_probes.recorder.journal import Journal
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
@@ -76,6 +77,9 @@ class _Watcher:
                 self.seen.add((how, path))
                 held = os.path.isfile(path) and os.path.getsize(path) > 0
                 self.journal.write("file", how=how, path=path, held=held)
+                writes = how not in ("read", "listed")
+                if writes and authors.author_of(self.journal.settings, sys._getframe(2)) != USER:
+                    self.journal.write("library's file", path=path)
         except OSError:
             pass  # The probe's own call meets the same obstacle, and reports it.
         finally:
@@ -95,17 +99,14 @@ class _Watcher:
 def watch(journal: Journal) -> None:
     watcher = _Watcher(journal)
     sys.addaudithook(watcher.audit)
-    if journal.settings.mirror:
-        after_import(
-            "torch.serialization",
-            lambda module: watcher.watch_writer(
-                module, "_open_zipfile_writer", 0, "name_or_buffer"
-            ),
-        )
-        after_import(
-            "safetensors",
-            lambda module: watcher.watch_writer(module, "serialize_file", 1, "filename"),
-        )
+    after_import(
+        "torch.serialization",
+        lambda module: watcher.watch_writer(module, "_open_zipfile_writer", 0, "name_or_buffer"),
+    )
+    after_import(
+        "safetensors",
+        lambda module: watcher.watch_writer(module, "serialize_file", 1, "filename"),
+    )
     _watch_variables(journal)
 
 

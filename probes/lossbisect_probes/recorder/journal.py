@@ -94,6 +94,8 @@ class Journal:
     def summarise(self) -> None:
         for summary in self.summaries:
             summary()
+        if self.training:
+            self.write("training")
 
     def stop(self) -> None:
         """End the process at once, so that the script's saving and uploading never run."""

@@ -41,4 +41,6 @@ class Settings:
         # "failure", "time" or "memory", which take the place of the numbers.
         self.measure: str = given["measure"]
         self.repeat: int = given["repeat"]
+        # The candidate that it takes turns with, as the repeats do that tell what text varies.
+        self.beside: str = given["beside"]
         self.inspect: int = given["inspect"]

@@ -33,6 +33,8 @@ class Shield:
     opened: tuple[Path, ...]
     # The other folders that it can really write to.
     unprotected: tuple[Path, ...]
+    # The folders that take its writes, each with the real folder that it stands for.
+    layers: tuple[tuple[Path, Path], ...]
 
     @property
     def kind(self) -> str:
@@ -70,7 +72,10 @@ def prepare(
         "tag": tag,
     }
     unprotected = [path for path in unprotected if not any(map(path.is_relative_to, opened))]
-    shield = Shield(way, scratch, workdir, mirror_root, tuple(opened), tuple(unprotected))
+    layers = [(Path(mirror_root), ROOT)] if mirror_root else []
+    layers += [(mount.layer / "upper", mount.target) for mount in mounts if mount.layer]
+    layers += [(m.source, m.target) for m in mounts if m.source.parent == scratch / "layers"]
+    shield = Shield(way, scratch, workdir, mirror_root, (*opened,), (*unprotected,), (*layers,))
     shield.plan.write_text(json.dumps(plan, default=str))
     return shield
 

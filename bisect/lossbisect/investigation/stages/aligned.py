@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from lossbisect.comparison import text
 from lossbisect.comparison.difference import differ
-from lossbisect.comparison.metrics import metrics_of
+from lossbisect.comparison.metrics import TEXT, metrics_of
 from lossbisect.comparison.observations import Observations
 from lossbisect.evidence import Coverage, shown
 from lossbisect.investigation.finding import Finding, obstacle_in
@@ -51,5 +52,6 @@ def with_hidden(
 
 def _identical(seen: Observations) -> bool:
     good, bad = seen.traces()
-    same_text = len({run.text.lines for run in seen.runs()}) == 1
+    by_text = seen.target is not None and seen.target.difference.metric == TEXT
+    same_text = not (by_text and text.at_first_sight(seen.runs(), seen.target).first)
     return same_text and not differ(good, bad, metrics_of(good, bad).results).exceeded
