@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lossbisect_probes import uploads
@@ -23,14 +23,24 @@ _started = False
 
 
 def variables_for(
-    shield: Shield, given: Mapping[str, str], allow_uploads: bool, hook: str = _HOOK
+    shield: Shield,
+    given: Mapping[str, str],
+    allow_uploads: bool,
+    downloads: Sequence[object] = (),
+    hook: str = _HOOK,
 ) -> dict[str, str]:
     """The variables to start a run with. `hook` is that folder in the copy that the run imports."""
     settings = {
         "way": shield.way,
         "scratch": shield.scratch,
-        "writable": [*shield.opened, *shield.unprotected],
+        # A variable holds little, and a model cache may have hundreds of open entries.
+        "writable": [
+            *(path for path in shield.opened if path.parent not in downloads),
+            *shield.unprotected,
+            *downloads,
+        ],
         "allow_uploads": allow_uploads,
+        "downloads": downloads,
         "hook": hook,
     }
     if not allow_uploads:
@@ -64,6 +74,7 @@ def start() -> None:
         os.write(2, f"{UNSHIELDED}\n".encode())
         os._exit(1)
     inside.rename_across_mounts()
+    inside.guard_downloads(settings["downloads"])
     if settings["way"] == "Landlock":
         inside.guard_what_landlock_leaves(settings["writable"])
     if not settings["allow_uploads"]:

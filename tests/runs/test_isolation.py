@@ -169,12 +169,13 @@ def test_runs_that_agree_through_a_shared_file_show_nothing(index, project, shar
         assert (done.code, "features" in done.result["message"]) == (4, True)
 
 
+@pytest.mark.parametrize("fetch", ["p.write_text('1')", "os.system(f'echo 1 > {p}')"])
 def test_a_download_into_a_shared_folder_gives_the_answer_at_once(
-    index, project, shared, bisect_toy
+    index, project, shared, bisect_toy, fetch
 ):
     index.history([1.0, 2.0])
-    code = f"p = Path({str(shared / 'rows')!r})\np.exists() or p.write_text('1')\np.read_text()"
-    done = attempt(project, bisect_toy, code, "--jobs=1")
+    code = f"p = Path({str(shared / 'rows')!r})\np.exists() or {fetch}\np.read_text()"
+    done = attempt(project, bisect_toy, code, "--jobs=2")
     assert done.boundaries == [("1.0", "1.1")]
     assert "rows" in " ".join(done.result["notes"])
 
@@ -284,12 +285,24 @@ def test_only_the_downloads_in_a_cache_folder_are_shared(
     download = disk / ("hub/weights" if "HOME" in variable else "models--a--b/weights")
     code = (
         f"download = Path({str(download)!r})\n"
-        "download.parent.mkdir(exist_ok=True); download.write_text('1')\n"
+        "download.parent.mkdir(exist_ok=True); download.exists() or download.write_text('1')\n"
         f"open({str(disk / 'run1/best.pt')!r}, 'w'); open({str(disk / 'new.pt')!r}, 'w')"
     )
     assert attempt(project, bisect_toy, code).code == 3
     assert (download.read_text(), (disk / "run1/best.pt").read_text()) == ("1", "mine")
     assert not (disk / "new.pt").exists()
+
+
+def test_no_script_saves_over_a_download(index, project, bisect_toy, monkeypatch):
+    index.history([1.0, 1.0])
+    monkeypatch.setenv("HF_HOME", str(project.parent))
+    blob = project.parent / "hub/models--a--b/blobs/1"
+    blob.parent.mkdir(parents=True)
+    blob.write_text("mine")
+    (project / "model.bin").symlink_to(blob)
+    done = attempt(project, bisect_toy, "open(os.path.realpath('model.bin'), 'w')")
+    assert (done.code, "No release is to blame" in done.stderr) == (5, True)
+    assert blob.read_text() == "mine"
 
 
 @pytest.mark.parametrize("kind", ["overlay", "read-only"])

@@ -48,6 +48,15 @@ def test_they_go_through_when_allowed(server, search):
     assert (done.code, set(server.writes), "held back" in done.stdout) == (0, {"/runs"}, False)
 
 
+def test_a_library_that_speaks_http_by_itself_is_refused(server, search):
+    done = search(f"""
+import socket
+line = socket.create_connection({server.server_address})
+line.sendall(b"POST /runs HTTP/1.1\\r\\nHost: 127.0.0.1\\r\\n\\r\\n")
+""")
+    assert (done.code, "holds this upload back" in done.stderr, server.writes) == (5, True, [])
+
+
 def test_a_sign_in_goes_through(server, search):
     assert search("assert ask('/oauth/token', b'grant_type=x') == 'real'").code == 0
 

@@ -216,7 +216,7 @@ class Session:
                 "lossbisect": version("lossbisect"),
             },
         )
-        result = with_safety(result, history.values())
+        result = with_safety(result, [*history.values(), *self.runner.made])
         runs, probe = run_records(history, self.probe), probe_record(history, self.probe)
         outcome = replace(outcome, result=result, runs=runs, probe=probe)
         if self.options.out is not None and not self.options.dry_run:

@@ -118,7 +118,7 @@ class LocalExecutor:
         mode = task.experiment.mode
         warm = plain and not (mode.repeat or mode.bare or mode.is_costed)
         for _ in range(_MAX_STARTS):
-            with self._slots.take(alone) as slot:
+            with self._slots.take(alone or self._guard_for(task).wants_one_at_a_time) as slot:
                 if run := self._once(task, virtualenv, folder, slot, warm and slot.may_fork):
                     return run
         raise SetupError(
@@ -208,8 +208,11 @@ class LocalExecutor:
             "PWD": str(setting.shield.workdir),
         }
         env["PATH"] = os.pathsep.join([*map(str, bins), env.get("PATH", os.defpath)])
+        downloads = self._guard_for(task).downloads
         hook = str(setting.probes / "lossbisect_probes" / "hook")
-        env = protection.variables_for(setting.shield, env, probe.allow_uploads, hook)
+        env = protection.variables_for(
+            setting.shield, env, probe.allow_uploads, downloads.caches, hook
+        )
         local = [Path(command[1]).parent, *probe.project, *[probe.folder] * bool(probe.notebook)]
         server = self._server(task, setting, slot, [*layers, *local]) if warm else None
         installed = dict.fromkeys((*setting.roots, *(server.sites if server else ())))
@@ -218,7 +221,7 @@ class LocalExecutor:
             "journal": str(scratch / "journal"),
             "bytecode": str(self._bytecode),
             "mirror": setting.mirror,
-            "model_caches": [str(f) for f in self._guard_for(task).downloads.named],
+            "model_caches": [str(f) for f in downloads.named],
             "opened": [str(folder) for folder in setting.shield.opened],
             "layers": [str(layer) for layer in layers],
             "installed": [f"{root}{os.sep}" for root in installed],

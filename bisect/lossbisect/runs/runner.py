@@ -60,6 +60,8 @@ class Runner:
         # Failures that aren't stored still hold for this invocation, at their length and beyond.
         self._failed: dict[str, tuple[float, Run]] = {}
         self._shown: set[tuple[str, Path | None]] = set()
+        # Every run of this invocation, also those that only bore out a stored one.
+        self.made: list[Run] = []
         self.halted = False
         self._breach: Breach | None = None
         self._lock = threading.Lock()
@@ -218,6 +220,7 @@ class Runner:
             self.typical_seconds = run.seconds
             if ours := self._broken_by_the_recorder(executor, task, run):
                 run = replace(run, failure=ours)
+            self.made.append(run)
             return self.store.keep(key, run, folder)
 
     def _broken_by_the_recorder(self, executor: Executor, task: Task, run: Run) -> Failure | None:

@@ -78,7 +78,7 @@ class _Authors:
                 self.note(text, NOTICE)
                 line = ""
             elif self.has_room:
-                writer = author_of(self.journal.settings, sys._getframe(1))
+                writer = author_of(self.journal.settings, sys._getframe())
                 # A line that both write on is the user's.
                 author = writer if not line or (writer == USER and text.strip()) else author
                 whole, _, line = (line + text).rpartition("\n")

@@ -78,7 +78,7 @@ class _Watcher:
                 held = os.path.isfile(path) and os.path.getsize(path) > 0
                 self.journal.write("file", how=how, path=path, held=held)
                 writes = how not in ("read", "listed")
-                if writes and authors.author_of(self.journal.settings, sys._getframe(2)) != USER:
+                if writes and authors.author_of(self.journal.settings, sys._getframe()) != USER:
                     self.journal.write("library's file", path=path)
         except OSError:
             pass  # The probe's own call meets the same obstacle, and reports it.
@@ -89,7 +89,9 @@ class _Watcher:
         """Watch a function that opens its file in compiled code, which raises no audit event."""
 
         def write(original: Any, *args: Any, **kwargs: Any) -> Any:
-            self.touch(args[position] if len(args) > position else kwargs.get(keyword), "wrote")
+            target = args[position] if len(args) > position else kwargs.get(keyword)
+            if isinstance(target, (str, os.PathLike)):
+                sys.audit("open", target, "w", os.O_WRONLY)
             return original(*args, **kwargs)
 
         if hasattr(owner, name):

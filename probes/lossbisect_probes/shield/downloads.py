@@ -23,6 +23,10 @@ class Downloads:
     # Model caches that the user named. One may be a whole disk, so only its entries are opened.
     named: tuple[Path, ...]
 
+    @property
+    def caches(self) -> list[Path]:
+        return [*self.whole, *self.named]
+
     def folders(self) -> list[Path]:
         entries = (entry for folder in self.named for entry in entries_of(folder))
         cached = (Path(e.path) for e in entries if HUB_ENTRY.fullmatch(e.name) and e.is_dir())

@@ -6,12 +6,23 @@ import contextlib
 import errno
 import functools
 import os
+import re
 import stat
 import sys
+import time
 from typing import Any
 
 # Audit events of the changes that Landlock lets through.
 _UNGUARDED = ("os.chmod", "os.chown", "os.truncate", "os.utime", "os.setxattr", "os.removexattr")
+_DOWNLOADERS = (
+    "huggingface_hub.file_download",
+    "huggingface_hub._snapshot",
+    "torch.hub",
+    "filelock",
+)
+_DOWNLOADED = re.compile(r"/(hub|blobs|\w+s--[^/]+)(/|$)")
+# The kernel stamps files by a clock that lags a few milliseconds.
+_STARTED = time.time() - 0.01
 
 
 def is_shielded(way: str, scratch: str) -> bool:
@@ -38,6 +49,35 @@ def guard_what_landlock_leaves(writable: list[str]) -> None:
                 raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
 
     sys.addaudithook(audit)
+
+
+def guard_downloads(caches: list[str]) -> None:
+    """These folders are open for new downloads, and not for saving over one."""
+    folders = tuple(os.path.join(folder, "") for folder in caches)
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+        if not (writes or event in ("os.rename", "os.remove", "os.truncate", "shutil.rmtree")):
+            return
+        for target in arguments[: 1 + (event == "os.rename")]:
+            path = "" if isinstance(target, int) else os.path.realpath(os.fsdecode(target))
+            cached = path.startswith(folders) and _DOWNLOADED.search(path)
+            if cached and _is_from_before(path) and not _is_downloading():
+                raise OSError(errno.EROFS, os.strerror(errno.EROFS), os.fsdecode(target))
+
+    sys.addaudithook(audit)
+
+
+def _is_from_before(path: str) -> bool:
+    return os.path.exists(path) and os.path.getctime(path) < _STARTED
+
+
+def _is_downloading() -> bool:
+    frame: Any = sys._getframe()
+    while frame := frame.f_back:
+        if str(frame.f_globals.get("__name__")).startswith(_DOWNLOADERS):
+            return True
+    return False
 
 
 def rename_across_mounts() -> None:

@@ -9,12 +9,13 @@ import functools
 import io
 import json
 import os
+import re
 from typing import Any
 
 from lossbisect_probes.hooks import wrap
 from lossbisect_probes.uploads import record, rules
 from lossbisect_probes.uploads.rules import Request
-from lossbisect_probes.uploads.stand_ins import reply_to
+from lossbisect_probes.uploads.stand_ins import let_through, reply_to
 
 # Of a request that is held back, no more than this is looked at.
 _MAX_KEPT = 16_000_000
@@ -130,6 +131,17 @@ def _adapt_aiohttp(aiohttp: Any, scratch: str) -> None:
             return await original(local, "GET", f"http://127.0.0.1:{port}/")
 
     wrap(aiohttp.ClientSession, "_request", send)
+
+
+def refuse_a_write(head: bytes, scratch: str) -> None:
+    """For the start of a request from any other library, to which no reply can be made up."""
+    if start := re.match(r"([A-Z]+) (\S+) HTTP/1\.\d\r\n", text := head.decode("latin-1")):
+        method, target = start.groups()
+        headers = dict(re.findall(r"(?m)^([\w-]+): *(.*)\r$", text.lower()))
+        url = f"http://{headers.get('host', '')}{target}" if target.startswith("/") else target
+        request = Request(method, url, headers, b"")
+        if (method, request.url.path) not in let_through and reply_to(request, scratch):
+            raise ConnectionRefusedError("lossbisect holds this upload back.")
 
 
 def _adapt_hf_xet(xet: Any, scratch: str) -> None:

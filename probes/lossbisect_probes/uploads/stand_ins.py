@@ -9,7 +9,7 @@ import sys
 from typing import Any, NamedTuple
 
 from lossbisect_probes.uploads import record, rules
-from lossbisect_probes.uploads.rules import Request
+from lossbisect_probes.uploads.rules import READING_METHODS, Request
 
 # The id of each run, experiment and model that a tracker is said to have made.
 _MADE_UP_ID = "424242424242424242"
@@ -18,6 +18,8 @@ _HUB_API = re.compile(
     r"/api/(?:(model|dataset|space)s)/(.+?)/(preupload|commit|branch|tag|settings|super-squash)\b"
 )
 _HTTP_LIBRARIES = ("requests", "urllib3", "httpx", "httpx2", "aiohttp", "sentry_sdk")
+# The method and path of each request that was seen whole, and may be sent although it is no GET.
+let_through: set[tuple[str, str]] = set()
 
 
 class Reply(NamedTuple):
@@ -33,6 +35,12 @@ class Reply(NamedTuple):
 
 def reply_to(request: Request, scratch: str) -> Reply | None:
     """None if the request may be sent."""
+    if (reply := _reply_to(request, scratch)) is None and request.method not in READING_METHODS:
+        let_through.add((request.method, request.url.path))
+    return reply
+
+
+def _reply_to(request: Request, scratch: str) -> Reply | None:
     if rules.only_reads(request):
         if _MADE_UP_ID in request.url.geturl() or _MADE_UP_ID.encode() in request.body:
             return _tracker(request, scratch)

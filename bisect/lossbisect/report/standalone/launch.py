@@ -86,14 +86,17 @@ def _protect(
             f"To run it all the same: LOSSBISECT_ISOLATION=links uv run {shlex.quote(sys.argv[0])}"
         )
     shared = filter(os.path.isdir, os.environ.get("LOSSBISECT_SHARED", "").split(os.pathsep))
-    opened = [*downloads.find_downloads(environment, project).folders(), *map(Path, shared)]
-    shield = ways.prepare(way, project, scratch.resolve(), opened)
+    found = downloads.find_downloads(environment, project)
+    shield = ways.prepare(way, project, scratch.resolve(), [*found.folders(), *map(Path, shared)])
+    for folder in shield.unprotected:
+        print(f"[repro] the script can really write to {folder}", flush=True)
     (scratch / "tmp").mkdir()
     private = {"TMPDIR": scratch / "tmp", "HF_DATASETS_CACHE": scratch / "datasets"}
     environment = environment | {name: str(folder) for name, folder in private.items()}
     if program[0] == sys.executable and os.path.exists(shield.mirror + program[1]):
         program = [program[0], shield.mirror + program[1], *program[2:]]
-    return shield.launching(program), protection.variables_for(shield, environment, allow_uploads)
+    environment = protection.variables_for(shield, environment, allow_uploads, found.caches)
+    return shield.launching(program), environment
 
 
 def _run(

@@ -29,7 +29,8 @@ _BY_MOUNTS = (
 _REFUSALS = {
     "layers": _BY_MOUNTS,
     "mounts": _BY_MOUNTS,
-    "Landlock": r"Permission denied|Invalid cross-device link|Errno 13",
+    "Landlock": r"Permission denied|Invalid cross-device link|Errno 13|Read-only file system",
+    "none": "Read-only file system",
 }
 # How SQLite and torch word a refusal, and also a file that is missing.
 _UNOPENED = r"readonly database|unable to open database file|cannot be opened"
@@ -51,7 +52,7 @@ def check_was_shielded(ending: Exit, journal: Journal) -> None:
 
 def check_refusal(shield: Shield, ending: Exit, written: Iterable[str]) -> None:
     """Raise if a failed run died of the shield, which is no fault of its release."""
-    if not ending.code or ending.ended_by != "itself" or shield.way == "none":
+    if not ending.code or ending.ended_by != "itself":
         return
     allowed = (Path(os.devnull), *shield.opened, *shield.unprotected)
     targets = (Path(os.path.realpath(path)) for path in written)
@@ -64,7 +65,7 @@ def check_refusal(shield: Shield, ending: Exit, written: Iterable[str]) -> None:
                 f"The probe tried to change {named[-1] if named else 'a real file'}, and the "
                 f"shield over your files (isolation: {shield.kind}) refused: {line.strip()[:400]}",
                 "No release is to blame, and the file is unharmed. Have the script write a new "
-                "file, by a relative path or under $TMPDIR. If every run may really write there, "
+                "file, in the project or under $TMPDIR. If every run may really write there, "
                 "name the folder in LOSSBISECT_SHARED.",
             )
 
@@ -87,7 +88,7 @@ def check_unchanged(before: Snapshot, after: Snapshot, overwritten: Iterable[str
         first, *others = sorted(changed)
         raise Breach(
             f"A run changed your file {first}{f' and {len(others)} more' * bool(others)}, so the "
-            "search was stopped. The kernel offers no shield here (isolation: links).",
+            "search was stopped. It ran with no shield (isolation: links).",
             "Restore it if you need it. Then have the script write to a plain relative path, or "
             "run on Linux with user namespaces or Landlock.",
         )

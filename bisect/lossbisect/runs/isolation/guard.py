@@ -58,6 +58,11 @@ class Guard:
         for note in self.notes:
             log.warning("%s", note)
 
+    @property
+    def wants_one_at_a_time(self) -> bool:
+        """Until a run has ended, since it may be downloading into a shared folder."""
+        return bool(self._shared) and not self._leftovers.has_seen_a_run
+
     def watch(self, scratch: Path, results: Sequence[Path]) -> Watch:
         """`results` are the folders of ours that the run writes to, beside its scratch folder."""
         if self._breach:

@@ -37,23 +37,27 @@ class Leftovers:
     def __init__(self, cache: Cache, search_began: float) -> None:
         self._cache, self._began = cache, search_began
         self._downloaded: set[str] = set()
+        self.has_seen_a_run = False
 
     def check(self, use: Use) -> tuple[str, ...]:
         """The left files that the run read, if all runs had the same of them. Otherwise raises."""
         read = sorted(filter(os.path.isfile, use.read))
         left = [path for path in read if use.can_write(path) and self._is_left(path, use)]
         passed_on = [path for path in left if path in use.written]
+        # The first run is alone, so a shared file that changes meanwhile is one that it fetched.
+        fetched = [p for p in read if use.can_write(p) and changed_since(p, use.began)]
+        fetched, self.has_seen_a_run = [] if self.has_seen_a_run else fetched, True
         changed = [
             path
             for path in read
             if changed_since(path, use.began if path in self._downloaded else self._began)
-            and path not in use.written
+            and path not in (*use.written, *fetched)
         ]
         # What compiled code wrote is known only by having changed.
-        for path in filter(use.can_write, (*use.written, *changed)):
+        for path in filter(use.can_write, (*use.written, *fetched, *changed)):
             if changed_since(path, self._began):
                 self._mark(path).write_text(_stamp(path))
-        self._downloaded.update(filter(use.can_write, use.read_back))
+        self._downloaded.update(filter(use.can_write, (*use.read_back, *fetched)))
         if passed_on:
             raise Inconclusive(
                 f"No definite answer. Each run reads {passed_on[0]} as the run before left it, and "
