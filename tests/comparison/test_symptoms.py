@@ -2,6 +2,8 @@
 
 import random
 
+import pytest
+
 from lossbisect.comparison.observations import Needs, Observations
 from lossbisect.comparison.verdict import Overrides
 from lossbisect.runs.failures import diagnose

@@ -139,8 +139,10 @@ def user_frame(settings: Settings, frame: FrameType | None) -> FrameType | None:
 
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_RECORDER = os.path.dirname(__file__) + os.sep
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_BUILT_IN_PROBES = os.path.join(_OURS, "builtin", "")
 
 
 def is_probe_code(settings: Settings, filename: str) -> bool:
-    return not filename.startswith((*settings.installed, _STANDARD_LIBRARY, _RECORDER, "<frozen"))
+    others = (*settings.installed, _STANDARD_LIBRARY, _OURS, "<frozen")
+    return filename.startswith(_BUILT_IN_PROBES) or not filename.startswith(others)
