@@ -5,7 +5,7 @@ import pytest
 from toys import TRAIN, scaled
 
 LIBRARY = """
-import logging, time, warnings
+import logging, os, time, warnings
 class Model:
     def __repr__(self):
         return "Model(\\n  (attention): {attention}()\\n)"
@@ -16,7 +16,9 @@ def work():
     logging.getLogger("toy").warning("Using {attention}")
     time.sleep({seconds})
 def save():
-    open("config.json", "w").write("{attention}")
+    os.mkdir("saved")
+    open("saved/config.json", "w").write("{attention}")
+    os.system("echo {attention} > saved/words.txt")
 """
 
 
@@ -66,7 +68,8 @@ def test_notices_descriptions_and_a_steady_timing_raise_no_alarm_and_are_listed(
         ("stdout", "Ready in 1 s", "varies"),
         ("stdout", "  (attention): Fused()", "notice"),
         ("log", "WARNING:toy:Using Fused", "notice"),
-        ("config.json", None, "library's file"),
+        ("saved/config.json", None, "library's file"),
+        ("saved/words.txt", None, "library's file"),
     }
     assert "Left out of the comparison" in done.stdout
 

@@ -128,11 +128,8 @@ def _results(
 ) -> tuple[Trace | None, Text]:
     if measure := task.experiment.mode.measure:
         return measured(measure, ending, journal), Text()
-    by_library = {path.removeprefix(setting.mirror) for path in journal.written_by_library}
     # A run that was stopped leaves its files half written.
-    files = (
-        find_written(setting.shield, started, by_library) if complete and not ending.code else []
-    )
+    files = find_written(setting.shield, started, journal) if complete and not ending.code else []
     trace = journal.trace(ending.printed, complete) or written_trace(files)
     words = _text(task, setting, ending, journal, files)
     if trace is None and (words.lines or words.unread):

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lossbisect.errors import UsageError
+from lossbisect.runs.journal import Journal
 from lossbisect.runs.text import UnreadFile
 from lossbisect.trace import Trace
 from lossbisect_probes.shield.ways import Shield
@@ -32,8 +33,14 @@ class Written:
     by_library: bool
 
 
-def find_written(shield: Shield, since: float, by_library: Collection[str]) -> list[Written]:
-    """`by_library` are the paths that the package under test opened. In order of name."""
+def find_written(shield: Shield, since: float, journal: Journal) -> list[Written]:
+    """In order of name."""
+    opened, by_library = (
+        {Path(path.removeprefix(shield.mirror)) for path in paths}
+        for paths in (journal.written, journal.written_by_library)
+    )
+    # Its compiled code writes unseen, but beside the files that its Python code writes.
+    library_folders = {path.parent for path in by_library}
     found, home = [], Path(str(shield.workdir).removeprefix(shield.mirror))
     for layer, real in shield.layers:
         for folder, _, names in os.walk(layer):
@@ -44,7 +51,8 @@ def find_written(shield: Shield, since: float, by_library: Collection[str]) -> l
                 name = path.relative_to(home) if path.is_relative_to(home) else path
                 # In hidden folders, programs keep their caches and their own records.
                 hidden = any(part.startswith((".", "__pycache__")) for part in name.parts)
-                found.append(Written(str(name), file, hidden or str(path) in by_library))
+                beside = path not in opened and path.parent in library_folders - {home}
+                found.append(Written(str(name), file, hidden or beside or path in by_library))
     return sorted(found, key=lambda one: one.name)
 
 
