@@ -91,7 +91,7 @@ def test_a_probe_that_never_imports_the_package_is_not_called_unchanged(script, 
 
 
 def test_a_probe_with_no_number_is_told_how_to_give_one(script, bisect_toy):
-    script("import toy\nprint('took 2 s')")
+    script("import time, toy\nprint('ended at', time.time())")
     done = bisect_toy("1.0", "1.1")
     assert (done.code, "step 1 loss" in done.stderr) == (2, True)
 

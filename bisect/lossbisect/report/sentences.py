@@ -10,7 +10,7 @@ from typing import Any
 from lossbisect.comparison.noise import Contrast
 from lossbisect.comparison.ratio import Ratio
 from lossbisect.evidence import Claim, Evidence
-from lossbisect.quoting import clip, listed, quoted
+from lossbisect.quoting import listed, quoted
 from lossbisect.report import set_aside
 from lossbisect.report.wording import figure
 from lossbisect.runs import costs
