@@ -7,7 +7,8 @@ planted_package.py makes the histories, and planted_truths.py checks each one's 
     right      Each change beyond rounding is listed as that, and the first of them is `answer`.
     wrong      An innocent release is accused; a real change is missed or called rounding; rounding
                is called more; "no change" is false; or an explanation has another kind or proves
-               another function. `unknown` and an empty `functions` claim nothing.
+               another function. `unknown` and an empty `functions` claim nothing. Or a piece of
+               advice is false when by_hand.py follows it.
     no answer  Exit 4, or an error.
 """
 
@@ -29,6 +30,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from unittest import mock
 
+from by_hand import ByHand
 from planted_package import History, generate
 from uv import find_uv_bin
 
@@ -92,6 +94,16 @@ def mistake_in(result: lossbisect.Result, history: History, ends_are_equal: bool
     return None
 
 
+def false_advice(result: lossbisect.Result, trial: Trial) -> str | None:
+    history = trial.history
+    if history.noise or not any(change.advice for change in result.changes):
+        return None
+    releases = {f"1.{number}": history.package(number) for number in range(history.releases)}
+    tolerance = 0.05 if history.dtype == "bfloat16" else 1e-4
+    hand = ByHand(trial.base, history.script(), releases, [*releases][-1], tolerance=tolerance)
+    return next(hand.falsehoods(result), None)
+
+
 def play(trial: Trial) -> Score:
     history, started = trial.history, time.monotonic()
     logging.getLogger("lossbisect").setLevel(logging.ERROR)
@@ -114,7 +126,9 @@ def play(trial: Trial) -> Score:
         return Score(history, "no answer", type(error).__name__, message, 0, seconds)
     if result.status not in ("found", "no-change"):
         mark, reason = "no answer", result.status
-    elif mistake := mistake_in(result, history, trial.ends_are_equal):
+    elif mistake := mistake_in(result, history, trial.ends_are_equal) or false_advice(
+        result, trial
+    ):
         mark, reason = "wrong", mistake
     else:
         mark, reason = "right", ""

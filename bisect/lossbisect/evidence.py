@@ -121,7 +121,7 @@ Observation = Literal[
     # The rest of the advice.
     "pin",
     "still there",
-    "like neither",
+    "as measured",
     "nothing newer",
     "newest won't run",
     "no setting",

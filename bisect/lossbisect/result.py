@@ -102,6 +102,8 @@ class Change:
     advice: tuple[str, ...] = ()
     # When tensors were compared, the one that `margin` is about: a parameter's name, or "logits".
     margin_of: str | None = None
+    # Whether `last_good` isn't good: it only comes before this change, and after another.
+    after_another: bool = False
 
 
 @dataclass(frozen=True)

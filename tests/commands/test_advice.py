@@ -8,7 +8,7 @@ import pytest
 import lossbisect
 from lossbisect.explanation import hunks
 from lossbisect.investigation.stages import advise
-from toys import CRASHES
+from toys import CRASHES, scaled
 
 LIBRARY = '''
 import warnings
@@ -70,7 +70,87 @@ def test_only_a_release_that_gives_the_good_result_undoes_it(bisect_toy, index, 
     index.history([release(), release(scale=2.0), release(scale=2.0, offset=1), release(**last)])
     done = bisect_toy("1.0", "1.1")
     assert done.answer["undone_in"] == undone_in
-    assert ("from 1.2 on, the results can't be matched" in advice(done)) == (undone_in is None)
+    measured = "On 1.3, `loss` is off from 1.0's by up to 1. On 1.1 it is off by up to 0.769."
+    assert (measured in advice(done)) == (undone_in is None)
+    assert "doesn't help" not in advice(done)
+
+
+def test_a_second_change_is_given_a_pin_from_before_the_first(bisect_toy, index):
+    index.history([release(), release(), release(offset=1), release(offset=1, scale=90.0)])
+    index.projects["toy"][1]["yanked"] = True
+    done = bisect_toy("1.0", "1.3")
+    assert [change["pin"] for change in done.result["changes"]] == ["toy==1.0"] * 2
+    second = " ".join(
+        [*done.result["changes"][1]["advice"], *done.result["changes"][1]["evidence"]]
+    )
+    assert ("leaves the earlier ones" in second, "good numbers" in second) == (True, False)
+
+
+def test_a_yanked_release_is_offered_only_with_a_warning(bisect_toy, index):
+    index.history([1.0, 2.0])
+    index.projects["toy"][0]["yanked"] = True
+    done = bisect_toy("1.0", "1.1")
+    assert (done.answer["pin"], "It is yanked" in advice(done)) == ("toy==1.0", True)
+
+
+def test_what_stops_a_crash_is_a_cure_only_with_the_good_results(bisect_toy, index):
+    good = "def loss(step):\n    parts = [1 / step]\n    return parts[0]\n"
+    bad = """def loss(step, stub=False):
+    if stub:
+        return 0.5
+    parts = {'a': 3 / step}
+    return parts[0]
+"""
+    index.history([good, bad, good.replace("1 /", "5 /")])
+    done = bisect_toy("1.0", "1.1", "--symptom", "failure")
+    assert (done.answer["setting"], done.answer["pin"]) == (None, "toy<1.1")
+    assert "+    parts = [1 / step]" in done.answer["patch"]
+    assert "fix.patch lets the probe run to its end, with the good side's results" in advice(done)
+    assert "1.2 lets the probe run to its end, but its results differ" in advice(done)
+
+
+@pytest.mark.parametrize("probe", ["train.py", "python -m train", "python outer.py"])
+def test_a_setting_is_written_into_the_calls_that_take_it(cli, index, project, probe):
+    library = (
+        "from typing import NamedTuple\nclass Plan(NamedTuple):\n    a: int\n    b: int = {}\n"
+    )
+    index.history([library.format(1), library.format(2)])
+    script = """import toy, types
+mine = types.SimpleNamespace(Plan=lambda a: a)
+mine.Plan(1)
+print("é loss:", 1 / 7 / sum(toy.Plan(
+    (3),  # The size.
+)))
+"""
+    (project / "train.py").write_text(script)
+    (project / "outer.py").write_text("import train")
+    how = "--probe" if probe == "train.py" else "--cmd"
+    done = cli("run", "--package", "toy", "--good", "1.0", "--bad", "1.1", how, probe)
+    assert "adding `b=1` to `toy.Plan` (train.py:4) brings" in advice(done)
+    assert (project / "train.py").read_text() == script
+
+
+@pytest.mark.parametrize(
+    ("start", "encoding"), [("\ufeff", "utf-8"), ("# coding: cp1252\n", "cp1252")]
+)
+def test_a_patch_fits_a_file_in_any_encoding(bisect_toy, index, tmp_path, start, encoding):
+    good, bad = (f"{start}def loss(step):\n    return {n} * len('é€') / step\n" for n in (1, 2))
+    index.history([{"toy/__init__.py": text.encode(encoding)} for text in (good, bad)])
+    patch = bisect_toy("1.0", "1.1").out / "fix.patch"
+    (tmp_path / "site/toy").mkdir(parents=True)
+    (file := tmp_path / "site/toy/__init__.py").write_bytes(bad.encode(encoding))
+    subprocess.run(["git", "apply", patch], cwd=tmp_path / "site", check=True)
+    assert file.read_bytes() == good.encode(encoding)
+
+
+def test_a_package_that_a_release_forces_to_move_is_not_called_held(bisect_toy, index):
+    for name, version in (("numpy", "1.0"), ("numpy", "2.0"), ("steady", "1.0")):
+        index.release(name, version, "")
+    index.release("toy", "1.0", scaled(1.0), ["numpy<2"])
+    index.release("toy", "1.1", scaled(2.0), ["numpy>=2"])
+    done = bisect_toy("1.0", "1.1", "--no-explain", "--with", "steady")
+    (held,) = (note for note in done.result["notes"] if note.startswith("Held for every"))
+    assert ("steady 1.0" in held, "numpy" in held) == (True, False)
 
 
 def test_a_bug_in_the_advice_loses_neither_the_finding_nor_the_rest(project, index, monkeypatch):

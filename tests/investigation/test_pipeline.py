@@ -194,6 +194,6 @@ def test_a_long_run_stops_after_a_minute_and_the_answer_says_so(
 ):
     memory.steps, memory.seconds_per_step = 5000, seconds_per_step
     result = memory.run([1.0, 1.0, 1.0, 2.0, 2.0])
-    assert f"Only the first {last_step} steps were compared" in result.message
+    assert f"over the first {last_step} steps only." in result.message
     longest = [version for version, _, last in memory.made if last >= last_step]
     assert sorted(longest) == ["1.0", "1.2", "1.3", "1.4"]

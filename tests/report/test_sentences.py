@@ -56,6 +56,6 @@ def test_each_claim_is_made_with_the_facts_that_its_words_take():
 
 
 def test_advice_names_the_file_that_its_patch_is_written_to():
-    facts = {"release": "1.1", "minimal": True, "how": "cures it"}
+    facts = {"release": "1.1", "minimal": True, "how": "cures it", "results": ""}
     patch = shown("patch", Coverage(("loss",), 5), **facts)
     assert advice.advice_in_words([patch], "fix-2.patch")[0].startswith("On 1.1, fix-2.patch cures")

@@ -73,6 +73,11 @@ class Difference:
         return max((gap / allowed for _, gap, allowed, _ in cells if allowed), default=0.0)
 
     @property
+    def largest(self) -> float:
+        gaps = (gap for curve in self.curves for _, gap, _, _ in _cells(curve))
+        return max(gaps, default=0.0) if self.what == "value" else math.inf
+
+    @property
     def largest_relative(self) -> float:
         if self.what != "value":
             return math.inf

@@ -21,6 +21,7 @@ from lossbisect.environments.scripts import add_scripts, copy_scripts
 from lossbisect.environments.source_builds import SourceBuilds
 from lossbisect.environments.uv import uv
 from lossbisect.progress import log
+from lossbisect.readers.python import encoded
 
 # The names sort so that the base is on the path before the recorder starts.
 _BASE_PTH = "lossbisect-base.pth"
@@ -139,4 +140,4 @@ def copy_with_patch(site: Path, patch: Sequence[tuple[str, str]], folder: Path) 
             copy(site / name, folder / name)
     for path, text in patch:
         # A rename, since writing through the hard link would alter the cached environment.
-        storage.write_atomically(folder / path, text)
+        storage.write_atomically(folder / path, encoded(text))

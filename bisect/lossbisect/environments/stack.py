@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -58,12 +58,18 @@ class Stack:
     def pins(self) -> tuple[Pin, ...]:
         return self.recipe.preferred
 
-    def describe(self) -> str:
-        wanted = set(map(name_of, self.recipe.requirements)) - {"setuptools"}
-        named = [p for p in self.pins if p.name in wanted or p.name in ("torch", "numpy")]
-        pins = [f"{pin.name} {pin.version or pin.url}" for pin in named[:12]]
+    def describe(self, shared_by: Iterable[Environment] = ()) -> str:
+        """Its main parts, without those that any of these environments has in another version."""
+        wanted = {"torch", "numpy", *map(name_of, self.recipe.requirements)} - {"setuptools"}
+        python, installed = self.recipe.python, [one.versions for one in shared_by]
+        parts = [("python", python.version, f"Python {python.short}")] + [
+            (pin.name, pin.url or pin.version, f"{pin.name} {pin.version or pin.url}")
+            for pin in self.pins
+            if pin.name in wanted
+        ]
+        held = [text for name, at, text in parts if all(v.get(name) == at for v in installed)]
         notes = f" ({'; '.join(self.notes)})" if self.notes else ""
-        return ", ".join([f"Python {self.recipe.python.short}", *pins]) + notes
+        return ", ".join(held[:13]) + notes
 
     def holding(self, environment: Environment) -> Stack:
         """This stack, preferring what another environment has."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from lossbisect.explanation.functions import syntax
 from lossbisect.explanation.functions.ranking import looks_numeric
 from lossbisect.explanation.functions.trials import parses
-from lossbisect.readers.python import parse
+from lossbisect.readers.python import encoding_of, parse
 from lossbisect.search.subsets import by_prefixes, one_minimal
 
 Files = Mapping[str, str]
@@ -125,13 +125,26 @@ def _unlikeliness(hunk: Hunk) -> float:
 
 
 def patch_file(before: Files, after: Files, context: int = 3) -> str:
-    """A unified diff. An empty text stands for a file that isn't there."""
+    """A unified diff. An empty text stands for a file that isn't there.
+
+    If a file isn't UTF-8, each has a line before it for `patch_bytes`, which `patch` passes over.
+    """
+    encodings = {file: encoding_of(text.encode()) for file, text in after.items()}
 
     def lines() -> Iterator[str]:
         for file, text in after.items():
+            if set(encodings.values()) != {"utf-8"}:
+                yield f"Encoding: {encodings[file]}\n"
             source = f"a/{file}" if before[file] else "/dev/null"
             sides = _lines(before[file]), _lines(text)
             for line in difflib.unified_diff(*sides, source, f"b/{file}", n=context):
                 yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
 
     return "".join(lines())
+
+
+def patch_bytes(patch: str) -> bytes:
+    """A patch fits only if each file's lines are in that file's own encoding."""
+    parts = re.split(r"(?m)^Encoding: (\S+)\n", f"Encoding: utf-8\n{patch}")
+    pairs = zip(parts[1::2], parts[2::2], strict=True)
+    return b"".join(text.encode(encoding, "backslashreplace") for encoding, text in pairs)

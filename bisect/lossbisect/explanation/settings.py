@@ -10,13 +10,14 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lossbisect.explanation.functions import syntax
 from lossbisect.explanation.functions.release import Release
 from lossbisect.explanation.functions.swaps import Swap
+from lossbisect.explanation.functions.trials import parses
 from lossbisect.explanation.functions.units import Unit
-from lossbisect.readers.python import parse
+from lossbisect.readers.python import BYTE_ORDER_MARK, parse
 
 # Each switch's names in the order in which they are preferred, its value, and its subject.
 _SWITCHES = (
@@ -24,6 +25,7 @@ _SWITCHES = (
     (("dtype", "torch_dtype"), "torch.float32", "dtype|float|half"),
 )
 _TF32 = "torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32"
+_TORCH = '__import__("torch")'
 # These share the names of their methods with the models, and not their arguments.
 _PREPARES_INPUT = re.compile(r"(?i)tokeniz|process|extract")
 
@@ -35,6 +37,8 @@ class Site:
     file: str
     first: int
     last: int
+    # Of its closing bracket in the last line, in bytes of UTF-8.
+    column: int
     callee: str
     keywords: frozenset[str]
 
@@ -46,13 +50,29 @@ class Setting:
     value: str
     # With none, it is an assignment that follows `import torch`.
     sites: tuple[Site, ...]
-    # The definitions that the calls may reach, by module.
-    targets: dict[str, list[str]]
+    # Whether it is the good release's default. Any other may work by doing something else.
+    was_default: bool = False
 
     def __str__(self) -> str:
         if not self.sites:
             return f"{self.name} = {self.value}"
         return f"{self.sites[0].callee.rpartition('.')[2]}(..., {self.name}={self.value})"
+
+    def edits(self, sources: Mapping[str, str]) -> list[tuple[str, int, str, str]]:
+        """Each line to edit: its file, its number, and its text before and after."""
+        edits: dict[tuple[str, int], tuple[str, str]] = {}
+        # Where a file doesn't import torch, the user would add that.
+        argument = f" {self.name}={re.sub(r'^torch', _TORCH, self.value)}"
+        for site in sorted(self.sites, key=lambda site: -site.column):
+            lines = sources[site.file].removeprefix(BYTE_ORDER_MARK).split("\n")
+            place, before = (site.file, site.last), lines[site.last - 1]
+            line = (edits[place][1] if place in edits else before).encode()
+            for text in (argument, f",{argument}"):  # The call may be empty, or end in a comma.
+                after = (line[: site.column] + text.encode() + line[site.column :]).decode()
+                lines[site.last - 1] = after
+                if parses({site.file: "\n".join(lines)}):
+                    edits[place] = before, after
+        return [(*place, *texts) for place, texts in edits.items()]
 
 
 def settings_to_try(
@@ -66,16 +86,20 @@ def settings_to_try(
         before, after = (dict(_defaults(unit)) if unit else {} for unit in (swap.old, swap.new))
         for name, value in before.items():
             if after.get(name, value) != value:
-                found += [(0, one) for one in calls.taking(name, value, or_any=True)]
+                taking = calls.taking(name, value, or_any=True)
+                found += [(0, replace(one, was_default=True)) for one in taking]
         for name, value in sorted(_tested(swap.new) - _tested(swap.old)):
             if value != after.get(name):
                 found += [(2, one) for one in calls.taking(name, value)]
     for names, value, subject in _SWITCHES:
         accepted = next(filter(None, (calls.taking(name, value) for name in names)), [])
         found += [(1 if re.search(subject, changed, re.I) else 3, one) for one in accepted]
-    found += [(3, Setting(_TF32, value, (), {})) for value in ("False", "True") if on_cuda]
+    found += [(3, Setting(_TF32, value, ())) for value in ("False", "True") if on_cuda]
     ranked = (setting for _, setting in sorted(found, key=lambda pair: pair[0]))
-    return list({(str(setting), setting.sites): setting for setting in ranked}.values())
+    unique: dict[object, Setting] = {}
+    for setting in ranked:
+        unique.setdefault((str(setting), setting.sites), setting)
+    return list(unique.values())
 
 
 def _literal(node: ast.AST | None) -> str | None:
@@ -143,9 +167,9 @@ class _Calls:
         self._sites: dict[str, list[Site]] = defaultdict(list)
         for file, source in sources.items():
             with contextlib.suppress(SyntaxError, ValueError, RecursionError):
-                for node in ast.walk(parse(source.removeprefix("\ufeff"))):
+                for node in ast.walk(parse(source)):
                     if isinstance(node, ast.Call) and (name := syntax.last_name(node.func)):
-                        span = node.lineno, node.end_lineno or node.lineno
+                        span = node.lineno, node.end_lineno or 0, (node.end_col_offset or 0) - 1
                         given = frozenset(k.arg for k in node.keywords if k.arg)
                         self._sites[name].append(Site(file, *span, ast.unparse(node.func), given))
         self._units: dict[str, list[Unit]] = defaultdict(list)
@@ -172,14 +196,12 @@ class _Calls:
                 if name not in site.keywords
                 and (callee[0].isupper() or bool(_PREPARES_INPUT.search(site.callee)) in sides)
             ]
-            targets: dict[str, list[str]] = defaultdict(list)
-            for unit in (unit for unit in units if unit.short == callee):
-                module = unit.file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-                targets[module].append(unit.name + ".__init__" * (unit.kind == "class"))
-            setting = Setting(name, value or "", tuple(free), dict(targets))
-            if free and targets and takers:
+            if not (free and any(unit.short == callee for unit in units)):
+                continue
+            setting = Setting(name, value or "", tuple(free))
+            if takers:
                 named.append(setting)
-            elif free and targets and or_any and any(map(self._passes_on, units)):
+            elif or_any and any(map(self._passes_on, units)):
                 passing.append(setting)
         return named or passing
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from lossbisect.comparison.observations import Observations
 from lossbisect.comparison.verdict import Blocked
 from lossbisect.environments.build import Builder
 from lossbisect.environments.installed import find_installed
@@ -13,6 +14,7 @@ from lossbisect.environments.model import Candidate
 from lossbisect.explanation.functions.contract import Trial
 from lossbisect.investigation.judge import Judge
 from lossbisect.storage import digest
+from lossbisect.symptoms.numbers import Results
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,25 @@ class CureTester:
         name, bad = digest(files)[:6], traced(self.bad, self.package)
         return bad.patched(f"{bad.label} patch {name}", files)
 
-    def trial(self, candidate: Candidate) -> Trial:
-        sides = self.good, self.bad, candidate
-        answer = self.judge.evaluate(self.judge.symptom.judge_cure, sides, quick=True)
+    def cure(self, candidate: Candidate, proving: bool = True) -> Trial:
+        """A trial of what may be offered to the user, which has to give the good results too."""
+        trial = self.trial(candidate, proving)
+        if trial.outcome != "good" or isinstance(self.judge.symptom, Results):
+            return trial
+        results = Results()
+        judge = Judge(self.judge.oracle, results, results.experiment)
+        kept = judge.evaluate(results.agrees_in_full, (self.good, candidate))
+        if isinstance(kept, Blocked):
+            if kept.out_of_runs:
+                return Trial("blocked", blocked=kept)
+            kept = None if kept.candidate == self.good else False
+        return replace(trial, results="unknown" if kept is None else "kept" if kept else "changed")
+
+    def trial(self, candidate: Candidate, proving: bool = False) -> Trial:
+        def judged(seen: Observations) -> Trial:
+            return self.judge.symptom.judge_cure(replace(seen, proving=proving))
+
+        answer = self.judge.evaluate(judged, (self.good, self.bad, candidate), quick=True)
         if not isinstance(answer, Blocked):
             return answer
         if answer.out_of_runs:

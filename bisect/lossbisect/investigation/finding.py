@@ -40,6 +40,10 @@ class Finding:
     settled: bool = True
     # Whether the two are one release on two stacks.
     one_release: bool = False
+    # False for one that a later change takes back, and for one that takes an earlier one back.
+    stands: bool = True
+    # Whether it leads nearer to the good end.
+    mends: bool = False
     # The stack on which its package's commits can be tried.
     stack: Stack | None = None
     # What swapping its functions showed.
@@ -145,6 +149,10 @@ def choose_answer(findings: Sequence[Finding], ends: Verdict | None) -> int | No
 
 
 def main_of(findings: Sequence[Finding]) -> int | None:
-    """The change with the largest share of the gap."""
-    shares = {n: f.change.share for n, f in enumerate(findings) if f.change.share is not None}
-    return max(shares, key=shares.__getitem__, default=None)
+    """Of the changes that the bad end suffers from, the one with the largest share of the gap."""
+    real = [n for n, found in enumerate(findings) if found.is_change and not found.is_rounding]
+    standing = [n for n, found in enumerate(findings) if found.stands and not found.mends]
+    if shares := {n: share for n in standing if (share := findings[n].change.share) is not None}:
+        return max(shares, key=shares.__getitem__)
+    first = next((n for n in real if n in standing), None)
+    return None if [first] == real[:1] else first

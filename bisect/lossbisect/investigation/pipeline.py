@@ -20,9 +20,10 @@ from lossbisect.investigation.stages.conclude import (
     Conclusion,
     conclude_scan,
     conclude_search,
+    note_what_was_held,
     with_shares,
 )
-from lossbisect.investigation.stages.confirm import confirm, with_undoing
+from lossbisect.investigation.stages.confirm import against_the_good_end, confirm, with_undoing
 from lossbisect.investigation.stages.ends import Ends, confirm_ends, run_ends
 from lossbisect.investigation.stages.explain import Explainer
 from lossbisect.investigation.stages.packages import guilty_packages
@@ -62,9 +63,12 @@ def investigate(space: Space, judge: Judge, stages: Stages) -> Conclusion:
         hidden = not_among(findings, locate(aligned))
         findings = with_hidden(findings, aligned, stages.explain.each(aligned.judge, hidden))
 
+    findings = against_the_good_end(ends.judge, ends.line.ends[0], findings)
+
     # With --repo, another search goes from the two releases to their commits.
     by_commit = to_commits(stages.reader, ends.judge, findings, stages.explain)
-    advised = stages.advise(ends.judge, findings, with_shares(ends.judge, ends.line, by_commit))
+    advised = stages.advise(ends, findings, with_shares(ends.judge, ends.line, by_commit))
+    note_what_was_held(ends.judge, ends.line)
     return conclude_search(ends, advised, guess)
 
 
@@ -91,6 +95,6 @@ def scan(space: Space, judge: Judge, stages: Stages) -> Conclusion:
     findings = [
         found if found.is_rounding else stages.explain(ends.judge, found) for found in findings
     ]
-    return conclude_scan(
-        ends.judge, line, to_commits(stages.reader, ends.judge, findings, stages.explain)
-    )
+    findings = to_commits(stages.reader, ends.judge, findings, stages.explain)
+    note_what_was_held(ends.judge, line)
+    return conclude_scan(ends.judge, line, findings)

@@ -2,40 +2,63 @@
 
 from __future__ import annotations
 
+import math
 import shlex
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from lossbisect.comparison.verdict import Verdict
 from lossbisect.evidence import Claim, Evidence
 from lossbisect.explanation.settings import Setting
 from lossbisect.quoting import clip, listed, quoted
 from lossbisect.report.sentences import sentence
+from lossbisect.symptoms.base import Gaps
+from lossbisect.symptoms.cost import MEASURES, times
+
+_RESULTS = {
+    "": "",
+    "kept": ", with the good side's results",
+    "changed": ", but its results differ from the good side's",
+    "unknown": ". Its results couldn't be compared with the good side's",
+}
 
 
-def _pin(requirements: list[str], ran: list[str]) -> str:
+def _pin(requirements: list[str], ran: list[str], yanked: bool) -> str:
     command = quoted(shlex.join(["uv", "add", *requirements]))
-    return f"Use {' and '.join(ran)}, as was run: {command}, or the same with `pip install`."
+    but = " It is yanked, and no other release was found to be as good." if yanked else ""
+    return f"Use {' and '.join(ran)}, as was run: {command}, or the same with `pip install`.{but}"
 
 
-def _undone(release: str, newest: str, onward: str, how: str, over: str) -> str:
-    """`onward` is how the newest release agrees, if it does."""
-    rest = f" {newest} {onward.format(over=over)} too." if onward else f" {newest} differs again."
-    return f"Upgrading to {release} {how.format(over=over)}.{rest * bool(newest)}"
+def _undone(release: str, how: str, results: str, over: str) -> str:
+    return f"Upgrading to {release} {how.format(over=over)}{_RESULTS[results]}."
 
 
-def _setting(setting: Setting, release: str, how: str, over: str) -> str:
+def _as_measured(release: str, good: str, bad: str, verdict: Verdict, gaps: Gaps | None) -> str:
+    if verdict.ratio:
+        return f"On {release}, {MEASURES[verdict.ratio.metric]} is {times(verdict.ratio)} {good}'s."
+    if verdict.is_open:
+        return f"Whether {release} agrees with {good} couldn't be told."
+    if gaps is None or not math.isfinite(gaps.before + gaps.after):
+        return f"Upgrading to {release} doesn't give all of {good}'s results."
+    return (
+        f"On {release}, {quoted(gaps.metric)} is off from {good}'s by up to {gaps.after:.3g}. "
+        f"On {bad} it is off by up to {gaps.before:.3g}."
+    )
+
+
+def _setting(setting: Setting, release: str, how: str, results: str, over: str) -> str:
     where = f"putting {quoted(str(setting))} after `import torch`"
     if setting.sites:
         calls = [f"{quoted(site.callee)} ({site.file}:{site.first})" for site in setting.sites]
-        where = f"adding {quoted(f'{setting.name}={setting.value}')} to {listed(calls, 4)}"
-    return f"On {release}, {where} {how.format(over=over)}."
+        where = f"adding {quoted(f'{setting.name}={setting.value}')} to {', '.join(calls)}"
+    return f"On {release}, {where} {how.format(over=over)}{_RESULTS[results]}."
 
 
-def _patch(file: str, release: str, minimal: bool, how: str, over: str) -> str:
+def _patch(file: str, release: str, minimal: bool, how: str, results: str, over: str) -> str:
     fewer = "" if minimal else " Fewer of its hunks may do."
     return (
-        f"On {release}, {file} {how.format(over=over)}. Apply it with `patch -p1` in "
-        f"site-packages. It was tested on this probe alone.{fewer}"
+        f"On {release}, {file} {how.format(over=over)}{_RESULTS[results]}. Apply it with "
+        f"`patch -p1` in site-packages. It was tested on this probe alone.{fewer}"
     )
 
 
@@ -53,8 +76,7 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
         if following
         else f"Upgrading doesn't help: {newest} still has it."
     ),
-    "like neither": "Whether a later release undoes it is open: from {release} on, the results "
-    "can't be matched with either side's.",
+    "as measured": _as_measured,
     "nothing newer": "There is no newer {package} than {release} to try.",
     "newest won't run": lambda newest, cause: (
         f"The newest, {newest}, can't be tried with what is held: {quoted(_first_line(cause))}."

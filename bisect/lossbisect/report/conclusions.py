@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from lossbisect.evidence import Evidence
 from lossbisect.investigation.finding import Finding
 from lossbisect.investigation.stages.conclude import Conclusion
 from lossbisect.report.advice import advice_in_words
@@ -48,6 +49,17 @@ def outcome_of(
 def _worded(found: Finding, symptom: str, patch_file: str) -> Change:
     has_a_kind = found.change.kind not in ("rounding", "unknown")
     kept = (one for one in found.verdict.evidence if not (has_a_kind and one.claim in _SUPERSEDED))
-    evidence = tuple(dict.fromkeys(map(sentence, (*kept, *found.evidence))))
-    advice = advice_in_words(found.advice, patch_file)
-    return replace(found.change, symptom=symptom, evidence=evidence, advice=advice)
+    own, advice = ([_qualified(found, one) for one in of] for of in (found.evidence, found.advice))
+    evidence = tuple(dict.fromkeys(map(sentence, (*kept, *own))))
+    words = advice_in_words(advice, patch_file)
+    return replace(found.change, symptom=symptom, evidence=evidence, advice=words)
+
+
+def _qualified(found: Finding, evidence: Evidence) -> Evidence:
+    """To take back a later change alone doesn't bring the good results back."""
+    if not (found.change.after_another and evidence.claim in ("restored", "patch", "setting")):
+        return evidence
+    aligned = " with the random streams aligned" if found.experiment.mode.align else ""
+    how = f"takes this change back {{over}}{aligned}, and leaves the earlier ones"
+    facts = {"how": how, "results": ""} if "results" in evidence.facts else {"how": how}
+    return replace(evidence, facts=evidence.facts | facts)

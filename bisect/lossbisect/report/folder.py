@@ -21,6 +21,7 @@ from filelock import FileLock
 
 from lossbisect import storage
 from lossbisect.errors import LossbisectError, SetupError, Unsaved, UsageError
+from lossbisect.explanation.hunks import patch_bytes
 from lossbisect.report import manifest as ledger
 from lossbisect.report.manifest import Manifest
 from lossbisect.report.public import public_outcome
@@ -203,12 +204,12 @@ def _draw(outcome: Outcome, published: Outcome) -> dict[str, bytes]:
         **_run_files(outcome),
         **{f"repro/{name}": text for name, text in repro.repro_files(outcome).items()},
     }
-    for index, change in enumerate(outcome.result.changes):
-        if change.patch:
-            texts[patch_name(outcome.result, index)] = change.patch
     if outcome.gradients:
         texts["gradients.csv"] = spreadsheets.gradients_csv(outcome.gradients)
     files = _records(outcome) | {name: text.encode() for name, text in texts.items()}
+    for index, change in enumerate(outcome.result.changes):
+        if change.patch:
+            files[patch_name(outcome.result, index)] = patch_bytes(change.patch)
     return files | {plot.name: plot.png for plot in plots}
 
 

@@ -9,6 +9,7 @@ from lossbisect.investigation.finding import Finding
 from lossbisect.investigation.stages.conclude import Conclusion
 from lossbisect.quoting import quoted
 from lossbisect.report.sentences import sentence
+from lossbisect.report.wording import share_of_gap
 from lossbisect.result import Change
 from lossbisect.symptoms.base import Symptom
 
@@ -30,9 +31,10 @@ _KINDS = {
 def of_guess(guess: Finding) -> str:
     """The line that is printed as soon as two neighbours have run and differ."""
     change = guess.change
+    before = "after" if change.after_another else "last good:"
     return (
         f"First bad release: {_subject(change)} {change.first_bad} "
-        f"(last good: {change.last_good}), going by {_extent(guess)}. Checking that now."
+        f"({before} {change.last_good}), going by {_extent(guess)}. Checking that now."
     )
 
 
@@ -80,19 +82,23 @@ def of_change(found: Finding, symptom: Symptom, which: str = "First") -> str:
         reason = "couldn't be tested" if found.status == "ambiguous" else "remain to be told apart"
         between = f": {_span(change.untested)} {reason}" if change.untested else ""
         return f"No definite answer. {what.capitalize()} between {name} {good} and {bad}{between}."
-    words = [f"The cause is {name}: {what} from {good} to {bad}."]
+    first = f"The cause is {name}: {what} from {good} to {bad}"
     if change.commit == change.first_bad:
-        words = [f"{which} bad commit: {name} {bad}."]
+        first = f"{which} bad commit: {name} {bad}"
     elif found.blames_its_package:
         yanked = ", which is yanked" if found.bad.yanked else ""
-        words = [f"{which} bad release: {name} {bad}{yanked} (last good: {good})."]
+        first = f"{which} bad release: {name} {bad}{yanked} ({_before(change)})"
+    steps = found.experiment.steps
+    words = [f"{first}, over the first {steps} steps only." if steps else f"{first}."]
     if commit := change.commit_details:
         words.append(f"Commit {commit.hash[:10]}: {commit.subject.rstrip('.')}.")
     words += filter(None, _cause(found, symptom))
-    if change.undone_in:
-        words.append(f"{change.undone_in} undoes it.")
-    if found.experiment.steps:
-        words.append(f"Only the first {found.experiment.steps} steps were compared.")
+    undone = next((one.facts for one in found.advice if one.claim == "undone"), {})
+    if undone.get("results") == "changed":
+        words.append(f"{undone['release']} no longer has it, but gives other results.")
+    elif change.undone_in:
+        verb = "takes that back" if change.after_another and not found.stands else "undoes it"
+        words.append(f"{change.undone_in} {verb}.")
     return " ".join(words)
 
 
@@ -119,14 +125,25 @@ def _of_changes(conclusion: Conclusion, symptom: Symptom) -> Words:
     main = answer if conclusion.main is None else conclusion.changes[conclusion.main]
     message = of_change(answer, symptom)
     if main is not answer and not main.is_rounding:
-        largest, first = main.change, answer.change
-        kind = "" if first.kind == "unknown" else f" ({first.kind})"
-        share = "" if first.share is None else f", and makes {first.share:.0%}"
-        message = (
-            f"{_subject(largest)} {_short(largest.first_bad)} makes {largest.share:.0%} of the "
-            f"gap. {of_change(main, symptom, 'Main')} The first change is at {_subject(first)} "
-            f"{_short(first.first_bad)}{kind}{share}."
+        changes, first = [found.change for found in conclusion.changes], answer.change
+        largest, least = (share_of_gap(one, changes) for one in (main.change, first))
+        lead = (
+            f"{_subject(main.change)} {_short(main.change.first_bad)} makes {largest} of the gap. "
         )
+        kind = "" if first.kind == "unknown" else f"{first.kind}; "
+        fate = (
+            f", and makes {least}"
+            if least
+            else ""
+            if answer.stands
+            else ", and is gone by the bad end"
+        )
+        message = (
+            f"{lead if largest else ''}{of_change(main, symptom, 'Main')} The first change is at "
+            f"{_subject(first)} {_short(first.first_bad)} ({kind}{_before(first)}){fate}."
+        )
+    if nearer := [_short(f.change.first_bad) for f in conclusion.changes if _eases(f)]:
+        message += f" The results change again at {_span(nearer)}, to nearer the good end's."
     notes = [stopped(answer.experiment.steps)] if answer.experiment.steps else []
     if conclusion.status == "inconclusive" and answer.verdict.noisy:
         notes.append(_LESS_NOISE)
@@ -171,6 +188,17 @@ def _cause(found: Finding, symptom: Symptom) -> Iterator[str]:
         names = [quoted(name.partition("::")[2]) for name in change.functions]
         which = ", ".join(names) if len(names) <= 6 else f"{len(names)} definitions"
         yield f"Restoring {which} {symptom.restoring(change)}."
+
+
+def _before(change: Change) -> str:
+    name = _short(change.last_good)
+    return (
+        f"after {name}, which isn't good either" if change.after_another else f"last good: {name}"
+    )
+
+
+def _eases(found: Finding) -> bool:
+    return found.mends and found.stands and not found.is_rounding
 
 
 def _extent(guess: Finding) -> str:

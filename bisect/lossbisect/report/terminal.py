@@ -88,7 +88,8 @@ def _answer(outcome: Outcome, index: int) -> Iterator[list[Text]]:
 
 def _in_short(result: Result, index: int) -> Text:
     change = result.changes[index]
-    share = f"{change.share:.0%} of the gap" if change.share is not None else ""
+    share = wording.share_of_gap(change, result.changes)
+    share = f"undoes {change.undoes}" if change.undoes else share and f"{share} of the gap"
     names = listed([quoted(name.partition("::")[2]) for name in change.functions], 3)
     facts = "; ".join(filter(None, [change.kind.replace("unknown", ""), share, names]))
     return Text("  - ") + _sentence(": ".join(filter(None, [wording.change_title(change), facts])))

@@ -72,6 +72,13 @@ def patch_name(result: Result, index: int) -> str:
     return "fix.patch" if index == result.answer else f"fix-{index + 1}.patch"
 
 
+def share_of_gap(change: Change, changes: Sequence[Change]) -> str:
+    """Empty where changes work against each other, so that a percentage would mislead."""
+    cancelled = change.undoes or any(other.undoes == change.first_bad for other in changes)
+    plain = change.share is not None and 0 <= round(change.share, 2) <= 1 and not cancelled
+    return f"{abs(change.share or 0):.0%}" if plain else ""
+
+
 def change_sections(result: Result, index: int) -> dict[str, list[Fact]]:
     """A fact without a name is a list of sentences."""
     change = result.changes[index]
@@ -80,9 +87,7 @@ def change_sections(result: Result, index: int) -> dict[str, list[Fact]]:
         WHAT: {
             "Difference": [numbers and _difference(change)],
             "First differs in": [change.location and _place(change.location)],
-            "Share of the gap": [
-                change.share is not None and abs(change.share - 1) > 0.05 and f"{change.share:.0%}"
-            ],
+            "Share of the gap": [result.changes[1:] and share_of_gap(change, result.changes)],
             "Moved with it": [listed(change.moved_with)],
             "Undoes": [change.undoes and f"the change in {change.undoes}"],
             "Undone in": [change.undone_in],

@@ -112,6 +112,7 @@ def collect(
             for (file, line, name), rise in journal.profile.items()
         ),
         tests=journal.tests,
+        edited=tuple(sorted(journal.edited)),
         used_torch=journal.used_torch,
         devices=tuple(sorted(journal.devices)),
         draws=Draws(

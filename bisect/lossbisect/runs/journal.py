@@ -51,6 +51,7 @@ class Journal:
     timed_steps: tuple[int, list[float]] = (0, [])
     profile: dict[tuple[str, int, str], float] = field(default_factory=dict)
     tests: dict[str, str] = field(default_factory=dict)
+    edited: set[tuple[str, int]] = field(default_factory=set)
     stopped: bool = False
     used_torch: bool = False
     # When each training step of the last process to train ended.
@@ -181,6 +182,8 @@ def _take(journal: Journal, event: dict[str, Any]) -> None:
             journal.profile |= {(file, n, name): rise for file, n, name, rise in event["charged"]}
         case "test" if journal.tests.get(event["name"]) != "failed":
             journal.tests[event["name"]] = event["outcome"]
+        case "edited":
+            journal.edited.add((event["file"], event["line"]))
         case "torch":
             journal.used_torch = True
         case "stopped":

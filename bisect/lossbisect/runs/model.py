@@ -178,6 +178,8 @@ class Run:
     profile: tuple[tuple[str, int, str, float], ...] = ()
     # Under pytest: whether each test "passed", "failed" or was "skipped".
     tests: dict[str, str] = field(default_factory=dict)
+    # The lines of the user's files that it ran with a setting written in.
+    edited: tuple[tuple[str, int], ...] = ()
     # Whether the recorder's hooks in torch were at work.
     used_torch: bool = False
     # The kinds of device that its tensors were on, such as "cuda".

@@ -20,6 +20,15 @@ CURE = 2
 
 
 @dataclass(frozen=True)
+class Gaps:
+    """How far two candidates are from the good one, at most. Infinite where a value is lacking."""
+
+    metric: str
+    before: float
+    after: float
+
+
+@dataclass(frozen=True)
 class Symptom(ABC):
     """Each method that takes `Observations` is pure, and asks for the runs that it reads."""
 
@@ -77,6 +86,10 @@ class Symptom(ABC):
         if verdict.agrees or verdict.better:
             return Trial("good", how=self.cured(verdict), covered=seen.coverage(verdict.difference))
         return Trial("bad" if verdict.relation == "diverged" else "other")
+
+    def gaps(self, seen: Observations) -> Gaps | None:
+        """The sides are the good one, one that differs from it, and a later one."""
+        return None
 
     def share(self, seen: Observations, change: Verdict) -> float | None:
         """A change's part of the gap. The sides are the two ends, and then the change's two."""

@@ -21,7 +21,7 @@ from lossbisect.explanation.kind import Classification, classify
 from lossbisect.quoting import listed, quoted
 from lossbisect.result import Change
 from lossbisect.runs.model import Experiment, Run
-from lossbisect.symptoms.base import CURE, Symptom
+from lossbisect.symptoms.base import CURE, Gaps, Symptom
 
 # A candidate is taken for one end when it is this many times nearer to it than to the other.
 _MUCH_NEARER = 100
@@ -109,6 +109,24 @@ class Results(Symptom):
             return Trial("good", how=self.cured(verdict), covered=seen.coverage(verdict.difference))
         gap, moved = (differ(bad, side, names).largest_relative for side in (good, cured))
         return Trial("bad" if moved <= gap / 1000 < math.inf else "other")
+
+    def gaps(self, seen: Observations) -> Gaps | None:
+        """In the metric that the search is after, or else in the first that the later is off in."""
+        good, *others = seen.traces()
+        sought = seen.target.difference.metric if seen.target else None
+        for name in filter(None, (sought, *self.overrides.metrics_of(good, others[1]).results)):
+            before, after = (differ(good, other, [name]) for other in others)
+            if after.exceeded:
+                return Gaps(name, before.largest, after.largest)
+        return None
+
+    def agrees_in_full(self, seen: Observations) -> bool | None:
+        """Whether the second side gives every result that the first does. None if that is open."""
+        good, other = seen.traces()
+        if not set(metrics_of(good, good).results) <= set(other.metrics):
+            return False
+        verdict = self.compare(seen)
+        return None if verdict.is_open else verdict.agrees
 
     def share(self, seen: Observations, change: Verdict) -> float | None:
         """The change's effect at each step, projected onto the gap.

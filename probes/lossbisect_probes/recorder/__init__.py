@@ -56,7 +56,7 @@ def start(settings_file: str) -> None:
 
         randomness.steer_python_and_numpy(journal)
     if setting := os.environ.get(arguments.VARIABLE):
-        arguments.add(settings, setting)
+        arguments.add(journal, setting)
     if settings.precision:  # NVIDIA's libraries obey this, whatever torch asks of them.
         os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
     after_import("torch", lambda torch: _set_up_torch(torch, journal))

@@ -1,56 +1,76 @@
-"""Adding an argument to calls that the probe makes, as if it had been written into the script."""
+"""Running the user's code with some lines edited. Only the copy that Python compiles is changed."""
 
 from __future__ import annotations
 
-import functools
+import ast
+import io
 import json
 import os
 import sys
+from importlib.machinery import SourceFileLoader
 from typing import Any
 
-from lossbisect_probes.hooks import after_import
+from lossbisect_probes.hooks import after_import, wrap
 from lossbisect_probes.recorder import imports
-from lossbisect_probes.recorder.settings import Settings
+from lossbisect_probes.recorder.journal import Journal
 
 VARIABLE = "LOSSBISECT_SETTING"
 
 
-def add(settings: Settings, described: str) -> None:
-    """A setting names the calls by their lines, and the definitions that those may reach."""
+def add(journal: Journal, described: str) -> None:
+    """A setting is a statement that follows `import torch`, or else edits of lines."""
     setting = json.loads(described)
-    name, value = setting["name"], setting["value"]
-    lines = {(s["file"], n) for s in setting["sites"] for n in range(s["first"], s["last"] + 1)}
-    places = {(_stem(file), line) for file, line in lines}
+    if "statement" in setting:
+        after_import("torch", lambda torch: exec(setting["statement"], {"torch": torch}))
+        return
+    stems = {stem(file) for file, *_ in setting["edits"]}
 
-    def extended(function: Any) -> Any:
-        @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            caller = sys._getframe(1)
-            file = caller.f_code.co_filename
-            if (_stem(file), caller.f_lineno) in places and imports.is_probe_code(settings, file):
-                kwargs[name] = eval(value, {"torch": sys.modules.get("torch")})
-            return function(*args, **kwargs)
+    def concerns(path: Any) -> bool:
+        return stem(str(path)) in stems and imports.is_probe_code(journal.settings, str(path))
 
-        return call
+    def edited(path: Any) -> bytes:
+        with open(path, "rb") as stream:
+            lines = stream.read().splitlines(keepends=True)
+        for file, number, before, after in setting["edits"]:
+            if stem(file) == stem(str(path)) and before.encode() in b"".join(
+                lines[number - 1 : number]
+            ):
+                lines[number - 1] = lines[number - 1].replace(before.encode(), after.encode())
+                journal.write("edited", file=file, line=number)
+        return b"".join(lines)
 
-    def extend(qualified: str, module: Any) -> None:
-        *path, last = qualified.split(".")
-        owner = functools.reduce(getattr, path, module)
-        found = vars(owner).get(last) or getattr(owner, last)
-        if isinstance(found, (classmethod, staticmethod)):
-            setattr(owner, last, type(found)(extended(found.__func__)))
-        elif callable(found):
-            setattr(owner, last, extended(found))
+    def for_an_import(original: Any, loader: SourceFileLoader, name: str) -> Any:
+        if concerns(loader.path):
+            return loader.source_to_code(edited(loader.path), loader.path)
+        return original(loader, name)
 
-    def extend_all(module: Any) -> None:
-        for qualified in setting["targets"][module.__name__]:
-            extend(qualified, module)
+    def for_runpy(original: Any, path: str) -> Any:
+        return io.BytesIO(edited(path)) if concerns(path) else original(path)
 
-    if not setting["sites"]:  # One of torch's own switches.
-        after_import("torch", lambda torch: exec(f"{name} = {value}", {"torch": torch}))
-    for module in setting["targets"]:
-        after_import(module, extend_all)
+    def for_pytest(rewrite: Any) -> None:
+        """It parses a test file itself, unless it has the bytecode already."""
+
+        def parse(original: Any, source: Any, *args: Any, **kwargs: Any) -> Any:
+            path = kwargs.get("filename", "")
+            return original(edited(path) if concerns(path) else source, *args, **kwargs)
+
+        wrap(ast, "parse", parse)
+        rewrite._read_pyc = rewrite._write_pyc = lambda *args: None
+
+    def for_the_script(event: str, arguments: tuple[Any, ...]) -> None:
+        """The interpreter reads the main script in C, and this event is the only way in."""
+        if event == "cpython.run_file" and concerns(path := arguments[0]):
+            names = vars(sys.modules["__main__"])
+            names["__file__"] = path
+            exec(compile(edited(path), path, "exec", dont_inherit=True), names)
+            raise SystemExit
+
+    wrap(SourceFileLoader, "get_code", for_an_import)
+    wrap(io, "open_code", for_runpy)
+    after_import("_pytest.assertion.rewrite", for_pytest)
+    sys.addaudithook(for_the_script)
 
 
-def _stem(file: str) -> str:
+def stem(file: str) -> str:
+    """What a file is known by, in whichever folder it runs, and as a notebook too."""
     return os.path.basename(file).partition(".")[0]

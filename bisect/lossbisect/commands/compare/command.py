@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from lossbisect.commands.session import Session, open_session
 from lossbisect.commands.variants import Variants, held_candidate
 from lossbisect.environments.model import Candidate, Setting, named
 from lossbisect.environments.stack import Stack
-from lossbisect.errors import UsageError
+from lossbisect.errors import Untestable, UsageError
 from lossbisect.investigation.finding import Finding, finding
 from lossbisect.investigation.stages.attribute import check_dependencies
 from lossbisect.investigation.stages.conclude import conclude
@@ -124,7 +125,9 @@ def _ends(session: Session, words: Sequence[str], across: Axes) -> _Pair:
     elif line.stacks[good] != line.stacks[bad]:
         session.note("No one stack runs both releases, so the stack may be the cause.")
     else:
-        session.note(f"Held for every candidate: {line.stacks[bad].describe()}.")
+        with contextlib.suppress(Untestable):  # The comparison will say why.
+            held = line.stacks[bad].describe(side.environment() for side in line.ends)
+            session.note(f"Held for every candidate: {held}.")
         return _Pair(good, bad, package=line.package, stack=line.stacks[bad])
     return _Pair(good, bad)
 

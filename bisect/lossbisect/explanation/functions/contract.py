@@ -41,6 +41,12 @@ class Trial:
     covered: Coverage | None = None
     # For one that no run was left for.
     blocked: Blocked | None = None
+    # For a good one, where the symptom is a crash or a cost: what became of the probe's results.
+    results: Literal["", "kept", "changed", "unknown"] = ""
+
+    @property
+    def is_cure(self) -> bool:
+        return self.outcome == "good" and self.results != "changed"
 
 
 TryPatches = Callable[[Sequence[Mapping[str, str]]], Sequence[Trial]]

@@ -63,6 +63,8 @@ def bisect_quickly(ends: Ends, announce: Callable[[Finding], None]) -> Finding |
     untested = [candidates[index].label for index in boundary.untested]
     guess = finding(*sides, sight, judge.experiment, ends.line.package, untested)
     guess = replace(guess, is_change=True, settled=bool(move.found) and len(candidates) > 2)
+    before = judge.try_evaluate(judge.symptom.at_first_sight, (good, sides[0]))
+    guess = guess.changed(after_another=bool(before and before.difference.exceeded))
     if guess.names_a_release:
         announce(guess)
     if needed:

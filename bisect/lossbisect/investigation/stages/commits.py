@@ -149,13 +149,14 @@ def inside(found: Finding, by_commit: Sequence[Finding]) -> list[Finding]:
         ).adding(*real[0].evidence, *_commit_range(real[0]))
         return [replace(narrowed, settled=real[0].settled)]
     return [
-        replace(one, arrives_at=found.arrives_at)
+        replace(one, arrives_at=found.arrives_at, stands=found.stands, mends=found.mends)
         .adding(*_commit_range(one))
         .changed(
             last_good=change.last_good,
             first_bad=change.first_bad,
             undone_in=change.undone_in,
             undoes=change.undoes,
+            after_another=change.after_another,
         )
         for one in real
     ]

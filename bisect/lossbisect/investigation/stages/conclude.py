@@ -121,6 +121,15 @@ def with_shares(judge: Judge, line: Line, findings: Sequence[Finding]) -> list[F
     return [measured(found) if whole and found.is_change else found for found in findings]
 
 
+def note_what_was_held(judge: Judge, line: Line) -> None:
+    """A candidate may force a part of the stack to move, which is known only once it has run."""
+    if len(stacks := set(line.stacks.values())) == 1:
+        history = judge.oracle.history().items()
+        ran = (c for (c, _), run in history if not run.failure or run.failure.kind != "install")
+        if held := stacks.pop().describe(candidate.environment() for candidate in ran):
+            judge.oracle.note(f"Held for every candidate: {held}.")
+
+
 def _timeline(judge: Judge, line: Line, changes: Sequence[Finding]) -> tuple[TimelineEntry, ...]:
     history, names = judge.oracle.history(), _group_names()
     arrivals = {found.arrives_at: found.change for found in changes if not found.is_rounding}

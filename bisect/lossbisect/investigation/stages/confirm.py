@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from lossbisect.environments.model import Candidate
 from lossbisect.evidence import shown
 from lossbisect.investigation.finding import Finding, finding
 from lossbisect.investigation.judge import Judge
@@ -55,5 +56,24 @@ def with_undoing(judge: Judge, findings: Sequence[Finding]) -> list[Finding]:
                 marked[later] = marked[later].changed(undoes=undone)
                 if marked[earlier].change.undone_in is None:
                     marked[earlier] = marked[earlier].changed(undone_in=undoer)
+                for between in range(earlier, later + 1):
+                    marked[between] = replace(marked[between], stands=False)
                 break
+    return marked
+
+
+def against_the_good_end(
+    judge: Judge, end: Candidate, findings: Sequence[Finding]
+) -> list[Finding]:
+    """A boundary shows only that its sides differ. Mark those whose first side isn't good."""
+    marked: list[Finding] = []
+    for found in findings:
+        follows = any(one.is_change and not one.is_rounding for one in marked)
+        doubtful = found.is_change and found.good != end and not judge.agree(end, found.good)
+        # With no change before it, a quick comparison isn't enough to deny that it is good.
+        if doubtful and (follows or judge.compare(end, found.good).relation == "diverged"):
+            gaps = judge.try_evaluate(judge.symptom.gaps, (end, found.good, found.bad))
+            nearer = bool(gaps and gaps.after < gaps.before) or judge.agree(end, found.bad)
+            found = replace(found, mends=nearer).changed(after_another=True)
+        marked.append(replace(found, mends=True) if found.verdict.better else found)
     return marked

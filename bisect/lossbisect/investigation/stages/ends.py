@@ -56,8 +56,6 @@ def run_ends(space: Space, judge: Judge, searching: bool = False) -> Ends:
         ends = _at_first_sight(space, run_in_full(judge, planned.ends))
     if ends.glanced and not (ends.verdict.step or ends.verdict.blocked):
         ends = _in_full(ends)
-    if len(stacks := set(ends.line.stacks.values())) == 1:
-        judge.oracle.note(f"Held for every candidate: {stacks.pop().describe()}.")
     return ends
 
 

@@ -40,7 +40,7 @@ _FIELDS: dict[type, dict[str, Callable[[Names, str], str | None] | None]] = {
     },
     Change: {
         "symptom kind location first_step steps_compared margin confidence share": _WHOLE,
-        "ratio ratio_interval": _WHOLE,
+        "ratio ratio_interval after_another": _WHOLE,
         # The accused package's own history and code.
         "commit commit_details functions suspects lines diff patch": _WHOLE,
         "packages moved_with": Names.package,

@@ -29,7 +29,7 @@ def answer(public: Outcome) -> str:
     words = [f"{verdict}: {wording.change_title(change)}.", *_cause(change)]
     if result.main is not None and result.main != result.answer:
         main = wording.change_title(result.changes[result.main])
-        words.append(f"The change with the largest share of the gap is {main}.")
+        words.append(f"Of the changes that remain at the bad end, the main one is {main}.")
     return " ".join(words)
 
 
@@ -50,9 +50,10 @@ def _cause(change: Change) -> Iterator[str]:
 
 
 def with_advice(change: Change) -> Change:
+    did = "took this change back" if change.after_another else "brought the good result back"
     advice = [
         change.pin and f"The requirement {quoted(change.pin)} avoids the change.",
-        change.setting and f"Setting {quoted(change.setting)} brought the good result back.",
-        change.patch and "fix.patch brought the good result back, on this probe.",
+        change.setting and f"Setting {quoted(change.setting)} {did}.",
+        change.patch and f"fix.patch {did}, on this probe.",
     ]
     return replace(change, advice=(*filter(None, advice), *change.advice))

@@ -15,9 +15,11 @@ from lossbisect.investigation.finding import Finding, choose_answer, main_of
 from lossbisect.investigation.judge import Judge
 from lossbisect.investigation.records import probe_record
 from lossbisect.investigation.stages.advise import later
+from lossbisect.investigation.stages.advise.gap import Gap
 from lossbisect.investigation.stages.advise.patch import with_patch
-from lossbisect.investigation.stages.advise.pin import with_pin
+from lossbisect.investigation.stages.advise.pin import with_good_pin
 from lossbisect.investigation.stages.advise.setting import with_setting
+from lossbisect.investigation.stages.ends import Ends
 from lossbisect.progress import log
 from lossbisect.runs.probe import Probe
 
@@ -35,37 +37,42 @@ class Adviser:
         return 15 if self.enabled else 0
 
     def __call__(
-        self, judge: Judge, by_release: Sequence[Finding], findings: Sequence[Finding]
+        self, ends: Ends, by_release: Sequence[Finding], findings: Sequence[Finding]
     ) -> list[Finding]:
         """The findings, with advice on the releases of the answer and of the main change."""
         advised = list(findings)
-        if not self.enabled or judge.oracle.halted:
+        if not self.enabled or ends.judge.oracle.halted:
             return advised
         releases = {found.arrives_at: found for found in by_release}
-        for position in (choose_answer(findings, judge.target), main_of(findings)):
+        for position in (choose_answer(findings, ends.judge.target), main_of(findings)):
             if position is not None and (
                 found := releases.pop(findings[position].arrives_at, None)
             ):
-                advised[position] = findings[position].advised_as(self._advised(judge, found))
+                advice = self._advised(ends, by_release, found)
+                advised[position] = findings[position].advised_as(advice)
         return advised
 
-    def _advised(self, judge: Judge, found: Finding) -> Finding:
+    def _advised(self, ends: Ends, findings: Sequence[Finding], found: Finding) -> Finding:
         """A part that fails is noted, and the rest go on."""
         if found.status != "found" or found.one_release:
             return found
-        release, runs = found.change.first_bad, judge.oracle.runs_started
+        release, runs = found.change.first_bad, ends.judge.oracle.runs_started
         log.info("Looking for what to do about %s, after %d runs", release, runs)
-        judge = judge.running(found.experiment).targeting(found.verdict)
+        judge = ends.judge.running(found.experiment).targeting(found.verdict)
         tester = CureTester(judge, found.good, found.bad, found.change.packages[0])
         own = self.probe.kind != "built-in"
         sources = probe_record(judge.oracle.history(), self.probe).sources if own else {}
+        # A patch or a setting is about this change. Another release has to be free of them all.
+        gap = Gap.around(found, ends, findings)
         parts: dict[str, Callable[[Finding], Finding]] = {}
-        parts["A pin"] = partial(with_pin, good=found.good)
+        if gap:
+            parts["A pin"] = partial(with_good_pin, self.catalog, gap)
         if found.blames_its_package:
             parts["A patch"] = partial(with_patch, self.catalog.builder, self.scrub_patch, tester)
             parts["A setting"] = partial(with_setting, tester, sources)
-            parts[later.WHAT] = partial(later.with_later_releases, self.catalog, tester)
             parts["Whether it was meant"] = partial(_with_intent, judge)
+        if found.blames_its_package and found.stands and gap:
+            parts[later.WHAT] = partial(later.with_later_releases, self.catalog, gap)
         for what, part in parts.items():
             try:
                 found = part(found)

@@ -1,4 +1,4 @@
-"""Whether a later release undoes a change: run the newest, and then bisect."""
+"""What upgrading does: run the newest release, and then bisect. Only what was run is said."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from lossbisect.evidence import shown
 from lossbisect.investigation.catalog import Catalog
 from lossbisect.investigation.cures import CureTester
 from lossbisect.investigation.finding import Finding
+from lossbisect.investigation.stages.advise.gap import Gap
 from lossbisect.investigation.stages.advise.pin import with_pin
 from lossbisect.runs.model import Failure
 from lossbisect.search.bisection import Outcome, bisect
@@ -20,11 +21,14 @@ from lossbisect.search.bisection import Outcome, bisect
 WHAT = "Whether a later release undoes it"
 
 
-def with_later_releases(catalog: Catalog, tester: CureTester, found: Finding) -> Finding:
-    releases = catalog.chooser.index.releases(tester.package) if found.stack else ()
+def with_later_releases(catalog: Catalog, gap: Gap, found: Finding) -> Finding:
+    tester, stack = gap.tester, gap.closing.stack
+    releases = catalog.chooser.index.releases(tester.package) if stack else ()
     known = {release.version: release for release in releases}
-    good, bad = (known.get(side.label) for side in (found.good, found.bad))
-    if not (found.stack and good and bad and good.number < bad.number):
+    # The user is at the bad end, which may lie well past the last change.
+    sides = gap.good, gap.ends.line.ends[1]
+    good, bad = (known.get(side.environment().versions.get(tester.package, "")) for side in sides)
+    if not (stack and good and bad and good.number < bad.number):
         return found
     later = [
         r for r in releases if r.number > bad.number and not r.yanked and not r.number.is_prerelease
@@ -35,9 +39,9 @@ def with_later_releases(catalog: Catalog, tester: CureTester, found: Finding) ->
         return found.advising(shown("no advice", what=WHAT, cause=cause))
     if not later:
         return found.advising(shown("nothing newer", package=tester.package, release=bad.version))
-    stack = found.stack.holding(found.bad.environment())
-    line = [found.bad, *(_on(stack, tester.package, release) for release in ready)]
-    advised = _searched(tester, found, line)
+    stack = stack.holding(gap.bad.environment())
+    line = [gap.bad, *(_on(stack, tester.package, release) for release in ready)]
+    advised = _searched(gap, tester, found, line)
     failure = _obstacle(tester, line[-1])
     if tester.judge.oracle.out_of_runs:  # A release that wasn't run has passed for untestable.
         return found.advising(shown("no advice", what=WHAT, cause="no more runs were allowed"))
@@ -66,46 +70,53 @@ def _first(line: Sequence[Candidate], holds: Callable[[Candidate], bool | None])
     return boundary.last_good, boundary.first_bad
 
 
-def _searched(tester: CureTester, found: Finding, line: Sequence[Candidate]) -> Finding:
-    """`line` is the bad release and all the later ones."""
+def _searched(gap: Gap, tester: CureTester, found: Finding, line: Sequence[Candidate]) -> Finding:
+    """`line` is the bad release and all those after the user's."""
+    following = None
+    if _obstacle(tester, line[-1]):
+        last, first = _first(line, lambda release: bool(_obstacle(tester, release)))
+        line, following = line[: last + 1], line[first].label
     bad, newest = line[0], line[-1]
-    newest_runs = not _obstacle(tester, newest)
-
-    def has_moved(release: Candidate) -> bool | None:
-        # If the newest doesn't run, one bisection finds a change or else the last that does.
-        if not newest_runs and _obstacle(tester, release):
-            return True
-        return _differ(tester, bad, release)
-
-    if (moved := has_moved(newest)) is False:
-        return found.advising(shown("still there", newest=newest.label))
-    last, first = _first(line, has_moved) if moved else (0, len(line) - 1)
-    if _obstacle(tester, line[first]):
-        there = shown("still there", newest=line[last].label, following=line[first].label)
-        return found.advising(there)
-    if undone := _undone(tester, found, line[first], newest):
-        return undone
-    # That release changes something else, or mends a part. The newest may still be good.
-    if newest_runs and _differ(tester, found.good, newest) is False:
-        rest = line[first:] if line[first] != newest else line
-        _, index = _first(rest, lambda release: _differ(tester, found.good, release) is False)
-        if undone := _undone(tester, found, rest[index], newest):
-            return undone
-    return found.advising(shown("like neither", release=line[first].label))
+    if newest == bad:
+        return found
+    if tester.trial(newest).outcome == "good":
+        _, index = _first(line, lambda release: _is_good(tester, release))
+        return _reached(gap, tester, found, line[index], newest, is_last=following is None)
+    if (moved := _differ(tester, bad, newest)) is False and _differ(tester, tester.good, newest):
+        return found.advising(shown("still there", newest=newest.label, following=following))
+    # The first release that differs from the bad one may be good, or nearer than the newest.
+    first = _first(line, lambda release: _differ(tester, bad, release))[1] if moved else -1
+    return _reached(gap, tester, found, line[first], newest, is_last=False)
 
 
-def _undone(
-    tester: CureTester, found: Finding, release: Candidate, newest: Candidate
-) -> Finding | None:
-    trial = tester.trial(release)
-    if trial.outcome != "good":
-        return None
-    latest = tester.trial(newest)
-    onward = latest.outcome == "good"
-    also_ran = release != newest and not _obstacle(tester, newest)
-    facts = {"release": release.label, "newest": also_ran and newest.label}
-    why = shown("undone", trial.covered, how=trial.how, onward=onward and latest.how, **facts)
-    return with_pin(found.changed(undone_in=release.label).advising(why), release, onward)
+def _reached(
+    gap: Gap,
+    tester: CureTester,
+    found: Finding,
+    release: Candidate,
+    newest: Candidate,
+    is_last: bool,
+) -> Finding:
+    """What these two releases give, and a pin for the first if that is the good result."""
+    trials = {one: tester.cure(one) for one in (release, newest)}
+    for one, trial in trials.items():
+        if trial.outcome == "good":
+            facts = {"release": one.label, "how": trial.how, "results": trial.results}
+            found = found.advising(shown("undone", trial.covered, **facts))
+            found = found.changed(undone_in=found.change.undone_in or one.label)
+        else:
+            judge, good = tester.judge, tester.good
+            gaps = judge.try_evaluate(judge.symptom.gaps, (good, tester.bad, one))
+            verdict = judge.quick_compare(good, one)
+            labels = {"release": one.label, "good": good.label, "bad": tester.bad.label}
+            found = found.advising(shown("as measured", None, verdict=verdict, gaps=gaps, **labels))
+    if not (cures := [one for one, trial in trials.items() if trial.is_cure]):
+        return found
+    return with_pin(gap, found, cures[0], ">=" if is_last and newest in cures else "==")
+
+
+def _is_good(tester: CureTester, release: Candidate) -> bool | None:
+    return None if _obstacle(tester, release) else tester.trial(release).outcome == "good"
 
 
 def _obstacle(tester: CureTester, candidate: Candidate) -> Failure | None:

@@ -14,6 +14,7 @@ from lossbisect.evidence import shown
 from lossbisect.explanation import hunks
 from lossbisect.investigation.cures import CureTester
 from lossbisect.investigation.finding import Finding
+from lossbisect.readers.python import BYTE_ORDER_MARK, decoded, encoded
 
 # Patches that are run while hunks are left out.
 BUDGET = 16
@@ -26,28 +27,34 @@ def with_patch(
         return found
     root = found.proof.bad.root
     before = _texts(root, found.proof.patch)
-    # The proof's files were read with universal newlines.
-    whole = {
-        file: text.replace("\n", "\r\n") if "\r\n" in before[file] else text
-        for file, text in found.proof.patch.items()
-    }
+    whole = {file: _in_the_form_of(before[file], text) for file, text in found.proof.patch.items()}
+    if tester.cure(tester.patched(found.proof.patch), proving=False).results == "changed":
+        cause = "restoring that code doesn't bring the good side's results back"
+        return found.advising(shown("no advice", what="A patch", cause=cause))
 
     def cure(files: hunks.Files) -> bool:
-        return tester.trial(tester.patched(files)).outcome == "good"
+        return tester.cure(tester.patched(files), proving=False).is_cure
 
     kept, minimal = hunks.fewest(before, hunks.hunks_between(before, whole), cure, BUDGET)
     # What is tested is what will be written, and nothing is written with a secret in it.
     text = scrub(hunks.patch_file(before, hunks.applied(before, kept)))
     files = _apply(builder.cache, text, root)
-    trial = tester.trial(tester.patched(files)) if files else None
-    if trial is None or trial.outcome != "good":
+    trial = tester.cure(tester.patched(files)) if files else None
+    if trial is None or not trial.is_cure:
         blocked = trial.blocked if trial else None
         cause = blocked.failure.cause if blocked else "the file didn't pass its own test"
         return found.advising(shown("no advice", what="A patch", cause=cause))
     lines = _joined(hunk.place for hunk in kept if before[hunk.file])
     minimal = minimal and not tester.judge.oracle.out_of_runs
-    why = shown("patch", trial.covered, how=trial.how, release=found.bad.label, minimal=minimal)
+    facts = {"release": found.bad.label, "how": trial.how, "results": trial.results}
+    why = shown("patch", trial.covered, minimal=minimal, **facts)
     return found.changed(lines=lines, patch=text).advising(why)
+
+
+def _in_the_form_of(original: str, text: str) -> str:
+    """The proof's files were read with universal newlines, and without a byte-order mark."""
+    text = text.replace("\n", "\r\n") if "\r\n" in original else text
+    return BYTE_ORDER_MARK + text if original.startswith(BYTE_ORDER_MARK) else text
 
 
 def _apply(cache: Cache, patch: str, root: Path) -> dict[str, str] | None:
@@ -56,8 +63,8 @@ def _apply(cache: Cache, patch: str, root: Path) -> dict[str, str] | None:
     with cache.draft() as draft:
         for name, text in _texts(root, names).items():
             if text:
-                storage.write_atomically(draft / name, text)
-        storage.write_atomically(draft / "fix.patch", patch)
+                storage.write_atomically(draft / name, encoded(text))
+        storage.write_atomically(draft / "fix.patch", hunks.patch_bytes(patch))
         try:
             # In a repository of its own, since inside another git would pass the files by.
             run_git(draft, "init", "--quiet", configured=False)
@@ -70,7 +77,7 @@ def _apply(cache: Cache, patch: str, root: Path) -> dict[str, str] | None:
 def _texts(root: Path, names: Iterable[str]) -> dict[str, str]:
     """Empty for a file that isn't there."""
     paths = {name: root / name for name in names}
-    return {name: p.read_bytes().decode() if p.is_file() else "" for name, p in paths.items()}
+    return {name: decoded(p.read_bytes()) if p.is_file() else "" for name, p in paths.items()}
 
 
 def _joined(places: Iterable[str]) -> tuple[str, ...]:
