@@ -50,6 +50,9 @@ def score(case: dict[str, Any], result: dict[str, Any], commits: bool, explained
     if result["status"] != "found":
         return "no answer"
     answer = result["changes"][result["answer"]]
+    # As when the script prints a class's name, and an earlier release renames the class.
+    if answer["first_bad"] == case.get("harmless_before"):
+        answer = result["changes"][-1]
     if (answer["last_good"], answer["first_bad"]) != (case["last_good"], case["first_bad"]):
         return "wrong"
     if answer["kind"] != "unknown" and case["kind"] not in (None, answer["kind"]):
