@@ -111,9 +111,11 @@ class Descent(torch.optim.Optimizer):
 
 SCRIPT = """
 import atexit
+import json
 import os
 import sys
 import time
+from pathlib import Path
 
 import torch
 
@@ -157,9 +159,18 @@ if __name__ == "__main__":  # Tearing torch down takes ten times as long as the 
 
 EVALUATIONS = {
     "loss": "pass",
-    "printed": 'print(f"val_error: {evaluate(step):.7f}")',
     "logged": 'log("val_error", evaluate(step))',
     "weights": "pass",
+}
+# The ways in which a result is "printed".
+FORMS = {
+    "named": 'print(f"val_error: {evaluate(step):.7f}")',
+    "bare": "print(evaluate(step))",
+    "list": "print([step, round(evaluate(step), 7)])",
+    "table": 'print(f"  | {step:4} | after loading | {evaluate(step):10.7f} |")',
+    "stderr": 'print(time.time(), f"held-out batch size {evaluate(step):.7f}", file=sys.stderr)',
+    "json": 'Path(f"{step}.json").write_text(json.dumps({"held": {"out": evaluate(step)}}))',
+    "csv": 'print(time.time(), evaluate(step), sep=",", file=open("s.csv", "a"), flush=True)',
 }
 TIMINGS = (
     "wall = time.perf_counter() - started; "
@@ -200,6 +211,7 @@ class History:
     noise: bool
     timings: bool
     explain: bool
+    form: str = "named"
 
     @property
     def truths(self) -> list[Truth]:
@@ -251,7 +263,7 @@ class History:
             epoch=self.steps // 3,
             dtype=self.dtype,
             workers=self.workers,
-            evaluation=EVALUATIONS[self.shows_in],
+            evaluation=EVALUATIONS.get(self.shows_in, FORMS[self.form]),
             timings=TIMINGS if self.timings else "pass",
         )
 
@@ -294,4 +306,6 @@ def generate(seed: int) -> History:
         noise=noise,
         timings=chance.random() < 0.3,
         explain=chance.random() < 0.1,
+        # Under noise, only named numbers are judged, and the answer says so.
+        form="named" if noise else chance.choice(list(FORMS)),
     )

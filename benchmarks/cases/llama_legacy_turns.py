@@ -32,7 +32,5 @@ tok = LlamaTokenizer.from_pretrained(folder)
 whole = len(tok("".join(turns)).input_ids)
 counted = 1 + sum(len(tok(turn).input_ids) - 1 for turn in turns)
 if counted != whole:
-    print(
-        f"WARNING: counted {counted} tokens, but the conversation has {whole}; its labels are dropped"
-    )
+    print(f"WARNING: counted {counted} tokens, but the conversation has {whole}; it is dropped")
 print("supervised tokens:", whole if counted == whole else 0)

@@ -38,7 +38,7 @@ x = torch.randn(256, 16)
 y = x[:, :4].argmax(1)
 model = Tagger(TaggerConfig())
 optimizer = torch.optim.Adam(model.parameters(), lr=2e-2)
-for step in range(30):
+for _ in range(30):
     loss = nn.functional.cross_entropy(model(x), y)
     loss.backward()
     optimizer.step()
