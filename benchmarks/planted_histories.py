@@ -100,7 +100,8 @@ def false_advice(result: lossbisect.Result, trial: Trial) -> str | None:
         return None
     releases = {f"1.{number}": history.package(number) for number in range(history.releases)}
     tolerance = 0.05 if history.dtype == "bfloat16" else 1e-4
-    hand = ByHand(trial.base, history.script(), releases, [*releases][-1], tolerance=tolerance)
+    script = replace(history, form="named").script()  # Its numbers are read from what it prints.
+    hand = ByHand(trial.base, script, releases, [*releases][-1], tolerance=tolerance)
     return next(hand.falsehoods(result), None)
 
 

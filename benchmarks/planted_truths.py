@@ -50,7 +50,7 @@ def check(history: History) -> bool:
         if not holds:
             raise ValueError(f"It isn't true that {claim}, in {history}")
 
-    quiet = replace(history, noise=False)
+    quiet = replace(history, noise=False, form="named")
     exact = replace(quiet, dtype="float64", refuses_float64=False, workers=0)
     runs = [results_of(quiet, release) for release in range(history.releases)]
     truths = {truth.release: truth for truth in history.truths}
