@@ -155,6 +155,14 @@ def test_a_difference_within_the_given_tolerance_names_no_release(memory, early)
     assert early.line is None
 
 
+def test_a_release_that_may_only_round_differently_is_not_named_early(memory, early):
+    def late(step):
+        return ROUNDED * from_step(150, 2.0)(step)
+
+    result = memory.run([1.0, 1.0, ROUNDED, ROUNDED, late, late])
+    assert (early.line, result.message) == (None, "First bad release: toy 1.4 (last good: 1.3).")
+
+
 def test_two_neighbours_are_run_whole_at_once(memory, early):
     memory.run([1.0, 2.0])
     assert [last for _, mode, last in memory.made if mode == PLAIN] == [200, 200]

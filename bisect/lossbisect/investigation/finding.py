@@ -38,6 +38,8 @@ class Finding:
     evidence: tuple[Evidence, ...] = ()
     # False when noise, --max-runs or a change of stack left the cause open.
     settled: bool = True
+    # For a guess: whether the user was told of it.
+    announced: bool = False
     # Whether the two are one release on two stacks.
     one_release: bool = False
     # False for one that a later change takes back, and for one that takes an earlier one back.

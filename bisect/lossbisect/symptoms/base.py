@@ -72,6 +72,10 @@ class Symptom(ABC):
         """The difference that one run of each side shows. It is never more than "unsure"."""
         return Verdict("unsure")
 
+    def is_plain_to_see(self, seen: Observations) -> bool:
+        """Whether the difference at first sight is large enough to be announced unchecked."""
+        return False
+
     def sure_to_need(self, seen: Observations) -> Experiment | None:
         """An experiment that `compare` will want of the good one of two ends that differ."""
         return None

@@ -10,6 +10,7 @@ from typing import Literal
 
 from lossbisect.comparison import noise, text
 from lossbisect.comparison.difference import differ, exactly
+from lossbisect.comparison.floor import least_floor
 from lossbisect.comparison.metrics import DEVICE, TEXT, metrics_of
 from lossbisect.comparison.numbers import Numbers
 from lossbisect.comparison.observations import BAD, GOOD, Observations
@@ -25,6 +26,8 @@ from lossbisect.symptoms.base import CURE, Gaps, Symptom
 
 # A candidate is taken for one end when it is this many times nearer to it than to the other.
 _MUCH_NEARER = 100
+# A first difference is seldom rounding past this many floors (1e-4 in float32) or this part.
+_PLAIN_FLOORS, _PLAIN_PART = 1000, 0.05
 
 
 class Results(Symptom):
@@ -53,6 +56,16 @@ class Results(Symptom):
             for names in (metrics.results, metrics.training)
         )
         return Verdict("unsure", results, step=training.first_step)
+
+    def is_plain_to_see(self, seen: Observations) -> bool:
+        """Where it first shows, since training amplifies rounding to any size in time."""
+        sight = self.at_first_sight(seen)
+        if self.overrides.tolerance:
+            return sight.difference.exceeded
+        good, bad = (trace.until(sight.step) for trace in seen.traces())
+        metrics = self.overrides.metrics_of(good, bad)
+        size = differ(good, bad, metrics.training if sight.step else metrics.results)
+        return size.largest_relative > min(_PLAIN_FLOORS * least_floor(good), _PLAIN_PART)
 
     def sure_to_need(self, seen: Observations) -> Experiment | None:
         measures_rounding = self.overrides.tolerance is None and seen.traces()[0].dtypes

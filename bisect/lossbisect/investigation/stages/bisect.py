@@ -65,7 +65,8 @@ def bisect_quickly(ends: Ends, announce: Callable[[Finding], None]) -> Finding |
     guess = replace(guess, is_change=True, settled=bool(move.found) and len(candidates) > 2)
     before = judge.try_evaluate(judge.symptom.at_first_sight, (good, sides[0]))
     guess = guess.changed(after_another=bool(before and before.difference.exceeded))
-    if guess.names_a_release:
+    if guess.names_a_release and judge.try_evaluate(judge.symptom.is_plain_to_see, sides):
+        guess = replace(guess, announced=True)
         announce(guess)
     if needed:
         judge.oracle.observe([good], needed)

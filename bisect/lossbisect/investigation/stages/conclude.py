@@ -90,7 +90,7 @@ def conclude_search(ends: Ends, findings: Sequence[Finding], guess: Finding | No
     if verdict.agrees or verdict.relation == "unsure":
         remarks = judge.try_evaluate(judge.symptom.remarks, line.ends) or ()
         conclusion = replace(conclusion, remarks=tuple(remarks))
-    if guess and guess.names_a_release and not judge.oracle.halted:
+    if guess and guess.announced and not judge.oracle.halted:
         answer = None if conclusion.answer is None else conclusion.changes[conclusion.answer]
         if not (answer and answer.names_a_release and answer.arrives_at == guess.bad):
             conclusion = replace(conclusion, corrects=guess)
