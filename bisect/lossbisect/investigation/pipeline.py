@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from lossbisect.investigation.end_reader import EndReader
@@ -41,25 +41,36 @@ class Stages:
     # Tells the user of an answer before the investigation is over.
     announce: Callable[[Finding], None]
 
+    def foresee_search(self, judge: Judge, space: Space) -> None:
+        """Tell the user about how many runs a search and its explanation will take."""
+        each, later = judge.symptom.runs_per_candidate, self._runs_to_explain(changes=1)
+        judge.oracle.expect(each * space.likely_runs(), later=each * later)
+
+    def tell_of(self, judge: Judge, findings: Sequence[Finding]) -> None:
+        """Give the confirmed answer, and about how many runs are left."""
+        left = 0
+        if (answer := choose_answer(findings, judge.target)) is not None:
+            self.announce(findings[answer])
+            left = self._runs_to_explain(max(1, sum(not found.is_rounding for found in findings)))
+        judge.oracle.expect(judge.symptom.runs_per_candidate * left)
+
+    def _runs_to_explain(self, changes: int) -> int:
+        return changes * self.explain.likely_runs + self.advise.likely_runs
+
 
 def investigate(space: Space, judge: Judge, stages: Stages) -> Conclusion:
     """What makes the space's two ends differ, why, and what to do about it."""
-    each, oracle = judge.symptom.runs_per_candidate, judge.oracle
-    explaining, advising = each * stages.explain.likely_runs, each * stages.advise.likely_runs
-    oracle.expect(each * space.likely_runs(), later=explaining + advising)
+    stages.foresee_search(judge, space)
     ends = run_ends(space, judge, searching=True)
     guess = bisect_quickly(ends, stages.announce)
     ends = confirm_ends(ends, guess)
     findings = locate(ends, guess)
-    if (answer := choose_answer(findings, ends.verdict)) is not None:
-        stages.announce(findings[answer])
-    changes = max(1, sum(not found.is_rounding for found in findings))
-    oracle.expect(explaining * changes + advising if findings else 0)
+    stages.tell_of(ends.judge, findings)
     findings = stages.explain.each(ends.judge, findings)
 
     # Other random numbers can hide a change, so a second search has them aligned.
     if aligned := aligned_ends(ends, findings):
-        oracle.expect(each * space.likely_runs() + explaining + advising)
+        stages.foresee_search(judge, space)
         hidden = not_among(findings, locate(aligned))
         findings = with_hidden(findings, aligned, stages.explain.each(aligned.judge, hidden))
 
