@@ -31,6 +31,12 @@ def test_lists_each_change_on_the_way_to_the_bad_end(memory, releases, code, fou
     assert result.answer == (0 if found else None)
 
 
+def test_a_release_that_was_seen_to_differ_is_not_grouped_with_its_neighbours(memory):
+    result = memory.run([1.0, 2.0, 2.0, 9.0, 2.0, 2.0])
+    assert boundaries(result) == [("1.0", "1.1")]
+    assert [entry.group for entry in result.timeline] == ["A", "B", "B", None, "B", "B"]
+
+
 def test_ends_that_agree_suggest_a_scan(memory):
     result = memory.run([1.0, 2.0, 1.0])
     assert (result.status, "lossbisect scan --from 1.0 --to 1.2" in result.notes[-1]) == (

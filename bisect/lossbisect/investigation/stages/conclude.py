@@ -10,9 +10,11 @@ from functools import partial
 from typing import Literal
 
 from lossbisect.comparison.verdict import Verdict
+from lossbisect.environments.model import Candidate
 from lossbisect.evidence import Evidence, shown
 from lossbisect.investigation.finding import Finding, choose_answer, finding, main_of
 from lossbisect.investigation.judge import Judge
+from lossbisect.investigation.oracle import History
 from lossbisect.investigation.spaces import Line
 from lossbisect.investigation.stages.ends import Ends
 from lossbisect.result import Status, TimelineEntry
@@ -137,13 +139,15 @@ def _timeline(judge: Judge, line: Line, changes: Sequence[Finding]) -> tuple[Tim
     # A release that failed on the line's stack may have run on another.
     passed = {candidate.label: run for (candidate, _), run in history.items() if run.trace}
     symptoms = [found.verdict.failure for found in changes if found.verdict.failure]
-    group = next(names)
+    # A scan has judged every candidate, and one run of a noisy probe shows nothing.
+    check_runs = judge.target and not judge.target.noisy
+    group, first = next(names), line.ends[0]
     group_before: dict[str | None, str] = {}
     entries: list[TimelineEntry] = []
     for candidate in line.candidates:
         if change := arrivals.get(candidate):
             group_before[change.first_bad] = group
-            group = group_before.get(change.undoes) or next(names)
+            group, first = group_before.get(change.undoes) or next(names), candidate
         run = passed.get(candidate.label) or history.get((candidate, judge.experiment.mode))
         entry = TimelineEntry(candidate.label, "tested", group, candidate.yanked)
         if run is None:
@@ -152,10 +156,24 @@ def _timeline(judge: Judge, line: Line, changes: Sequence[Finding]) -> tuple[Tim
             entry = replace(entry, state="untestable", group=None, cause=run.failure.cause)
         elif skipped := next(filter(None, map(run.skipping, symptoms)), None):
             entry = replace(entry, state="untestable", group=None, cause=skipped.cause)
+        elif check_runs and _plainly_differ(judge, history, first, candidate):
+            # A change came and went here, which a bisection doesn't follow.
+            entry = replace(entry, group=None)
         if entries and entries[-1].label == entry.label:
             entry = replace(entry, label=f"{entry.label} (next stack)")
         entries.append(entry)
     return tuple(entries)
+
+
+def _plainly_differ(judge: Judge, history: History, *pair: Candidate) -> bool:
+    """By the runs that have been made, as far as both went."""
+    runs = [history.get((candidate, judge.experiment.mode)) for candidate in pair]
+    experiment = judge.experiment
+    for run in runs:
+        if run is None:
+            return False
+        experiment = experiment.until(run.stopped_at)
+    return bool(judge.running(experiment).try_evaluate(judge.symptom.is_plain_to_see, pair))
 
 
 def _untestable(judge: Judge, findings: Sequence[Finding]) -> Iterator[Evidence]:
