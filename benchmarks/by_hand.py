@@ -54,7 +54,9 @@ class ByHand:
         if numbers is None or wanted is None or len(numbers) != len(wanted):
             return numbers == wanted
         pairs = zip(numbers, wanted, strict=True)
-        return all(math.isclose(a, b, rel_tol=self.tolerance) for a, b in pairs)
+        return all(
+            math.isclose(a, b, rel_tol=self.tolerance, abs_tol=self.tolerance) for a, b in pairs
+        )
 
     def is_good(self, release: str) -> bool:
         return self.gives(next(iter(self.releases)), self.printed(release))

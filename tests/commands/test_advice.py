@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -86,6 +87,13 @@ def test_a_second_change_is_given_a_pin_from_before_the_first(bisect_toy, index)
     assert ("leaves the earlier ones" in second, "good numbers" in second) == (True, False)
 
 
+def test_a_cure_for_memory_has_to_keep_the_results(bisect_toy, index):
+    library = "def loss(step):\n    held = b'x' * {}\n    return {} / (step + 0.3)\n"
+    index.history([library.format(1, 1), library.format(60_000_000, 4)])
+    done = bisect_toy("1.0", "1.1", "--symptom", "memory")
+    assert done.answer["lines"] == ["toy/__init__.py:2-3"]
+
+
 def test_a_yanked_release_is_offered_only_with_a_warning(bisect_toy, index):
     index.history([1.0, 2.0])
     index.projects["toy"][0]["yanked"] = True
@@ -109,8 +117,17 @@ def test_what_stops_a_crash_is_a_cure_only_with_the_good_results(bisect_toy, ind
     assert "1.2 lets the probe run to its end, but its results differ" in advice(done)
 
 
-@pytest.mark.parametrize("probe", ["train.py", "python -m train", "python outer.py"])
-def test_a_setting_is_written_into_the_calls_that_take_it(cli, index, project, probe):
+# The toy index has no pytest, so the run borrows the one that is running.
+UNDER_PYTEST = f"""import sys
+sys.path.append({str(Path(pytest.__file__).parents[1])!r})
+__import__("pytest").main(["-s", "-qq", "train.py"])
+"""
+
+
+@pytest.mark.parametrize(
+    "launcher", ["", "import train", "import runpy; runpy.run_path('train.py')", UNDER_PYTEST]
+)
+def test_a_setting_is_written_into_the_calls_that_take_it(cli, index, project, launcher):
     library = (
         "from typing import NamedTuple\nclass Plan(NamedTuple):\n    a: int\n    b: int = {}\n"
     )
@@ -123,9 +140,10 @@ print("é loss:", 1 / 7 / sum(toy.Plan(
 )))
 """
     (project / "train.py").write_text(script)
-    (project / "outer.py").write_text("import train")
-    how = "--probe" if probe == "train.py" else "--cmd"
-    done = cli("run", "--package", "toy", "--good", "1.0", "--bad", "1.1", how, probe)
+    (project / "outer.py").write_text(launcher)
+    ends = "--package", "toy", "--good", "1.0", "--bad", "1.1"
+    alone = "--env", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1"
+    done = cli("run", *ends, *alone, "--probe", "outer.py" if launcher else "train.py")
     assert "adding `b=1` to `toy.Plan` (train.py:4) brings" in advice(done)
     assert (project / "train.py").read_text() == script
 
