@@ -2,12 +2,16 @@
 
 import json
 import statistics
+import subprocess
 import sys
 from collections.abc import Callable
+from importlib.metadata import distributions
 
 from trial import Failed, Trial
 
 from lossbisect import Outcome
+from lossbisect.environments.cuda import mismatch
+from lossbisect.runs.machine import visible_gpus
 
 Check = Callable[[Trial], str]
 
@@ -110,14 +114,77 @@ def recording(trial: Trial) -> str:
     return expect(cost < MOST_RECORDING_COST, f"{cost:+.1%} on a step of {step:.0f} ms")
 
 
+def _planted(trial: Trial, case: str, options: str, *codes: int) -> Outcome:
+    ends = "--package planted --good 1.0 --bad 1.1 --with torch --threads 1"
+    return trial.call(f"run {ends} {options} --probe machine.py -- {case}", *codes)
+
+
+def devices(trial: Trial) -> str:
+    """A script sees all its GPUs and can free its model, and this torch is known to suit them."""
+    counting = [sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]
+    wanted = f"sees {int(subprocess.check_output(counting))} GPUs, model freed"
+    log = _planted(trial, "devices", "--no-explain", 3).runs[0].log
+    expect(wanted in log, log.strip()[-150:])
+    versions = {one.name.lower().replace("_", "-"): one.version for one in distributions()}
+    refusals = [found.reason for gpu in visible_gpus() if (found := mismatch(versions, gpu))]
+    return expect(not refusals, "; ".join([wanted, *refusals]))
+
+
+def ranks(trial: Trial) -> str:
+    """Two spawned ranks on a fixed port, with NCCL if there are two GPUs."""
+    trace = _planted(trial, "ranks", "--no-explain", 3).runs[0].trace
+    known = {(one.metric, one.rank) for one in trace.series} if trace else set()
+    wanted = {(metric, rank) for metric in ("loss", "printed:accuracy") for rank in (0, 1)}
+    return expect(wanted <= known, f"{len(wanted & known)} of 4 series have their rank")
+
+
+def peak(trial: Trial) -> str:
+    result = _planted(trial, "peak", "--no-explain --symptom memory", 0).result
+    metric = result.changes[0].metric or ""
+    return expect(("gpu" in metric) == ("cuda" in trial.devices), f"{metric} rises")
+
+
+def waiting(trial: Trial) -> str:
+    """On a busy machine the times may be too noisy to agree, but they must not differ."""
+    return _planted(
+        trial, "waiting", "--no-explain --symptom time --max-runs 12", 3, 4
+    ).result.status
+
+
+def _rounds_in(trial: Trial, case: str, dtype: str) -> str:
+    change = _planted(trial, case, "--no-explain", 0).result.changes[0]
+    said = " ".join(change.evidence)
+    expect(change.kind == "rounding" and f"run in {dtype}" in said, f"{change.kind}: {said[:150]}")
+    return f"rounding, shown in {dtype}"
+
+
+def full_card(trial: Trial) -> str:
+    return _rounds_in(trial, "full_card", "float64 (the weights and the optimizer aside)")
+
+
+def tf32(trial: Trial) -> str:
+    return _rounds_in(trial, "tf32", "float32")
+
+
+def generator(trial: Trial) -> str:
+    kind = _planted(trial, "generator", "--no-advice", 0).result.changes[0].kind
+    return expect(kind == "behaviour", kind)
+
+
 # A timing needs the machine to itself. Of the others, the longest come first.
-ALONE = (recording,)
+ALONE = (recording, waiting)
 TOGETHER = (
     bfloat16,
     regression,
     noise,
     rounding,
     memory,
+    generator,
+    full_card,
+    tf32,
+    peak,
+    ranks,
+    devices,
     attention,
     deterministic,
     repeat,

@@ -63,6 +63,22 @@ def table(rows: list[Row]) -> str:
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
+def plant(unpacked: Path) -> None:
+    """Two releases of a package that only tells machine.py which of them it is."""
+    for release, new in (("1.0", False), ("1.1", True)):
+        folder = unpacked / f"planted-{release}"
+        info = folder / f"{folder.name}.dist-info"
+        info.mkdir(parents=True)
+        (folder / "planted.py").write_text(f"NEW = {new}\n")
+        (info / "METADATA").write_text(
+            f"Metadata-Version: 2.1\nName: planted\nVersion: {release}\n"
+        )
+        (info / "WHEEL").write_text(
+            "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
+        (info / "RECORD").write_text("planted.py,,\n")
+
+
 def make_wheels(unpacked: Path) -> None:
     for folder in list(unpacked.iterdir()):
         with zipfile.ZipFile(f"{folder}-py3-none-any.whl", "w") as wheel:
@@ -78,9 +94,11 @@ def main(out: Path, work: Path, started: float) -> int:
     if not checks.keys() >= set(names):
         sys.exit(f"GPU_BUNDLE_CHECKS takes {', '.join(checks)}.")
     out.mkdir(parents=True, exist_ok=True)
+    plant(work / "wheels")
     make_wheels(work / "wheels")
     machine = this_machine()
-    kind, deadline = ("cuda", started + SECONDS) if machine.gpus else ("cpu", None)
+    on_gpu = machine.device.startswith("cuda")
+    kind, deadline = ("cuda", started + SECONDS) if on_gpu else ("cpu", None)
     trials = {checks[name]: Trial(work, name, deadline) for name in names}
     rows = [attempt(check, trials[check], kind) for check in ALONE if check in trials]
     # A run is mostly start-up on one core, and a tiny model leaves the GPU nearly idle.
@@ -90,7 +108,7 @@ def main(out: Path, work: Path, started: float) -> int:
 
     failed = sum(not row.passed for row in rows)
     held = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers"))
-    where = f"with {machine.device}" if machine.gpus else "on the CPU, since no GPU was found"
+    where = f"with {machine.device}" if on_gpu else "on the CPU, since no GPU was found"
     ending = f"{len(rows) - failed} of {len(rows)} passed in {time.time() - started:.0f} s"
     text = f"{table(rows)}\n\n{ending}, over {held}, {where}.\n"
     print(text, end="")
