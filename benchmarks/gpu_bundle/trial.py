@@ -68,9 +68,14 @@ class Trial:
 
     def _variables(self) -> dict[str, str]:
         """Nothing of the user's is read or written, and nothing is asked of a network."""
-        kept = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
+        kept = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("UV_", "PIP_"))
+        }
         return kept | {
             "UV_NO_CONFIG": "1",
+            "PIP_CONFIG_FILE": os.devnull,
             "UV_OFFLINE": "1",
             "UV_FIND_LINKS": str(self.work / "wheels"),
             "UV_CACHE_DIR": str(self.work / "uv"),
