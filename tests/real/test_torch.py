@@ -235,3 +235,17 @@ def test_a_module_whose_hash_follows_its_state_is_recorded(record):
     Counter()(weight).sum().backward()
     """
     assert record(code, inspect=1)["loss"] == [7.0]
+
+
+def test_a_build_that_was_killed_leaves_no_lock_behind(record, tmp_path):
+    code = f"""
+        import os
+        from torch.utils.file_baton import FileBaton
+        baton = FileBaton({str(tmp_path / "lock")!r})
+        if not os.fork():
+            os._exit(baton.try_acquire())
+        os.wait()
+        log("acquired", baton.try_acquire())
+        baton.release()
+    """
+    assert record(code) == {"acquired": [1.0]}

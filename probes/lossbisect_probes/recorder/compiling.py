@@ -1,10 +1,12 @@
-"""Staying out of the way of `torch.compile`, which traces whatever the probe's code calls."""
+"""Keeping out of the way of `torch.compile`, which traces our calls, and of torch's builds."""
 
 from __future__ import annotations
 
+import fcntl
+import os
 from typing import Any
 
-from lossbisect_probes.hooks import wrap
+from lossbisect_probes.hooks import after_import, wrap
 from lossbisect_probes.recorder.journal import Journal
 from lossbisect_probes.recorder.settings import Settings
 
@@ -19,7 +21,20 @@ def is_off(settings: Settings) -> bool:
     return bool(settings.inspect or settings.operations or settings.align or settings.passes_only)
 
 
+def _lock_builds_by_the_kernel(module: Any) -> None:
+    """torch locks an extension's folder with a file, which a killed run would leave for good."""
+
+    def acquire(baton: Any) -> bool:
+        baton.fd = os.open(f"{baton.lock_file_path}.flock", os.O_CREAT | os.O_RDWR, 0o600)
+        fcntl.flock(baton.fd, fcntl.LOCK_EX)
+        return True
+
+    module.FileBaton.try_acquire = acquire
+    module.FileBaton.release = lambda baton: os.close(baton.fd)
+
+
 def watch(torch: Any, journal: Journal) -> None:
+    after_import("torch.utils.file_baton", _lock_builds_by_the_kernel)
     if not hasattr(torch, "compile"):
         return
     compiler: Any = getattr(torch, "compiler", None)
