@@ -97,7 +97,7 @@ def test_no_field_of_any_record_carries_the_users_text(kind):
         ("The bad side failed in 2 runs of 2, and the other in none: `KeyError`, at "
          "`zanzibar/a.py:7 in f`.", ""),
         ("Upgrading doesn't help: 1.4+zanzibar still has it.", ""),
-        ("Line 3 of the compared text was `zanzibar`, and is now `b`.", ""),
+        ("A printed line was `zanzibar`, and is now `b`.", ""),
         ("Upgrading doesn't help: 1.4 still has it. But in a way that nobody has listed.", ""),
     ],
 )  # fmt: skip

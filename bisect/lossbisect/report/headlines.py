@@ -9,6 +9,7 @@ from lossbisect.investigation.finding import Finding
 from lossbisect.investigation.stages.conclude import Conclusion
 from lossbisect.quoting import quoted
 from lossbisect.report.sentences import sentence
+from lossbisect.report.set_aside import pair
 from lossbisect.report.wording import share_of_gap
 from lossbisect.result import Change
 from lossbisect.symptoms.base import Symptom
@@ -173,6 +174,7 @@ def _cause(found: Finding, symptom: Symptom) -> Iterator[str]:
     change, place = found.change, found.change.location
     claims = {one.claim for one in found.evidence}
     yield symptom.description(change)
+    yield from (pair(*lines) for lines in found.verdict.differing[:1])
     if change.kind == "rng" and place and place.what == "initial weights":
         name = quoted(place.name)
         yield f"The computation is the same, but {name} starts from other random weights."

@@ -91,7 +91,8 @@ def _in_short(result: Result, index: int) -> Text:
     share = wording.share_of_gap(change, result.changes)
     share = f"undoes {change.undoes}" if change.undoes else share and f"{share} of the gap"
     names = listed([quoted(name.partition("::")[2]) for name in change.functions], 3)
-    facts = "; ".join(filter(None, [change.kind.replace("unknown", ""), share, names]))
+    lines = change.evidence[0] if change.metric == TEXT and change.evidence else ""
+    facts = "; ".join(filter(None, [change.kind.replace("unknown", ""), share, names, lines]))
     return Text("  - ") + _sentence(": ".join(filter(None, [wording.change_title(change), facts])))
 
 

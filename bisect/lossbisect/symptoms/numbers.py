@@ -219,9 +219,6 @@ class Results(Symptom):
     def what_changes(self, change: Change) -> str:
         return "the text changes" if change.metric == TEXT else "the numbers change"
 
-    def description(self, change: Change) -> str:
-        return f"Line {change.first_step} of its text differs." if change.metric == TEXT else ""
-
     def restoring(self, change: Change) -> str:
         return f"brings the old {'text' if change.metric == TEXT else 'numbers'} back"
 
