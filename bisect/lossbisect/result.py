@@ -120,6 +120,7 @@ class TimelineEntry:
 
 Reason = Literal[
     "varies",
+    "order",
     "version",
     "notice",
     "memory",

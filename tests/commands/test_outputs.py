@@ -15,6 +15,8 @@ def work():
     warnings.warn("{attention} will go in 4.{score}")
     logging.getLogger("toy").warning("Using {attention}")
     time.sleep({seconds})
+def evaluate(path):
+    open(path, "w").write("{score}")
 def save():
     os.mkdir("saved")
     open("saved/config.json", "w").write("{attention}")
@@ -27,8 +29,13 @@ def search(bisect_toy, index, project):
     def on(script, score=1, seconds=0):
         good = LIBRARY.format(attention="Eager", score=1, seconds=0)
         bad = LIBRARY.format(attention="Fused", score=score, seconds=seconds)
-        index.history([scaled(1.0) + good, scaled(1.0) + bad])
-        (project / "train.py").write_text(f"import json, logging, sys, time, toy\n{script}")
+        sources = (
+            f"__version__ = '1.{n}'\n{scaled(1.0)}{one}" for n, one in enumerate((good, bad))
+        )
+        index.history(list(sources))
+        (project / "train.py").write_text(
+            f"import contextlib, datetime, io, json, logging, sys, time, toy\n{script}"
+        )
         return bisect_toy("1.0", "1.1", "--no-explain")
 
     return on
@@ -38,7 +45,11 @@ def search(bisect_toy, index, project):
     ("script", "named"),
     [
         ("logging.warning('correct after loading: %d', toy.score())", "after loading: 2"),
-        ("print(toy.score(), file=sys.stderr)", "is now `2`"),
+        (
+            "e = sys.stderr = io.TextIOWrapper(sys.stderr.detach()); print(toy.score(), file=e)",
+            "`2`",
+        ),
+        ("toy.evaluate('./hits.txt')", "`hits.txt` was `1`"),
         ("json.dump({'a': {'hits': toy.score()}}, open('scores.json', 'w'))", "a/hits: 2"),
         ("open(f'{time.time()}.txt', 'w').write(f'{toy.score()} cats')", "2 cats"),
         ("__import__('os').system(f'echo {toy.score()} > /var/tmp/hits')", "/var/tmp/hits"),
@@ -58,7 +69,10 @@ def test_a_table_that_is_the_only_result_is_read_as_numbers(search):
 def test_notices_descriptions_and_a_steady_timing_raise_no_alarm_and_are_listed(search):
     script = (
         "logging.basicConfig(handlers=[logging.StreamHandler(), logging.FileHandler('log')])\n"
-        "start = time.time()\ntoy.work()\nprint(f'Ready in {time.time() - start:.0f} s')\n"
+        "start, then = time.time(), datetime.datetime.now()\n"
+        "with contextlib.redirect_stderr(open('errors', 'w', 1)):\n    toy.work()\n"
+        "print(f'Ready in {time.time() - start:.0f} s')\nprint('toy:', toy.__version__)\n"
+        "print(f'Waited {(datetime.datetime.now() - then).total_seconds():.0f} s')\n"
         f"print(toy.Model(), toy.__file__)\ntoy.save()\n{TRAIN}"
     )
     done = search(script, seconds=0.9)

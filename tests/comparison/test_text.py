@@ -41,13 +41,15 @@ def verdict_on(good, bad, loss=False, overrides=None, **more):
         ("if x:\n  go()", "if x:\ngo()"),
         ("Hello , world", "Hello, world"),
         ("| f1 | 0.5 |", "| f1 | 0.54 |"),
+        ("结果为猫耗时CLOCK秒", "结果为犬耗时CLOCK秒"),
+        ("accuracy on the memory task: 41/50", "accuracy on the memory task: 12/50"),
         ("CLOCK\n0.25", "CLOCK\n0.75"),
         ("CLOCK INFO took CLOCK, score 0.25", "CLOCK INFO took CLOCK, score 0.75"),
         ("CLOCK done", "CLOCK done\nCLOCK stopped early"),
         (" ".join(["0"] * 5000), " ".join(["0"] * 4999 + ["1"])),
         ("x\n" * 3 * KEPT_LINES, "x\n" * KEPT_LINES + "x\ny\n" + "x\n" * (2 * KEPT_LINES - 2)),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_whatever_differs_in_every_run_counts(good, bad, loss):
     assert verdict_on(good, bad, loss).relation == "diverged"
@@ -85,6 +87,14 @@ def test_lines_in_an_order_of_chance_are_a_set(seed, score, relation):
         return printing("\n".join(chance.sample(rows, len(rows))))
 
     assert decide(Numbers(), make)[0].relation == relation
+
+
+def test_a_steady_order_counts_beside_one_of_chance():
+    def make(side, mode):
+        loading = [f"loaded shard{n}" for n in range(3)][:: (1, -1)[mode.repeat % 2]]
+        return printing("\n".join([*loading, *["cat", "dog"][:: (1, -1)[side]]]))
+
+    assert decide(Numbers(), make)[0].relation == "diverged"
 
 
 def test_what_the_package_prints_is_no_accusation_and_no_agreement():

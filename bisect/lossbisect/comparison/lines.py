@@ -7,7 +7,7 @@ import functools
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import zip_longest
 
 # Each word has the spaces before it, and each mark is a word.
@@ -15,7 +15,8 @@ Line = tuple[str, ...]
 # Stand for one word that differs from run to run, and for any number of them.
 VARIES, ANYTHING = " …", " ……"
 
-_WORD = re.compile(r"""\s*(?:(?:[^\s,;|()\[\]{}<>="':]|(?<=\d):(?=\d))+|\S)""")
+# Where a script has no spaces between its words, each of its letters is one.
+_WORD = re.compile(r"""\s*(?:(?:[^\s,;|()\[\]{}<>="':\u0e00-\U0010ffff]|(?<=\d):(?=\d))+|\S)""")
 _NUMBER = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)[.%]?")
 _DIGIT = re.compile(r"[\d…]")
 # Lining up takes a time that grows with the square of this.
@@ -47,8 +48,10 @@ def by_shape(lines: Sequence[Line]) -> dict[Line, list[int]]:
     return positions
 
 
-def without_what_varies(lines: Sequence[Line], repeat: Sequence[Line]) -> tuple[list[Line], bool]:
-    """The lines, less each word that a repeat has otherwise, and whether their order held."""
+def without_what_varies(
+    lines: Sequence[Line], repeat: Sequence[Line]
+) -> tuple[list[Line], set[Line]]:
+    """The lines, less each word that a repeat has otherwise, and the shapes of those that moved."""
     partners, theirs = {}, by_shape(repeat)
     for form, ours in by_shape(lines).items():
         rows = [lines[n] for n in ours], [repeat[n] for n in theirs[form]]
@@ -69,8 +72,8 @@ def without_what_varies(lines: Sequence[Line], repeat: Sequence[Line]) -> tuple[
     others = sorted(set(range(len(repeat))) - set(partners.values()))
     for ours_alone, other in zip(alone, others, strict=True) if len(alone) == len(others) else ():
         kept[ours_alone] = _common_ends(lines[ours_alone], repeat[other])
-    order = [partners[n] for n in sorted(partners)]
-    return kept, order == sorted(order)
+    places = zip(sorted(partners), sorted(partners.values()), strict=True)
+    return kept, {shape(lines[ours]) for ours, expected in places if partners[ours] != expected}
 
 
 def _masked(line: Line, again: Line) -> Line:
@@ -107,25 +110,33 @@ def _aligned(good: Sequence[object], bad: Sequence[object]) -> Iterator[tuple[sl
         yield slice(a, b), slice(c, d), how == "equal"
 
 
-def paired(good: Sequence[Line], bad: Sequence[Line], ordered: bool) -> list[tuple[int, int]]:
-    """The positions of the lines that belong together. -1 stands for no line."""
-    sides = [list(range(len(side))) for side in (good, bad)]
-    pairs = []
-    if not ordered:
-        waiting = defaultdict(list)
-        for position in sides[1]:
-            waiting[bad[position]].append(position)
-        pairs = [(n, waiting[good[n]].pop()) for n in sides[0] if waiting[good[n]]]
-        for side, (lines, taken) in enumerate(
-            ((good, {a for a, _ in pairs}), (bad, {b for _, b in pairs}))
-        ):
-            sides[side] = sorted(set(sides[side]) - taken, key=lines.__getitem__)
-    shapes = (
-        [shape(lines[n]) for n in side] for lines, side in zip((good, bad), sides, strict=True)
+def paired(
+    good: Sequence[Line], bad: Sequence[Line], moving: Collection[Line]
+) -> list[tuple[int, int]]:
+    """The positions of the lines that belong together. -1 stands for no line.
+
+    Lines of the `moving` shapes come in an order of chance, and are matched as a set.
+    """
+    fixed, loose = (
+        [
+            [n for n, line in enumerate(side) if (shape(line) in moving) == way]
+            for side in (good, bad)
+        ]
+        for way in (False, True)
     )
-    for ours, theirs, _ in _aligned(*shapes):
-        pairs += zip_longest(sides[0][ours], sides[1][theirs], fillvalue=-1)
-    return pairs
+    waiting = defaultdict(list)
+    for position in loose[1]:
+        waiting[bad[position]].append(position)
+    equal = {n: waiting[good[n]].pop() for n in loose[0] if waiting[good[n]]}
+    rest = (
+        sorted(set(loose[0]) - equal.keys(), key=good.__getitem__),
+        sorted(set(loose[1]) - set(equal.values()), key=bad.__getitem__),
+    )
+    pairs = list(equal.items())
+    for ours, theirs in (fixed, rest):
+        for a, b, _ in _aligned([shape(good[n]) for n in ours], [shape(bad[n]) for n in theirs]):
+            pairs += zip_longest(ours[a], theirs[b], fillvalue=-1)
+    return sorted(pairs, key=lambda pair: pair[0] if pair[0] >= 0 else pair[1])
 
 
 def words_apart(good: Line, bad: Line, same: Callable[[str, str], bool]) -> int:

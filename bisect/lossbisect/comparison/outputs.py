@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,10 +9,11 @@ from itertools import zip_longest
 
 from lossbisect.comparison import lines
 from lossbisect.comparison.lines import Line
+from lossbisect.readers.names import is_measure, words_of
 from lossbisect.result import Reason, SetAside
 from lossbisect.runs.text import STDERR, STDOUT, Section, Text
 
-_MEMORY = re.compile(r"(?i)(?<![a-z])(mem|memory|v?ram|rss)(?![a-z])")
+_MEMORY = frozenset({"mem", "memory", "ram", "vram", "rss"})
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,8 @@ class Part:
     texts: tuple[str, ...] = ()
     # The same as words, less those that are known to vary.
     masked: tuple[Line, ...] = ()
-    ordered: bool = True
+    # The shapes of the lines that come in an order of chance.
+    moving: frozenset[Line] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -64,12 +65,13 @@ class Compared:
 
 
 def parts_of(text: Text) -> list[Part]:
-    return [
-        Part(one.name, by_package, texts, tuple(map(lines.words, texts)), not text.mingled)
-        for one in text.sections
-        for by_package, texts in ((False, one.own), (True, one.by_package))
-        if texts
-    ]
+    parts = []
+    for one in text.sections:
+        for by_package, texts in ((False, one.own), (True, one.by_package)):
+            words = tuple(map(lines.words, texts))
+            moving = frozenset(map(lines.shape, words if text.mingled else ()))
+            parts += [Part(one.name, by_package, texts, words, moving)] if texts else []
+    return parts
 
 
 def matched(ours: Sequence[Part], theirs: Sequence[Part]) -> Iterator[tuple[Part, Part]]:
@@ -94,8 +96,8 @@ def _is_stream(name: str) -> bool:
 def without_what_varies(parts: Sequence[Part], repeat: Text) -> list[Part]:
     kept = []
     for part, again in matched(parts, parts_of(repeat)):
-        masked, in_order = lines.without_what_varies(part.masked, again.masked)
-        kept.append(replace(part, masked=tuple(masked), ordered=part.ordered and in_order))
+        masked, moved = lines.without_what_varies(part.masked, again.masked)
+        kept.append(replace(part, masked=tuple(masked), moving=part.moving | moved))
     return [part for part in kept if part.texts]
 
 
@@ -104,7 +106,7 @@ def masked_like(parts: Sequence[Part], known: Sequence[Part]) -> list[Part]:
         replace(
             part,
             masked=tuple(lines.masked_like(part.masked, model.masked)),
-            ordered=part.ordered and model.ordered,
+            moving=part.moving | model.moving,
         )
         for part, model in matched(parts, known)
         if part.texts
@@ -125,7 +127,13 @@ def compare(sides: Sequence[Sequence[Part]], texts: Sequence[Text], rules: Rules
 
     found = Compared()
     for good, bad in matched(*sides):
-        for i, j in lines.paired(good.masked, bad.masked, good.ordered and bad.ordered):
+        moving = good.moving | bad.moving
+        if moving and good.texts != bad.texts and sorted(good.texts) == sorted(bad.texts):
+            first = next(
+                pair for pair in zip(good.texts, bad.texts, strict=True) if len({*pair}) > 1
+            )
+            found.set_aside.append(SetAside(good.where, *first, "order"))
+        for i, j in lines.paired(good.masked, bad.masked, moving):
             if rules.partial and min(i, j) < 0:
                 continue
             a, b = (part.masked[n] if n >= 0 else () for part, n in ((good, i), (bad, j)))
@@ -161,8 +169,9 @@ def _excuse(part: Part, good: Line, bad: Line, rules: Rules) -> Reason | None:
         if rules.beside_numbers or not (good and bad):
             return "notice"
         return None if alike and any(map(_other_decimal, good, bad)) else "printed by the package"
-    is_memory = rules.beside_numbers and alike and _MEMORY.search("".join(good))
-    return "memory" if is_memory else None
+    words = words_of("".join(good))
+    is_memory = _MEMORY.intersection(words) and not any(is_measure((word,)) for word in words)
+    return "memory" if is_memory and alike and rules.beside_numbers else None
 
 
 def _other_decimal(a: str, b: str) -> bool:

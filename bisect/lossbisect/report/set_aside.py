@@ -13,14 +13,15 @@ _MOST_QUOTED = 8
 _MOST_RECORDED = 500
 _LINES = {
     "varies": "lines that vary from run to run",
+    "order": "the order of lines that come in any order",
     "version": "lines that name a package's version",
-    "notice": "libraries' notices, progress bars and descriptions",
+    "notice": "warnings, libraries' notices, progress bars and descriptions of objects",
     "memory": "lines on the use of memory, which --symptom memory compares",
     "printed by the package": "lines that the package printed, which --metric text compares",
 }
 _FILES = {
-    "library's file": "files that libraries wrote",
-    "unread file": "files of a kind that isn't read",
+    "library's file": "files that differ and that libraries wrote",
+    "unread file": "files that differ and are of a kind that isn't read",
     "too large": "output that is too large to read whole",
 }
 

@@ -48,6 +48,7 @@ def _paragraphs(outcome: Outcome) -> Iterator[list[Text]]:
     else:
         for index in range(len(result.changes)):
             yield list(_change(result, index))
+        tables = [t for t in tables if any(curve.metric != TEXT for curve in t.curves)]
         for index, table in enumerate(tables[:_MOST_TABLES]):
             for grid in columns.number_grids(outcome, table, 8 if index else 14):
                 yield list(_grid(grid, numbers=range(5)))

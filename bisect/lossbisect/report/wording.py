@@ -167,7 +167,9 @@ def _commit(change: Change) -> list[str | None]:
 def _difference(change: Change) -> str:
     parts = []
     if change.metric == TEXT:
-        return f"text from line {change.first_step}; {change.steps_compared:,} lines compared"
+        return (
+            f"its output, from line {change.first_step} of the {change.steps_compared:,} compared"
+        )
     if change.metric:
         start = "" if change.first_step is None else f" from step {change.first_step}"
         parts.append(f"{quoted(change.metric)}{start}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 from lossbisect import storage
 from lossbisect.environments.build import Virtualenv
 from lossbisect.environments.installed import Installed
+from lossbisect.readers.names import is_measure, words_of
 from lossbisect.runs import inputs
 from lossbisect.runs.costs import measured
 from lossbisect.runs.failures import diagnose
@@ -21,7 +23,7 @@ from lossbisect.runs.proof import check_imports, relative_to
 from lossbisect.runs.text import STDERR, STDOUT, Text, section_of
 from lossbisect.runs.tracebacks import Origin, frames_in
 from lossbisect.runs.written import Written, find_written, read_written, written_trace
-from lossbisect.trace import Trace
+from lossbisect.trace import Series, Trace
 from lossbisect_probes.shield.ways import Shield
 
 SILENT = Failure(
@@ -130,12 +132,23 @@ def _results(
     if measure := task.experiment.mode.measure:
         return measured(measure, ending, journal), Text()
     # A run that was stopped leaves its files half written.
-    files = find_written(setting.shield, started, journal) if complete and not ending.code else []
+    finished = complete and not ending.code
+    files = find_written(setting.shield, started, journal, task.probe) if finished else []
     trace = journal.trace(ending.printed, complete) or written_trace(files)
+    if trace:
+        trace = replace(trace, series=tuple(s for s in trace.series if not _is_a_version(s, task)))
     words = _text(task, setting, ending, journal, files)
     if trace is None and (words.lines or words.unread):
         trace = Trace((), "printed", journal.dtypes, complete)
     return trace and replace(trace, dtypes=journal.dtypes), words
+
+
+def _is_a_version(series: Series, task: Task) -> bool:
+    """As in `print("toy:", toy.__version__)`. The text still has it."""
+    versions = {task.environment.versions.get(name, "") for name in task.packages}
+    numbers = {float(version) for version in versions if re.fullmatch(r"\d+\.\d+", version)}
+    printed = series.resolution and not is_measure(words_of(series.metric))
+    return bool(printed) and set(series.values) <= numbers
 
 
 def _text(
@@ -147,6 +160,7 @@ def _text(
     places = {setting.mirror: ""} if setting.mirror else {}
     places |= {str(root): "SITE-PACKAGES" for root in setting.roots}
     places |= {str(setting.virtualenv.folder): "VIRTUAL_ENV", str(setting.scratch): "SCRATCH"}
+    places[setting.virtualenv.folder.name] = "VIRTUAL_ENV"
     return Text(
         tuple(section_of(name, text, journal.authors, places) for name, text in texts.items()),
         tuple(unread),

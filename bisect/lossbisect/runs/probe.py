@@ -118,12 +118,17 @@ class Probe:
         named = (folder / file for folder in reversed(self.folders) for file in files)
         return [path for path in named if os.path.isfile(path)]
 
-    def named_paths(self, extra: Sequence[str] = ()) -> list[Path]:
-        """Files named in its arguments and strings. Compiled code may read them unobserved."""
+    def strings(self, extra: Sequence[str] = ()) -> list[str]:
+        """Its arguments, and the strings in its scripts."""
         words = [part for word in (*self.words, *extra) for part in {word, word.split("=")[-1]}]
         for tree in self._trees():
             strings = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
             words += [text for text in strings if isinstance(text, str) and len(text) < 1000]
+        return words
+
+    def named_paths(self, extra: Sequence[str] = ()) -> list[Path]:
+        """Files named in its arguments and strings. Compiled code may read them unobserved."""
+        words = self.strings(extra)
         paths = (os.path.abspath(self.folder / word) for word in words if "\0" not in word)
         return sorted({Path(path) for path in paths if os.path.isfile(path)})
 

@@ -81,7 +81,7 @@ def section_of(name: str, text: str, authors: Authors, places: Mapping[str, str]
         author = authors.of_line.get(shown.strip()[:KNOWN_BY])
         author = author or authors.of_line.get(_NUMBERED.sub("", shown).strip()[:KNOWN_BY], unknown)
         if line := _CONTROLS.sub("", shown).rstrip():
-            for folder, common_name in places.items() if "/" in line else ():
+            for folder, common_name in places.items():
                 line = line.replace(folder, common_name)
             lines[author].append(line)
     return Section(name, *(_within_limits(lines[author]) for author in (USER, PACKAGE, NOTICE)))

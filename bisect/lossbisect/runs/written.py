@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from lossbisect.errors import UsageError
 from lossbisect.runs.journal import Journal
+from lossbisect.runs.probe import Probe
 from lossbisect.runs.text import UnreadFile
 from lossbisect.trace import Trace
 from lossbisect_probes.shield.ways import Shield
@@ -33,14 +35,15 @@ class Written:
     by_library: bool
 
 
-def find_written(shield: Shield, since: float, journal: Journal) -> list[Written]:
-    """In order of name."""
+def find_written(shield: Shield, since: float, journal: Journal, probe: Probe) -> list[Written]:
+    """In order of name. A file that the script names is its own, whoever writes it."""
     opened, by_library = (
         {Path(path.removeprefix(shield.mirror)) for path in paths}
         for paths in (journal.written, journal.written_by_library)
     )
     # Its compiled code writes unseen, but beside the files that its Python code writes.
     library_folders = {path.parent for path in by_library}
+    strings = functools.cache(lambda: set(map(os.path.normpath, probe.strings())))
     found, home = [], Path(str(shield.workdir).removeprefix(shield.mirror))
     for layer, real in shield.layers:
         for folder, _, names in os.walk(layer):
@@ -52,7 +55,8 @@ def find_written(shield: Shield, since: float, journal: Journal) -> list[Written
                 # In hidden folders, programs keep their caches and their own records.
                 hidden = any(part.startswith((".", "__pycache__")) for part in name.parts)
                 beside = path not in opened and path.parent in library_folders - {home}
-                found.append(Written(str(name), file, hidden or beside or path in by_library))
+                theirs = hidden or beside or path in by_library
+                found.append(Written(str(name), file, theirs and str(name) not in strings()))
     return sorted(found, key=lambda one: one.name)
 
 

@@ -232,14 +232,17 @@ class Results(Symptom):
     def no_change(self, good: str, bad: str, verdict: Verdict) -> str:
         steps, metrics = verdict.difference.steps_compared, verdict.difference.metrics
         if metrics == (TEXT,):
-            lines = f"{steps} lines" if steps != 1 else "line"
+            lines = f"{steps} lines that were" if steps != 1 else "one line that was"
             return (
-                f"No change: {good} and {bad} print the same {lines}. "
+                f"No change: {good} and {bad} agree on the {lines} compared. "
                 "They give no number to compare."
             )
-        names = dict.fromkeys(quoted(metric.partition("[")[0]) for metric in metrics)
+        names = dict.fromkeys(
+            quoted(metric.partition("[")[0]) for metric in metrics if metric != TEXT
+        )
+        also = ", and in their text" * (TEXT in metrics)
         count = "their one step" if steps == 1 else f"all {steps} steps"
-        return f"No change: {good} and {bad} agree on {count}, in {listed(list(names), 6)}."
+        return f"No change: {good} and {bad} agree on {count}, in {listed(list(names), 6)}{also}."
 
 
 def _repeats(seen: Observations) -> bool | None:

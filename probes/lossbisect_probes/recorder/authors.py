@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
 import sys
 import threading
+import warnings
 from types import FrameType
 from typing import Any
 
@@ -30,11 +32,13 @@ def author_of(settings: Settings, frame: FrameType | None) -> str:
     under_test = False
     while frame is not None:
         module, file = str(frame.f_globals.get("__name__")), frame.f_code.co_filename
+        function = frame.f_code.co_name
         if module in _NOTIFYING_MODULES:
             return NOTICE
         if file.startswith(settings.installed):
             under_test = under_test or module.partition(".")[0] in settings.modules
-        elif is_probe_code(settings, file) and file.endswith(".py"):
+        # A class of the user's that copies a stream to a file is no author.
+        elif is_probe_code(settings, file) and file.endswith(".py") and function != "write":
             return PACKAGE if under_test else USER
         frame = frame.f_back
     is_main = threading.current_thread() is threading.main_thread()
@@ -66,30 +70,13 @@ class _Authors:
         is_librarys = named and _is_a_librarys_class(named[1], self.journal.settings.installed)
         return bool(is_librarys) and "tensor(" not in text and "array(" not in text
 
-    def watch_stream(self, stream: Any) -> None:
-        # Whole lines at once, so that those of several processes don't run into each other.
-        stream.reconfigure(write_through=False, line_buffering=True)
-        original, line, author = stream.write, "", USER
+    def watch_warnings(self, warnings: Any) -> None:
+        def formatted(original: Any, *args: Any, **kwargs: Any) -> str:
+            text: str = original(*args, **kwargs)
+            self.note(text, NOTICE)
+            return text
 
-        def write(text: str) -> int:
-            nonlocal line, author
-            count: int = original(text)
-            if text.startswith("\r"):  # A progress bar is drawn again.
-                self.note(text, NOTICE)
-                line = ""
-            elif self.has_room:
-                writer = author_of(self.journal.settings, sys._getframe())
-                # A line that both write on is the user's.
-                author = writer if not line or (writer == USER and text.strip()) else author
-                whole, _, line = (line + text).rpartition("\n")
-                self.note(whole, author)
-                line = line[:KNOWN_BY]
-            return count
-
-        stream.write = write
-        self.journal.summaries.append(lambda: self.note(line, author))
-        self.journal.summaries.append(lambda: stream.closed or stream.flush())
-        os.register_at_fork(before=lambda: stream.closed or stream.flush())
+        wrap(warnings, "formatwarning", formatted)
 
     def watch_logging(self, logging: Any) -> None:
         def formatted(original: Any, handler: Any, record: Any) -> str:
@@ -99,6 +86,46 @@ class _Authors:
             return text
 
         wrap(logging.Handler, "format", formatted)
+
+
+class _Stream:
+    """Follows the lines that go to stdout or to stderr, as text or as bytes."""
+
+    def __init__(self, stream: Any, authors: _Authors) -> None:
+        self.stream, self.authors = stream, authors
+        self.line, self.author = "", USER
+        # Whole lines at once, so that those of several processes don't run into each other.
+        stream.reconfigure(write_through=False, line_buffering=True)
+        self.write_text, stream.write = stream.write, self.write
+        self.write_bytes, stream.buffer.write = stream.buffer.write, self.write_to_buffer
+        authors.journal.summaries.append(self.flush)
+        os.register_at_fork(before=self.flush)
+
+    def write(self, text: str) -> Any:
+        if isinstance(text, str) and text.startswith("\r"):  # A progress bar is drawn again.
+            self.authors.note(text, NOTICE)
+            self.line = ""
+        elif isinstance(text, str) and self.authors.has_room:
+            writer = author_of(self.authors.journal.settings, sys._getframe())
+            # A line that both write on is the user's.
+            if not self.line or (writer == USER and text.strip()):
+                self.author = writer
+            whole, _, rest = (self.line + text).rpartition("\n")
+            self.authors.note(whole, self.author)
+            self.line = rest[:KNOWN_BY]
+        return self.write_text(text)
+
+    def write_to_buffer(self, data: bytes) -> Any:
+        """What came through `write` is known already."""
+        if self.authors.has_room and b"\r" not in (whole := bytes(data)):
+            writer = author_of(self.authors.journal.settings, sys._getframe())
+            self.authors.note(whole.decode("utf-8", "replace"), writer)
+        return self.write_bytes(data)
+
+    def flush(self) -> None:
+        self.authors.note(self.line, self.author)
+        with contextlib.suppress(ValueError, OSError):  # The script has closed or detached it.
+            self.stream.flush()
 
 
 @functools.cache
@@ -117,5 +144,6 @@ def watch(journal: Journal) -> None:
     authors = _Authors(journal)
     for stream in (sys.stdout, sys.stderr):
         if stream is not None:
-            authors.watch_stream(stream)
+            _Stream(stream, authors)
+    authors.watch_warnings(warnings)
     after_import("logging", authors.watch_logging)
