@@ -110,9 +110,12 @@ class Index:
             return ()
 
     def _list(self, project: str, fresh: bool) -> tuple[Release, ...]:
-        if self.sources.offline and not self.sources.local_files(project):
+        on_disk = all(index and local_folder(index) for index in self.sources.indexes)
+        if self.sources.offline and not on_disk and not self.sources.local_files(project):
             if stored := self._stored(project):
                 return stored
+            if self._file(project).exists():
+                raise UnknownPackage(f"The index had no package named {project} when last asked.")
             if self.sources.find_links:
                 raise UnknownPackage(
                     f"uv is set to offline, and the folders of wheels hold no {project}.",
@@ -129,12 +132,12 @@ class Index:
                 raise
             log.warning("%s Using the stored list of %s's releases.", error.message, project)
             return stored
+        storage.save(self._file(project), _Listing(releases), LISTING_FORMAT)
         if not releases:
             raise UnknownPackage(
                 f"The index has no package named {project}.",
                 "Check the name, and uv's index settings such as UV_DEFAULT_INDEX.",
             )
-        storage.save(self._file(project), _Listing(releases), LISTING_FORMAT)
         return releases
 
     def files(self, project: str) -> list[DistributionPackage]:
