@@ -173,3 +173,16 @@ def test_tf32_is_another_dtype_than_float32():
     good, bad = ({"M": {"held": {"float32": 3}, "linear": {d: 1}}} for d in ("float32", "tf32"))
     assert str(operation_change(good, bad)) == "`linear` in `M` went from float32 to tf32"
     assert operation_change(bad, bad) is None
+
+
+WIDER = """
+import os
+torch.set_float32_matmul_precision("medium")
+log("exact", torch.get_float32_matmul_precision() == "highest")
+log("exact", os.environ["NVIDIA_TF32_OVERRIDE"] == "0")
+"""
+
+
+def test_the_float32_rerun_turns_tf32_off(tmp_path_factory):
+    journal = record(tmp_path_factory, WIDER, precision="float32")
+    assert logged(journal, "exact") == [[True]] * 2

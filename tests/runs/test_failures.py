@@ -84,8 +84,9 @@ def test_a_refusal_or_an_argument_named_timeout_does_not_pass(line):
 
 
 def test_a_full_disk_is_no_fact_about_the_candidate():
-    with pytest.raises(SetupError, match="disk filled up"):
+    with pytest.raises(SetupError, match="disk filled up") as raised:
         diagnose(1, "OSError: [Errno 28] No space left on device", built_in=False)
+    assert raised.value.hint.startswith("Set TMPDIR")
 
 
 @pytest.mark.parametrize(

@@ -31,18 +31,17 @@ def path_between(repo: Repository, good: str, bad: str) -> tuple[str, ...]:
     return _path(repo, good, bad, base)
 
 
-def inside_merge(repo: Repository, merge: str, parent: int = 1) -> tuple[str, ...]:
+def inside_merge(repo: Repository, merge: str) -> tuple[str, ...]:
     """From a merge's first parent, through the merged branch, to the merge.
 
-    `parent` indexes `repo.parents(merge)`, to choose among the branches of an octopus merge.
     With no branch to go through, the path is just the first parent and the commit.
     """
     merge = _commit(repo, merge)
     parents = repo.parents(merge)
-    if parent >= len(parents):
+    if len(parents) < 2:
         return (*parents[:1], merge)
-    if base := _merge_base(repo, parents[0], parents[parent]):
-        return (*_path(repo, parents[0], parents[parent], base), merge)
+    if base := _merge_base(repo, parents[0], parents[1]):
+        return (*_path(repo, parents[0], parents[1], base), merge)
     if repo.git("rev-parse", "--is-shallow-repository").strip() == "true":
         raise SetupError(
             f"The change comes with the merge {merge[:8]}, whose branch is cut off in this"

@@ -21,9 +21,8 @@ from lossbisect.environments.scripts import copy_scripts
 from lossbisect.environments.uv import uv
 from lossbisect.errors import SetupError, Untestable
 from lossbisect.readers.environments import EnvironmentFile, read_environment
-from lossbisect.readers.pyproject import name_in, read_pyproject
+from lossbisect.readers.pyproject import BUILD_FILES, name_in, read_pyproject
 
-BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _MAX_COPIED_FILE = 4_000_000
 # The copy has no git history for a build to take its version from.
 _NO_HISTORY = {"SETUPTOOLS_SCM_PRETEND_VERSION": "0.0.0", "PDM_BUILD_SCM_VERSION": "0.0.0"}

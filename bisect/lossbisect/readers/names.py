@@ -88,11 +88,6 @@ def step_rank(words: Words) -> int:
     return rank + 3 if rank and "global" in words else rank
 
 
-def is_timing(words: Words) -> bool:
-    """A hint. Only repeats can show whether such a number is a timing."""
-    return not _TIMINGS.isdisjoint(words)
-
-
 def metric_name(words: Words) -> str | None:
     """The one spelling of a metric, or None for a name that suggests no result."""
     if not words or words[0].isdigit() or is_incidental(words):

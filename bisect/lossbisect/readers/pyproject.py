@@ -1,7 +1,10 @@
 """A user's pyproject.toml, with the types of the keys that are read from it checked."""
 
+import ast
+import configparser
+import contextlib
 import os
-import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,12 +16,11 @@ from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from lossbisect.errors import UsageError
+from lossbisect.readers.python import parse
 from lossbisect.readers.text import read_text
 
+BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _MAX_BYTES = 1 << 20
-_OLDER_NAME = re.compile(
-    r"""(?ms)(?:^\[metadata\].*?^name *= *|setup\(.*?\bname *= *["'])([\w.-]+)"""
-)
 _EXPECTED = {
     "model_type": "it must be a table",
     "dict_type": "it must be a table",
@@ -96,12 +98,29 @@ def read_pyproject(file: Path) -> dict[str, Any]:
 
 def name_in(folder: Path) -> str:
     """The name of the project there, as far as it shows without a build."""
-    settings = read_pyproject(folder / "pyproject.toml")
-    table = settings.get("project") or settings.get("tool", {}).get("poetry", {})
-    files = filter(os.path.isfile, (folder / "setup.cfg", folder / "setup.py"))
-    text = "".join(read_text(file, _MAX_BYTES) for file in files)
-    older = _OLDER_NAME.search(text)
-    return canonicalize_name(table.get("name") or (older[1] if older else folder.name))
+    read_pyproject(folder / "pyproject.toml")  # A broken one is an error, and not a lack of a name.
+    files = filter(os.path.isfile, (folder / name for name in BUILD_FILES))
+    texts = {file.name: read_text(file, _MAX_BYTES) for file in files}
+    return declared_name(texts) or canonicalize_name(folder.name)
+
+
+def declared_name(texts: Mapping[str, str]) -> str | None:
+    """The name that a project's build files spell out. `texts` has them by their file names."""
+    names: list[object] = []
+    with contextlib.suppress(tomli.TOMLDecodeError):
+        match tomli.loads(texts.get("pyproject.toml", "")):
+            case {"project": {"name": name}} | {"tool": {"poetry": {"name": name}}}:
+                names.append(name)
+    with contextlib.suppress(configparser.Error):
+        parser = configparser.RawConfigParser(strict=False)
+        parser.read_string(texts.get("setup.cfg", ""))
+        names.append(parser.get("metadata", "name"))
+    with contextlib.suppress(SyntaxError, ValueError, RecursionError):
+        for node in ast.walk(parse(texts.get("setup.py", ""))):
+            if isinstance(node, ast.Call) and ast.unparse(node.func).split(".")[-1] == "setup":
+                given = (one.value for one in node.keywords if one.arg == "name")
+                names += [value.value for value in given if isinstance(value, ast.Constant)]
+    return next((canonicalize_name(name) for name in names if isinstance(name, str)), None)
 
 
 def parse_pyproject(text: str, file: Path) -> dict[str, Any]:

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from lossbisect import storage
 from lossbisect.environments.build import Builder
-from lossbisect.environments.project import BUILD_FILES
 from lossbisect.errors import LossbisectError, SetupError
+from lossbisect.readers.pyproject import BUILD_FILES
 from lossbisect.runs import inputs, variables
 from lossbisect.runs.machine import Machine
 from lossbisect.runs.model import RUN_FORMAT, Experiment, Run, Task

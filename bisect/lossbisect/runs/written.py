@@ -21,7 +21,7 @@ from lossbisect_probes.shield.ways import Shield
 
 MAX_READ = 16_000_000
 MAX_HASHED = 256_000_000
-# Past this many files, or ten times the largest one's bytes, the rest are only named.
+# Past this many files, or four times MAX_HASHED in all, the rest are only named.
 MAX_FILES = 200
 _TABLES = (".csv", ".tsv", ".json", ".jsonl")
 

@@ -1,20 +1,14 @@
 """What a commit's build files say, read without running them."""
 
-import ast
-import configparser
 import posixpath
 import re
-from collections.abc import Mapping
-from typing import Any
 
-import tomli
 from packaging.utils import canonicalize_name
 
 from lossbisect.candidates.repository.repository import Repository, Tree
 from lossbisect.errors import Untestable
-from lossbisect.readers.python import parse
+from lossbisect.readers.pyproject import BUILD_FILES, declared_name
 
-_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _STATES_VERSION = re.compile(r"(?i)_*(version|about|init)_*(\.\w+)?")
 
 
@@ -26,13 +20,13 @@ def read_texts(repo: Repository, hash: str, tree: Tree, paths: list[str]) -> dic
 
 def find_project(repo: Repository, hash: str, tree: Tree, package: str) -> str:
     """The folder that builds `package`; "" for the top of the repository."""
-    paths = [path for path in tree if posixpath.basename(path) in _PROJECT_FILES]
+    paths = [path for path in tree if posixpath.basename(path) in BUILD_FILES]
     texts = read_texts(repo, hash, tree, paths)
     wanted, module = canonicalize_name(package), re.sub(r"[-.]", "_", package.lower())
     ranked, others = [], set()
     for folder in {posixpath.dirname(path) for path in paths}:
-        files = {name: texts.get(posixpath.join(folder, name), "") for name in _PROJECT_FILES}
-        name = _declared_name(files)
+        files = {name: texts.get(posixpath.join(folder, name), "") for name in BUILD_FILES}
+        name = declared_name(files)
         if name and name != wanted:
             others.add(name)
             continue
@@ -50,7 +44,7 @@ def find_project(repo: Repository, hash: str, tree: Tree, package: str) -> str:
 
 def find_version(repo: Repository, hash: str, tree: Tree, folder: str, version: str) -> str | None:
     """The file that spells out the version. One that comes from git differs for each commit."""
-    paths = [posixpath.join(folder, name) for name in _PROJECT_FILES]
+    paths = [posixpath.join(folder, name) for name in BUILD_FILES]
     inner = (
         path for path in tree if path.startswith(folder) and path[len(folder) + 1 :].count("/") < 3
     )
@@ -58,42 +52,3 @@ def find_version(repo: Repository, hash: str, tree: Tree, folder: str, version: 
     spelled = re.compile(rf"(?im)(^|version\w*\W+){re.escape(version)}(?![\w.])")
     texts = read_texts(repo, hash, tree, paths)
     return next((path for path, text in texts.items() if spelled.search(text)), None)
-
-
-def _declared_name(files: Mapping[str, str]) -> str | None:
-    names = [_setup_cfg(files["setup.cfg"]).get("metadata", {}).get("name")]
-    config = _toml(files["pyproject.toml"])
-    for keys in (("project", "name"), ("tool", "poetry", "name")):
-        value: Any = config
-        for key in keys:
-            value = value.get(key) if isinstance(value, dict) else None
-        names.append(value)
-    for node in ast.walk(_parse(files["setup.py"]) or ast.Pass()):
-        if isinstance(node, ast.Call) and ast.unparse(node.func).split(".")[-1] == "setup":
-            names += [
-                getattr(one.value, "value", None) for one in node.keywords if one.arg == "name"
-            ]
-    return next((canonicalize_name(name) for name in names if isinstance(name, str)), None)
-
-
-def _toml(text: str) -> dict[str, Any]:
-    try:
-        return tomli.loads(text)
-    except tomli.TOMLDecodeError:
-        return {}
-
-
-def _setup_cfg(text: str) -> dict[str, dict[str, str]]:
-    parser = configparser.ConfigParser(interpolation=None, strict=False)
-    try:
-        parser.read_string(text)
-    except configparser.Error:
-        return {}
-    return {name: dict(parser[name]) for name in parser.sections()}
-
-
-def _parse(script: str) -> ast.Module | None:
-    try:
-        return parse(script)
-    except (SyntaxError, ValueError):
-        return None
