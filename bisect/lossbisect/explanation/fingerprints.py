@@ -49,6 +49,8 @@ class Event:
     inputs: tuple[Fingerprint, ...] = ()
     callers: tuple[str, ...] = ()
     module_class: str | None = None
+    # How many of the package's functions had been called by then.
+    called: int = 0
 
 
 def read_events(file: Path) -> list[Event]:

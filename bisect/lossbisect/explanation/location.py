@@ -22,6 +22,8 @@ class Place:
     location: Location
     # The classes of the modules around it, innermost first.
     callers: tuple[str, ...] = ()
+    # How many of the package's functions each side had called by then.
+    called: tuple[int, int] = (0, 0)
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ class _Match:
         location = Location(
             bad.what, step, bad.name or None, bad.module_class, *(dtypes[0] if dtypes else ())
         )
-        return Place(location, tuple(name for name in (good.module_class, *bad.callers) if name))
+        callers = tuple(name for name in (good.module_class, *bad.callers) if name)
+        return Place(location, callers, (good.called, bad.called))
 
 
 def locate(good: Path, bad: Path, rounding: bool) -> Place | None:

@@ -86,9 +86,7 @@ def collect(
     steps = trace.training_steps if trace else 0
     early = journal.stopped and task.experiment.steps is not None and steps != task.probe.max_steps
     draws = sorted(journal.draws.items())
-    executed = sorted(
-        (relative_to(setting.roots, f), line, name) for f, line, name in journal.executed
-    )
+    executed = [(relative_to(setting.roots, f), line, name) for f, line, name in journal.executed]
     tops = Counter(file.partition("/")[0].removesuffix(".py") for file, _, _ in executed)
     run = Run(
         trace=None if failure or not trace else trace.until(task.probe.max_steps),
@@ -103,6 +101,7 @@ def collect(
         models=inputs.hub_models(journal.files),
         imported=imported,
         executed=tuple(executed),
+        lines={relative_to(setting.roots, f): tuple(sorted(n)) for f, n in journal.lines.items()},
         calls={name: sum(tops[m] for m in one.modules) for name, one in setting.packages.items()},
         operations=journal.operations,
         text=words,

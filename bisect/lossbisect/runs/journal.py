@@ -24,7 +24,9 @@ class Journal:
     dtypes: dict[str, str] = field(default_factory=dict)
     operations: dict[str, dict[str, dict[str, int]]] = field(default_factory=dict)
     imported: dict[str, set[str]] = field(default_factory=dict)
-    executed: set[tuple[str, int, str]] = field(default_factory=set)
+    # The functions in the order of their first calls, and the lines that ran in each file.
+    executed: dict[tuple[str, int, str], None] = field(default_factory=dict)
+    lines: dict[str, set[int]] = field(default_factory=dict)
     # Each path's first use: "read", "listed", "wrote", ...
     files: dict[str, str] = field(default_factory=dict)
     # The paths that it set out to change, in order.
@@ -120,7 +122,7 @@ def _read_process(journal: Journal, lines: TextIO, prints: TextIO) -> int | None
         if not line.endswith("\n"):
             break  # It was killed in the middle of a write.
         if line.startswith('{"event": "fingerprint"'):
-            prints.write(line)
+            prints.write(f'{{"called": {len(journal.executed)}, {line[1:]}')
             continue
         event = json.loads(line)
         rank = event.get("rank", rank)
@@ -148,7 +150,10 @@ def _take(journal: Journal, event: dict[str, Any]) -> None:
             for module, path in event["files"].items():
                 journal.imported.setdefault(module.partition(".")[0], set()).add(path)
         case "executed":
-            journal.executed.update((file, line, name) for file, line, name in event["code"])
+            journal.executed |= dict.fromkeys(event["code"])
+        case "lines":
+            for file, numbers in event["ran"]:
+                journal.lines.setdefault(file, set()).update(numbers)
         case "file":
             path, how = event["path"], event["how"]
             if event["held"] and path not in journal.files:

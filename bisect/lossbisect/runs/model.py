@@ -47,6 +47,8 @@ class Mode:
     measure: str = ""
     # The candidate whose repeats this one takes turns with, so that no other pair's will do.
     beside: str = ""
+    # Arguments to add to the user's calls, as the recorder's `arguments` takes them.
+    setting: str = ""
 
     @property
     def is_costed(self) -> bool:
@@ -59,6 +61,7 @@ class Mode:
             "passes only": self.passes_only,
             "operations": self.operations,
             "aligned": self.align,
+            "with the setting": self.setting,
             "deterministic": self.deterministic,
             f"seed {self.seed}": self.seed,
             "inspected": self.inspect,
@@ -163,6 +166,8 @@ class Run:
     # Of the packages under test: the files imported, and (file, line, name) of the code called.
     imported: tuple[str, ...] = ()
     executed: tuple[tuple[str, int, str], ...] = ()
+    # In an inspected run, `executed` is in order, and these are most of the lines that ran.
+    lines: dict[str, tuple[int, ...]] = field(default_factory=dict)
     # How many functions of each of those packages were called.
     calls: dict[str, int] = field(default_factory=dict)
     # Module class or function to operation to dtype to how often.

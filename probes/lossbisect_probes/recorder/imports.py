@@ -19,6 +19,11 @@ from lossbisect_probes.hooks import wrap
 from lossbisect_probes.recorder.journal import Journal
 from lossbisect_probes.recorder.settings import Settings
 
+# A function's lines are no longer followed once it has run this many, so hot loops stay fast.
+_MOST_LINES = 3000
+# inspect.CO_OPTIMIZED, which the body of a module or a class lacks.
+_IS_A_FUNCTION = 1
+
 
 def share_bytecode(store: str, installed: tuple[str, ...]) -> Callable[[], None]:
     """Keep installed code's bytecode by content, outside the environments.
@@ -74,48 +79,67 @@ def prove(journal: Journal) -> None:
 
 
 def trace_calls(journal: Journal) -> None:
-    """Report every function of the packages under test that gets called."""
+    """Report every function of the packages under test that gets called.
+
+    A run that is inspected reports them in the order of their first calls, and their lines too.
+    """
     import cProfile
 
-    # The profiler is several times as fast as a trace function, but sees only this thread.
+    # The profiler is faster than a trace function, and a debugger or a coverage tool doesn't
+    # displace it. But it keeps no order, and sees only this thread.
     profile = cProfile.Profile(subcalls=False, builtins=False)
-    called: dict[int, CodeType] = {}
     settings = journal.settings
     prefixes = tuple(root + name for root in settings.installed for name in settings.modules)
+    # By the id of each code object: itself, which keeps that id taken, and the lines that it ran.
+    called: dict[int, tuple[CodeType, list[int]]] = {}
+    in_detail = bool(settings.inspect and not settings.measure)
+    is_worker = False
 
-    def on_call(frame: FrameType, event: str, argument: Any) -> None:
+    def on_call(frame: FrameType, event: str, argument: Any) -> Any:
+        """A worker may be killed at any time, so each function is reported at its first call."""
         code = frame.f_code
-        called[id(code)] = code
+        if not code.co_filename.startswith(prefixes):
+            return None
+        if id(code) not in called:
+            called[id(code)] = code, []
+            journal.write("executed", code=[_described(code)])
+            if is_worker:
+                module = str(frame.f_globals.get("__name__"))
+                journal.write("imported", files={module: code.co_filename})
+        # Tracing a line refreshes locals(), which breaks a loop over it.
+        safe = "locals" not in code.co_names and "vars" not in code.co_names
+        wanted = in_detail and not is_worker and len(called[id(code)][1]) < _MOST_LINES
+        return on_line if wanted and safe and code.co_flags & _IS_A_FUNCTION else None
+
+    def on_line(frame: FrameType, event: str, argument: Any) -> Any:
+        lines = called[id(frame.f_code)][1]
+        lines.append(frame.f_lineno)
+        frame.f_trace_lines = len(lines) < _MOST_LINES
+        return on_line
 
     def report() -> None:
         profiled: list[Any] = [entry.code for entry in profile.getstats()]
-        called.update((id(code), code) for code in profiled if isinstance(code, CodeType))
         frame: FrameType | None = sys._getframe()
         while frame is not None:  # The profiler lists a call only once it has returned.
-            on_call(frame, "call", None)
+            profiled.append(frame.f_code)
             frame = frame.f_back
-        ours = (code for code in list(called.values()) if code.co_filename.startswith(prefixes))
-        journal.write("executed", code=list(map(_described, ours)))
-
-    def in_a_worker(frame: FrameType, event: str, argument: Any) -> None:
-        """A worker may be killed at any time, so each function is reported at its first call."""
-        code = frame.f_code
-        if id(code) not in called:
-            called[id(code)] = code
-            if code.co_filename.startswith(prefixes):
-                journal.write("executed", code=[_described(code)])
-                module = str(frame.f_globals.get("__name__"))
-                journal.write("imported", files={module: code.co_filename})
+        codes = (code for code in profiled if isinstance(code, CodeType))
+        ours = sorted(_described(code) for code in codes if code.co_filename.startswith(prefixes))
+        journal.write("executed", code=ours)
+        ran = [(code.co_filename, list(set(lines))) for code, lines in list(called.values())]
+        journal.write("lines", ran=[one for one in ran if one[1]])
 
     def become_a_worker() -> None:
+        nonlocal is_worker
+        is_worker = True
         profile.disable()
-        threading.settrace(in_a_worker)
-        sys.settrace(in_a_worker)
+        sys.settrace(on_call)
 
     def give_way(original: Any, *args: Any, **kwargs: Any) -> Any:
         profile.disable()
         return original(*args, **kwargs)
 
+    threading.settrace(on_call)
     os.register_at_fork(after_in_child=become_a_worker)
     if "--multiprocessing-fork" in getattr(sys, "argv", ()):
         become_a_worker()
@@ -123,7 +147,8 @@ def trace_calls(journal: Journal) -> None:
     profile.enable()
     # From Python 3.12, a probe's own profiler refuses to start beside another.
     wrap(cProfile.Profile, "enable", give_way)
-    threading.settrace(on_call)
+    if in_detail:
+        sys.settrace(on_call)
     journal.summaries.append(report)
 
 

@@ -43,4 +43,6 @@ class Settings:
         self.repeat: int = given["repeat"]
         # The candidate that it takes turns with, as the repeats do that tell what text varies.
         self.beside: str = given["beside"]
+        # Arguments to add to the probe's calls. See `arguments`.
+        self.setting: str = given["setting"]
         self.inspect: int = given["inspect"]
