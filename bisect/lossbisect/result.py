@@ -104,6 +104,19 @@ class Change:
     margin_of: str | None = None
     # Whether `last_good` isn't good: it only comes before this change, and after another.
     after_another: bool = False
+    # What the bad side does, where no figure says it: how it fails, or the line that it prints.
+    effect: str = ""
+
+
+@dataclass(frozen=True)
+class Shift:
+    """One result on the good side and on the bad. None for a side that lacks it."""
+
+    metric: str
+    good: float | None
+    bad: float | None
+    # None for a result that a run gives once.
+    step: int | None = None
 
 
 @dataclass(frozen=True)
@@ -147,7 +160,7 @@ class SetAside:
 class Result:
     command: str
     status: Status
-    # The answer in one plain sentence or two. For an error, its cause and the way out.
+    # The answer, and on further lines its cause. For an error, its cause and the way out.
     message: str = ""
     exit_code: int = 0
     # Probe processes that this invocation started. Stored runs don't count.
@@ -165,6 +178,10 @@ class Result:
     main: int | None = None
     symptom: str = "numbers"
     set_aside: tuple[SetAside, ...] = ()
+    # The results that moved most between the two ends of a search.
+    shifts: tuple[Shift, ...] = ()
+    # Where the answer is open, or is that nothing changed: the one of the notes to act on.
+    next_step: str = ""
 
 
 @dataclass(frozen=True)

@@ -113,8 +113,8 @@ def test_what_stops_a_crash_is_a_cure_only_with_the_good_results(bisect_toy, ind
     done = bisect_toy("1.0", "1.1", "--symptom", "failure")
     assert (done.answer["setting"], done.answer["pin"]) == (None, "toy<1.1")
     assert "+    parts = [1 / step]" in done.answer["patch"]
-    assert "fix.patch lets the probe run to its end, with the good side's results" in advice(done)
-    assert "1.2 lets the probe run to its end, but its results differ" in advice(done)
+    assert "fix.patch lets the run finish, with the good side's results" in advice(done)
+    assert "1.2 lets the run finish, but its results differ" in advice(done)
 
 
 # The toy index has no pytest, so the run borrows the one that is running.

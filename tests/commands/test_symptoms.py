@@ -64,7 +64,7 @@ def test_text_beside_a_time_stamp_and_a_librarys_own_messages(bisect_on):
     assert done.boundaries == [("1.1", "1.2")]
     assert (done.answer["metric"], done.answer["first_step"]) == ("text", 2)
     assert done.answer["functions"] == ["toy/__init__.py::work"]
-    assert "… the answer is cat`, and is now `… … the answer is dog`" in done.stdout
+    assert "… the answer is cat`,\n  now `… … the answer is dog`" in done.stdout
 
 
 def test_a_script_that_prints_nothing_steady_is_bad_input(bisect_on):

@@ -25,7 +25,7 @@ def test_four_nights_clean_new_known_and_accepted(index, project, configure, nig
     assert (new.code, new.result["status"], new.states) == (1, "diverged", ["new"])
     assert new.boundaries == [("1.2", "1.3")]
     assert new.answer["functions"] == ["toy/__init__.py::loss"]
-    assert "found: toy 1.2 -> 1.3" in (new.out / "checks/toy/report.md").read_text()
+    assert "toy 1.3 than on 1.2" in (new.out / "checks/toy/report.md").read_text()
 
     known = night("--json")
     assert (known.code, known.states, known.result["runs"]) == (1, ["known"], 2)

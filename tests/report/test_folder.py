@@ -120,7 +120,7 @@ def test_the_users_files_and_edits_are_kept(tmp_path):
     assert (out / "report.yours-1.md").read_text() == "mine"
     assert (out / "report.yours-2.md").read_text() == "edited"
     assert (out / "repro.yours-1").read_text() == "a file"
-    assert (out / "report.md").read_text().startswith("## Result")
+    assert (out / "report.md").read_text().startswith("## toy 1.2 changes loss")
     assert not list(elsewhere.iterdir())
 
 

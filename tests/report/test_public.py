@@ -113,7 +113,7 @@ def test_the_answer_and_the_advice_are_worded_from_public_fields():
     place = Location("module output", 1, f"{MINE}.layers.3.q_proj", "Linear")
     outcome = with_change(pin="toy<1.2", setting=f"{MINE}(..., eps=1e-05)", location=place)
     report = report_markdown(public_outcome(outcome))
-    assert "found: toy 1.1 -> 1.2. Commit ab12ab12ab: Skip init. It is the same comp" in report
+    assert "toy 1.2 than on 1.1. Commit ab12ab12ab: Skip init. It is the same comp" in report
     assert "`toy<1.2` avoids the change" in report and "Setting `eps=1e-05` brought" in report
     assert "`name1.layers.3.q_proj` (Linear)" in report
     assert public_outcome(with_change(pin=f"toy<1.2 {MINE}==3")).result.changes[0].pin is None
@@ -196,7 +196,7 @@ def test_a_report_that_an_older_release_drew_is_replaced(tmp_path, monkeypatch, 
     again(out)
     report = (out / "report.md").read_text()
     assert "train.py" not in report
-    assert "found: toy 1.2 -> 1.3" in report and "toy/__init__.py::loss" in report
+    assert "toy 1.3 than on 1.2" in report and "toy/__init__.py::loss" in report
 
 
 SCRIPT = f"""
@@ -230,7 +230,7 @@ def test_a_search_publishes_its_findings_and_keeps_the_rest_in_the_folder(
     for private in (KEY, MINE, "987654", "dear diary", "jdoe", str(tmp_path).lower()):
         assert private not in everything
     report = (done.out / "report.md").read_text()
-    assert "found: toy 1.0 -> 1.1" in report and "are left out of this report" in report
+    assert "toy 1.1 than on 1.0" in report and "paths are left out" in report
     patch = (done.out / "fix.patch").read_bytes()
     assert b"/home/maintainer/a.py" in patch and unzipped(done.out)["fix.patch"] == patch
     assert (done.out / "repro/probe/zanzibar.py").read_text() == script
@@ -256,7 +256,7 @@ def test_a_notebooks_variables_and_its_printed_text_stay_out(index, project, bis
     done = bisect_toy("1.0", "1.1", "--probe", "a.ipynb", "--no-explain")
     assert "Ada Zanzibar" in done.stdout
     everything = published(cli, done.out)
-    assert "found: toy 1.0 -> 1.1" in everything
+    assert "toy 1.1 than on 1.0" in everything
     assert KEY not in everything and MINE not in everything
 
 

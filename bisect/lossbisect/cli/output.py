@@ -22,5 +22,5 @@ def show(outcome: Outcome, out: Path | None, as_json: bool) -> None:
     """Print an outcome, and end with its exit code."""
     print_answer(outcome, as_json)
     if out is not None and outcome.result.status != "dry-run":
-        log.info("\nReport, CSV and plots: %s", out)
+        log.info("\nThe evidence is in %s. For an issue, paste report.md.", out / "report.html")
     raise typer.Exit(outcome.result.exit_code)

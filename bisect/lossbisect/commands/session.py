@@ -176,7 +176,7 @@ class Session:
         return f": {quoted(shlex.join(command))}"
 
     def report(self, conclusion: Conclusion, words: headlines.Words) -> Outcome:
-        return self.finish(outcome_of(conclusion, self.command, self.symptom.name, *words))
+        return self.finish(outcome_of(conclusion, self.command, self.symptom, *words))
 
     def finish(self, outcome: Outcome) -> Outcome:
         """Add what the runs left behind, and write the output folder."""
@@ -189,8 +189,11 @@ class Session:
                 result, message=f"Interrupted. {known}", exit_code=INTERRUPTED, notes=()
             )
             notes.append(headlines.how_to_go_on(self.symptom))
+            result = replace(result, next_step=notes[-1])
         elif self.oracle.out_of_runs:
             notes.append(f"{self.oracle.stopped_by}. {headlines.how_to_go_on(self.symptom)}")
+            if result.status == "inconclusive":
+                result = replace(result, next_step=notes[-1])
         device = machine.device
         if {kind for run in history.values() for kind in run.devices} == {
             "cpu"
@@ -227,7 +230,7 @@ class Session:
         if found.verdict.is_open:
             log.info("%s", headlines.of_guess(found))
         elif self.options.explain:  # Otherwise the answer follows at once.
-            log.info("%s", headlines.of_change(found, self.symptom))
+            log.info("%s", headlines.of_change(found, self.symptom) + " Finding out why.")
 
     def _describe(self, run: Run) -> str:
         if run.failure is None:

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from lossbisect.comparison.metrics import TEXT
+from lossbisect.report import size
 from lossbisect.report.wording import Grid, figure, setting
 from lossbisect.result import Curve, Outcome, Table
 from lossbisect.runs import costs
+from lossbisect.runs.journal import PRINTED
+
+# A failure or a line of text is quoted, since a table or a plot would say nothing.
+_NO_FIGURES = (costs.FAILED, TEXT)
 
 
 def ranked_tables(outcome: Outcome) -> list[Table]:
     """The headline's table, then the other changes', then the pairs that agree."""
-    answer = outcome.result.answer
+    lead = size.leading_change(outcome.result)
+    answer = outcome.result.answer if lead is None else lead
     return sorted(outcome.tables, key=lambda table: (table.change is None, table.change != answer))
 
 
@@ -18,7 +24,10 @@ def shown_curves(outcome: Outcome, table: Table) -> list[Curve]:
     """The loss, and the metric that gave the verdict if that is another."""
     changes = dict(enumerate(outcome.result.changes))
     metric = changes[table.change].metric if table.change in changes else None
-    curves = sorted((c for c in table.curves if c.steps), key=lambda c: not any(c.diverged))
+    curves = sorted(
+        (c for c in table.curves if c.steps and c.metric not in _NO_FIGURES),
+        key=lambda c: not any(c.diverged),
+    )
     if not curves:
         return []
     loss = next((curve for curve in curves if curve.metric == "loss"), None)
@@ -39,14 +48,13 @@ def absolute_difference(good: float | None, bad: float | None) -> float | None:
 
 
 def curve_name(curve: Curve) -> str:
-    if curve.metric == TEXT:
-        return "words that differ"
-    return curve.metric if curve.rank is None else f"{curve.metric} (rank {curve.rank})"
+    name = curve.metric.removeprefix(PRINTED)
+    return name if curve.rank is None else f"{name} (rank {curve.rank})"
 
 
 def unit_of(curve: Curve) -> str:
     """What the curve's steps count."""
-    return "line" if curve.metric == TEXT else "run" if curve.metric in costs.METRICS else "step"
+    return "run" if curve.metric in costs.METRICS else "step"
 
 
 def pair_name(table: Table) -> str:

@@ -8,20 +8,24 @@ from dataclasses import replace
 from lossbisect.evidence import Evidence
 from lossbisect.investigation.finding import Finding
 from lossbisect.investigation.stages.conclude import Conclusion
+from lossbisect.report import headlines
 from lossbisect.report.advice import advice_in_words
 from lossbisect.report.sentences import sentence
 from lossbisect.report.set_aside import for_the_record, left_out
 from lossbisect.report.wording import patch_name
 from lossbisect.result import Change, Outcome, Result
+from lossbisect.symptoms.base import Symptom
 
 # The experiment on the kind says all that these did.
 _SUPERSEDED = ("decisive", "retyped", "remains", "no torch")
 
 
 def outcome_of(
-    conclusion: Conclusion, command: str, symptom: str, message: str, notes: Sequence[str] = ()
+    conclusion: Conclusion, command: str, symptom: Symptom, message: str, notes: Sequence[str] = ()
 ) -> Outcome:
     set_aside = tuple(one for found in conclusion.findings for one in found.verdict.set_aside)
+    next_step = headlines.next_step(conclusion, symptom) if command == "run" else ""
+    notes = [*notes, next_step] if next_step else notes
     result = Result(
         command,
         conclusion.status,
@@ -32,7 +36,9 @@ def outcome_of(
         timeline=conclusion.timeline,
         notes=(*map(sentence, conclusion.remarks), *left_out(set_aside), *notes),
         set_aside=for_the_record(set_aside),
-        symptom=symptom,
+        symptom=symptom.name,
+        shifts=conclusion.shifts,
+        next_step=next_step,
     )
     changes: list[Change] = []
     tables = []
@@ -46,13 +52,16 @@ def outcome_of(
     return Outcome(replace(result, changes=tuple(changes)), tuple(tables), gradients)
 
 
-def _worded(found: Finding, symptom: str, patch_file: str) -> Change:
+def _worded(found: Finding, symptom: Symptom, patch_file: str) -> Change:
     has_a_kind = found.change.kind not in ("rounding", "unknown")
     kept = (one for one in found.verdict.evidence if not (has_a_kind and one.claim in _SUPERSEDED))
     own, advice = ([_qualified(found, one) for one in of] for of in (found.evidence, found.advice))
     evidence = tuple(dict.fromkeys(map(sentence, (*kept, *own))))
     words = advice_in_words(advice, patch_file)
-    return replace(found.change, symptom=symptom, evidence=evidence, advice=words)
+    effect = headlines.effect(found, symptom)
+    return replace(
+        found.change, symptom=symptom.name, evidence=evidence, advice=words, effect=effect
+    )
 
 
 def _qualified(found: Finding, evidence: Evidence) -> Evidence:

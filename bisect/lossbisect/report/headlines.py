@@ -1,15 +1,16 @@
-"""The answer of a search or a scan in a sentence or two, and the notes that go with it."""
+"""The answer of a search or a scan, its cause, and the notes that go with it."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
 
+from lossbisect.evidence import Claim
 from lossbisect.investigation.finding import Finding
 from lossbisect.investigation.stages.conclude import Conclusion
 from lossbisect.quoting import quoted
 from lossbisect.report.sentences import sentence
-from lossbisect.report.set_aside import pair
+from lossbisect.report.set_aside import was_and_now
 from lossbisect.report.wording import share_of_gap
 from lossbisect.result import Change
 from lossbisect.symptoms.base import Symptom
@@ -20,6 +21,23 @@ Words = tuple[str, list[str]]
 _LESS_NOISE = (
     "Seed every generator and add --deterministic, or run on the CPU. "
     "`lossbisect repeat` shows where the noise enters, and --rtol says what is close enough."
+)
+_NARROW_DOWN = (
+    "To narrow it down, get the untested ones to run: hold other versions beside them with --with "
+    "or --python, or have the script avoid what fails."
+)
+_OTHER_CONDITIONS = (
+    "If you did see a change, run this as you ran it then: on the same device, in the same dtype, "
+    "and with both whole environments as --good and --bad."
+)
+_RETYPED: tuple[Claim, ...] = ("other dtype", "retyped", "dtype changed")
+# Evidence that the cause lies, or may lie, outside the package's own code.
+_ELSEWHERE: tuple[Claim, ...] = (
+    "other devices",
+    "dependencies guilty",
+    "stack guilty",
+    "no shared stack",
+    "packages together",
 )
 _KINDS = {
     "behaviour": "It computes something different.",
@@ -46,7 +64,32 @@ def of_search(conclusion: Conclusion, symptom: Symptom) -> Words:
             f" This corrects the earlier line, which named {_subject(guess.change)} "
             f"{guess.change.first_bad} going by {_extent(guess)}."
         )
+    if conclusion.changes and (found := _leading(conclusion)).status == "found":
+        message = "\n".join([message, *_cause(found, symptom)])
     return message, notes
+
+
+def next_step(conclusion: Conclusion, symptom: Symptom) -> str:
+    """For a search that names nothing. Empty where no step is known to help."""
+    found = _leading(conclusion) if conclusion.changes else conclusion.findings[0]
+    if conclusion.status == "inconclusive":
+        return _LESS_NOISE if found.verdict.noisy else ""
+    if conclusion.status == "ambiguous":
+        return _NARROW_DOWN if found.blames_its_package else ""
+    if conclusion.status != "no-change":
+        return ""
+    if not conclusion.timeline:
+        return _OTHER_CONDITIONS
+    option = "" if symptom.name == "numbers" else f" --symptom {symptom.name}"
+    return (
+        f"{_OTHER_CONDITIONS} A change may also come and go between the two: `lossbisect scan "
+        f"--from {found.good.label} --to {found.bad.label}{option}` tries every release."
+    )
+
+
+def effect(found: Finding, symptom: Symptom) -> str:
+    differing = found.verdict.differing
+    return was_and_now(differing) if differing else symptom.description(found.change)
 
 
 def of_scan(conclusion: Conclusion, symptom: Symptom) -> Words:
@@ -90,17 +133,7 @@ def of_change(found: Finding, symptom: Symptom, which: str = "First") -> str:
         yanked = ", which is yanked" if found.bad.yanked else ""
         first = f"{which} bad release: {name} {bad}{yanked} ({_before(change)})"
     steps = found.experiment.steps
-    words = [f"{first}, over the first {steps} steps only." if steps else f"{first}."]
-    if commit := change.commit_details:
-        words.append(f"Commit {commit.hash[:10]}: {commit.subject.rstrip('.')}.")
-    words += filter(None, _cause(found, symptom))
-    undone = next((one.facts for one in found.advice if one.claim == "undone"), {})
-    if undone.get("results") == "changed":
-        words.append(f"{undone['release']} no longer has it, but gives other results.")
-    elif change.undone_in:
-        verb = "takes that back" if change.after_another and not found.stands else "undoes it"
-        words.append(f"{change.undone_in} {verb}.")
-    return " ".join(words)
+    return f"{first}, over the first {steps} steps only." if steps else f"{first}."
 
 
 def why(found: Finding) -> str:
@@ -120,35 +153,37 @@ def how_to_go_on(symptom: Symptom) -> str:
     return "Time and memory are measured anew each time, so the same command starts again."
 
 
-def _of_changes(conclusion: Conclusion, symptom: Symptom) -> Words:
+def _leading(conclusion: Conclusion) -> Finding:
     assert conclusion.answer is not None
     answer = conclusion.changes[conclusion.answer]
     main = answer if conclusion.main is None else conclusion.changes[conclusion.main]
-    message = of_change(answer, symptom)
-    if main is not answer and not main.is_rounding:
+    return answer if main.is_rounding else main
+
+
+def _of_changes(conclusion: Conclusion, symptom: Symptom) -> Words:
+    assert conclusion.answer is not None
+    answer, main = conclusion.changes[conclusion.answer], _leading(conclusion)
+    words = [of_change(main, symptom, "First" if main is answer else "Main")]
+    words += map(str.strip, effect(main, symptom).split("\n"))
+    if main is not answer:
         changes, first = [found.change for found in conclusion.changes], answer.change
         largest, least = (share_of_gap(one, changes) for one in (main.change, first))
-        lead = (
-            f"{_subject(main.change)} {_short(main.change.first_bad)} makes {largest} of the gap. "
-        )
-        kind = "" if first.kind == "unknown" else f"{first.kind}; "
-        fate = (
-            f", and makes {least}"
-            if least
-            else ""
-            if answer.stands
-            else ", and is gone by the bad end"
-        )
-        message = (
-            f"{lead if largest else ''}{of_change(main, symptom, 'Main')} The first change is at "
-            f"{_subject(first)} {_short(first.first_bad)} ({kind}{_before(first)}){fate}."
-        )
+        gone = "" if answer.stands else ", and is gone by the bad end"
+        words += [
+            largest and f"It makes {largest} of the gap.",
+            f"The first change is at {_subject(first)} {_short(first.first_bad)} "
+            f"({_before(first)}){f', and makes {least}' if least else gone}.",
+        ]
+    undone = next((one.facts for one in main.advice if one.claim == "undone"), {})
+    if undone.get("results") == "changed":
+        words.append(f"{undone['release']} no longer has it, but gives other results.")
+    elif main.change.undone_in:
+        verb = "takes that back" if main.change.after_another and not main.stands else "undoes it"
+        words.append(f"{main.change.undone_in} {verb}.")
     if nearer := [_short(f.change.first_bad) for f in conclusion.changes if _eases(f)]:
-        message += f" The results change again at {_span(nearer)}, to nearer the good end's."
+        words.append(f"The results change again at {_span(nearer)}, to nearer the good end's.")
     notes = [stopped(answer.experiment.steps)] if answer.experiment.steps else []
-    if conclusion.status == "inconclusive" and answer.verdict.noisy:
-        notes.append(_LESS_NOISE)
-    return message, notes
+    return " ".join(filter(None, words)), notes
 
 
 def _of_ends(conclusion: Conclusion, symptom: Symptom) -> Words:
@@ -158,38 +193,42 @@ def _of_ends(conclusion: Conclusion, symptom: Symptom) -> Words:
     if verdict.blocked:
         return f"{verdict.blocked.failure.cause} before {good} and {bad} could be told apart.", []
     if conclusion.status == "inconclusive":
-        notes = [_LESS_NOISE] if verdict.noisy else []
-        return f"No definite answer for {good} and {bad}. {why(ends)}".strip(), notes
-    hint = "A change that needs other conditions, such as --autocast or a GPU, wouldn't show here."
-    if conclusion.timeline:
-        option = "" if symptom.name == "numbers" else f" --symptom {symptom.name}"
-        hint = (
-            "A change may come and go between them: "
-            f"`lossbisect scan --from {good} --to {bad}{option}` tries every release."
-        )
-    return symptom.no_change(good, bad, verdict), [*map(sentence, verdict.evidence), hint]
+        return f"No definite answer for {good} and {bad}. {why(ends)}".strip(), []
+    return symptom.no_change(good, bad, verdict), list(map(sentence, verdict.evidence))
 
 
 def _cause(found: Finding, symptom: Symptom) -> Iterator[str]:
     change, place = found.change, found.change.location
-    claims = {one.claim for one in found.evidence}
-    yield symptom.description(change)
-    yield from (pair(*lines) for lines in found.verdict.differing[:1])
+    shown = {one.claim: one for one in (*found.verdict.evidence, *found.evidence)}
+    if commit := change.commit_details:
+        yield f"Commit {commit.hash[:10]}: {commit.subject.rstrip('.')}."
+    retyped = [shown[claim].facts["change"] for claim in _RETYPED if claim in shown]
+    if retyped:
+        yield f"A dtype changed: {retyped[0]}."
     if change.kind == "rng" and place and place.what == "initial weights":
         name = quoted(place.name)
         yield f"The computation is the same, but {name} starts from other random weights."
     elif change.kind in _KINDS:
         yield _KINDS[change.kind]
-    if "seeds apart" in claims:
+    if "seeds apart" in shown:
         yield "The difference holds across seeds."
-    elif change.kind == "rng" and "seeds alike" in claims:
+    elif change.kind == "rng" and "seeds alike" in shown:
         yield "Other seeds show no difference in the results."
     elif change.kind == "rng":
-        yield "That can matter: --seeds 5 shows whether the results are worse."
+        yield "That may be mere chance: --seeds 5 shows whether the results are worse."
+    failure = found.verdict.failure
+    frames = failure.origin.frames if failure and failure.origin else ()
+    if frames:
+        own = [frame for frame in frames[1:] if frame.own and not frames[0].own]
+        reached = f", reached from your {quoted(own[0])}" if own else ""
+        yield f"It fails at {quoted(frames[0])}{reached}."
     if change.functions:
         names = [quoted(name.partition("::")[2]) for name in change.functions]
         which = ", ".join(names) if len(names) <= 6 else f"{len(names)} definitions"
         yield f"Restoring {which} {symptom.restoring(change)}."
+    elif found.proof:
+        yield sentence(found.proof.evidence)
+    yield from (sentence(shown[claim]) for claim in _ELSEWHERE if claim in shown)
 
 
 def _before(change: Change) -> str:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from lossbisect.quoting import clip
-from lossbisect.report import columns, markup, wording
+from lossbisect.report import columns, markup, size, wording
 from lossbisect.report.setup_facts import system_information, two_sides
 from lossbisect.result import Outcome, Result
 
@@ -14,17 +14,22 @@ from lossbisect.result import Outcome, Result
 _LIMIT = 60_000
 _LEFT_OUT = "_Some parts are left out to fit an issue. report.html and result.json have them._"
 _PRIVATE = (
-    "_The user's script, arguments, variables, logs, printed text, file names and paths are left "
-    'out of this report. A name such as "metric1" stands for one of theirs._'
+    "_Written by lossbisect. The reporter's script, arguments, variables, logs, printed text, file "
+    'names and paths are left out. A name such as "metric1" stands for one of theirs._'
 )
 
 
 def report_markdown(outcome: Outcome) -> str:
-    """The answer always fits, and the findings can't crowd out the closing sections."""
-    opening = f"## Result\n\n{markup.sentence(wording.answer(outcome.result), 2000)}"
-    closing = [*_fit(_closing(outcome), _LIMIT // 3), _PRIVATE]
-    findings = _fit(_findings(outcome), _LIMIT - sum(map(_size, [opening, *closing])))
-    return "\n\n".join([opening, *findings, *closing]) + "\n"
+    """The answer always fits, and the findings can't crowd out how to reproduce them."""
+    opening = [f"## {markup.text(size.title(outcome))}"]
+    opening.append(markup.sentence(wording.answer(outcome.result), 2000))
+    if figures := size.size_lines(outcome):
+        opening.append(_bullets(list(map(markup.text, figures)), 5))
+    closing = _fit(_closing(outcome), _LIMIT // 3)
+    room = _LIMIT - sum(map(_size, [*opening, *closing, _PRIVATE]))
+    findings = _fit(_findings(outcome), room * 2 // 3)
+    details = _fit(_details(outcome), room - sum(map(_size, findings)))
+    return "\n\n".join([*opening, *findings, *closing, *details, _PRIVATE]) + "\n"
 
 
 def _size(block: str) -> int:
@@ -49,47 +54,60 @@ def _bullets(lines: list[str], limit: int) -> str:
 
 
 def _findings(outcome: Outcome) -> Iterator[str]:
-    result = outcome.result
-    tables = columns.ranked_tables(outcome)
-    for table in tables[:1]:
-        for grid in columns.number_grids(outcome, table, 14):
+    """What a maintainer reads first: the leading change, and its numbers."""
+    result, lead = outcome.result, size.leading_change(outcome.result)
+    if lead is not None:
+        yield from _change(result, lead, "### {}")
+    if result.command == "scan":
+        yield f"### {wording.TIMELINE}\n\n{markup.table(wording.timeline_grid(result))}"
+    for table in columns.ranked_tables(outcome)[:1]:
+        for grid in columns.number_grids(outcome, table, 8):
             yield f"### {markup.text(grid.title)}\n\n{markup.table(grid)}"
-    for index in sorted(range(len(result.changes)), key=lambda index: index != result.answer):
-        heading, body = wording.change_heading(result, index), _change(result, index)
-        if index == result.answer or len(result.changes) <= 2:
-            yield f"### {markup.text(heading)}\n\n{body}"
-        else:
-            yield markup.folded(heading, body)
-    if result.timeline:
-        timeline = wording.timeline_grid(result)
-        body = markup.table(timeline)
-        unfolded = result.command == "scan" and len(timeline.rows) <= 20
-        yield f"### Timeline\n\n{body}" if unfolded else markup.folded("Timeline", body)
-    for index, grid in enumerate(wording.gradient_grids(outcome.gradients, 10)):
-        body = markup.table(grid)
-        title = f"### {markup.sentence(grid.title)}"
-        yield markup.folded(grid.title, body) if index else f"{title}\n\n{body}"
+    for grid in wording.gradient_grids(outcome.gradients, 10)[:1]:
+        yield f"### {markup.sentence(grid.title)}\n\n{markup.table(grid)}"
+
+
+def _details(outcome: Outcome) -> Iterator[str]:
+    result, lead = outcome.result, size.leading_change(outcome.result)
     if result.notes:
-        yield f"### Notes\n\n{_bullets([markup.sentence(note) for note in result.notes], 20)}"
-    for table in tables[1:]:
-        for grid in columns.number_grids(outcome, table, 14):
-            yield markup.folded(grid.title, markup.table(grid))
+        yield markup.folded("Notes", _bullets([markup.sentence(n) for n in result.notes], 20))
+    for index in range(len(result.changes)):
+        if index != lead:
+            body = "\n\n".join(_change(result, index, "**{}**"))
+            yield markup.folded(wording.change_heading(result, index), body)
+    if result.timeline and result.command != "scan":
+        yield markup.folded(wording.TIMELINE, markup.table(wording.timeline_grid(result)))
+    grids = wording.gradient_grids(outcome.gradients, 10)[1:]
+    for table in columns.ranked_tables(outcome)[1:]:
+        grids += columns.number_grids(outcome, table, 14)
+    yield from (markup.folded(grid.title, markup.table(grid)) for grid in grids)
 
 
-def _change(result: Result, index: int) -> str:
-    change, lines = result.changes[index], []
-    for fact in wording.change_facts(result, index):
-        items = [_link_or_sentence(line) for line in fact.lines]
-        nested = "\n" + re.sub("(?m)^", "  ", _bullets(items, 12))
-        lines.append(f"- **{fact.name}:**" + (f" {items[0]}" if len(items) == 1 else nested))
-    if patch := wording.short_diff(clip(change.patch, 8_000), 120):
-        name = f"{wording.patch_name(result, index)}, which undoes it in {change.first_bad}"
-        lines += ["", f"{markup.text(name)}:", "", markup.fenced(patch, "diff")]
-    if diff := wording.short_diff(clip(change.diff, 15_000), 200):
-        block = markup.fenced(diff, "diff")
-        folds = patch or diff.count("\n") > 40
-        lines += ["", markup.folded("Diff from good to bad", block) if folds else block]
-    return "\n".join(lines)
+def _change(result: Result, index: int, heading: str) -> Iterator[str]:
+    change = result.changes[index]
+    for title, facts in wording.change_sections(result, index).items():
+        yield "\n".join([heading.format(title), "", *map(_fact, facts)])
+        if title != wording.CAUSE:
+            continue
+        if patch := wording.short_diff(clip(change.patch, 8_000), 120):
+            name = f"{wording.patch_name(result, index)}, which undoes it in {change.first_bad}"
+            yield _diff(name, patch, may_be_open=True)
+        if diff := wording.short_diff(clip(change.diff, 15_000), 200):
+            yield _diff("Diff from good to bad", diff, bool(change.functions and not patch))
+
+
+def _diff(title: str, diff: str, may_be_open: bool) -> str:
+    block = markup.fenced(diff, "diff")
+    is_open = may_be_open and diff.count("\n") < 40
+    return f"{markup.text(title)}:\n\n{block}" if is_open else markup.folded(title, block)
+
+
+def _fact(fact: wording.Fact) -> str:
+    items = [_link_or_sentence(line) for line in fact.lines]
+    if not fact.name:
+        return _bullets(items, 12)
+    nested = "\n" + re.sub("(?m)^", "  ", _bullets(items, 12))
+    return f"- **{fact.name}:**" + (f" {items[0]}" if len(items) == 1 else nested)
 
 
 def _link_or_sentence(line: str) -> str:
@@ -97,9 +115,6 @@ def _link_or_sentence(line: str) -> str:
 
 
 def _closing(outcome: Outcome) -> Iterator[str]:
-    if information := system_information(outcome):
-        lines = [f"{markup.sentence(k, 100)}: {markup.text(v, 200)}" for k, v in information]
-        yield f"### System info\n\n{_bullets(lines, 30)}"
     sides = two_sides(outcome)
     ways = []
     if sides and outcome.probe:
@@ -110,6 +125,9 @@ def _closing(outcome: Outcome) -> Iterator[str]:
         ways.append(markup.fenced(clip(wording.command_line(outcome.result), 3000), "sh"))
     if ways:
         yield "\n\n".join(["### Reproduction", *ways])
+    if information := system_information(outcome):
+        lines = [f"{markup.sentence(k, 100)}: {markup.text(v, 200)}" for k, v in information]
+        yield f"### System info\n\n{_bullets(lines, 30)}"
     if sides:
         good, bad = (dict.fromkeys(run.packages) for run in sides)
         lines = [f"- {line}" for line in good if line not in bad]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lossbisect.quoting import split_code
-from lossbisect.report import columns, wording
+from lossbisect.report import columns, size, wording
 from lossbisect.report.setup_facts import system_information, two_sides
 from lossbisect.result import Outcome
 
@@ -40,6 +40,9 @@ def report_page(outcome: Outcome, plots: Sequence[Plot]) -> str:
     return environment.get_template("report.html").render(
         result=outcome.result,
         wording=wording,
+        title=size.title(outcome),
+        figures=size.size_lines(outcome),
+        lead=size.leading_change(outcome.result),
         plots=plots,
         numbers=[grid for table in tables for grid in columns.number_grids(outcome, table, 20)],
         gradients=wording.gradient_grids(outcome.gradients, 10),

@@ -277,7 +277,7 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     "no shared stack": "No release here runs on both stacks, so the stack may be the cause just "
     "as well.",
     "dependencies guilty": lambda package, version, moved: (
-        f"{package} {version} gives the other side's numbers with that side's {', '.join(moved)}, "
+        f"{package} {version} gives the other side's result with that side's {', '.join(moved)}, "
         f"so {package} itself is not the cause."
     ),
     "dependencies cleared": lambda moved: (
@@ -288,7 +288,7 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     "own stack": "Found on {stack}, since some of these releases need an older stack.",
     "inseparable packages": "Environments with only some of these didn't run, so not all need be "
     "guilty.",
-    "packages together": "No smaller set of packages changes the numbers: it takes these together.",
+    "packages together": "No smaller set of packages makes the change: it takes these together.",
     "commit range": "The commit lies after {good}, and no later than {bad}.",
     "own branch": "The good side has {commit:.10}, from its own branch, and the bad side lacks it.",
     "branch fails": "The merged branch doesn't run by itself, so the search ends here.",
@@ -318,25 +318,25 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
         f"The bad side is merely different, as far as these seeds show: {_seeds(**facts)}"
     ),
     "seeds apart": _seeds_apart,
-    "swap control": "The bad release gave the good numbers with nothing swapped, so swapping "
+    "swap control": "The bad release gave the good result with nothing swapped, so swapping "
     "proves nothing.",
     "swaps unfinished": "Swapping stopped after {trials} tries: restoring {count} of the "
     "changed definitions may be enough, but the proof that each is needed is unfinished.",
     "swaps spent": "Swapping stopped after {trials} tries, of which {crashed} would not run, "
-    "before any brought the good numbers back.",
+    "before any undid the change.",
     "no code changed": lambda unreadable: (
         f"None of the Python code that ran has changed; {_elsewhere(unreadable)}"
     ),
     "third numbers": lambda unreadable: (
-        "Restoring the changed Python code that ran gives a third set of numbers; part of "
+        "Restoring the changed Python code that ran gives a third result; part of "
         + _elsewhere(unreadable)
     ),
     "bad numbers stay": lambda unreadable: (
-        "Restoring the changed Python code that ran leaves the bad numbers; "
+        "Restoring the changed Python code that ran doesn't undo the change; "
         + _elsewhere(unreadable)
     ),
-    "swaps crash": "{crashed} of {trials} patched releases would not run, and no other brought the "
-    "good numbers back.",
+    "swaps crash": "{crashed} of {trials} patched releases would not run, and no other undid the "
+    "change.",
 }
 
 

@@ -26,17 +26,29 @@ _FILES = {
 }
 
 
-def pair(where: str, good: str | None, bad: str | None) -> str:
+def _sides(good: str | None, bad: str | None) -> Iterator[str]:
     """Long lines are quoted from just before they part."""
     pairs = enumerate(zip(good or "", bad or "", strict=False))
     parting = next((at for at, (a, b) in pairs if a != b), min(len(good or ""), len(bad or "")))
     start = max(parting - 60, 0)
-    before, after = (
-        "nothing" if text is None else quoted("..." * bool(start) + clip(text[start:], 160))
-        for text in (good, bad)
-    )
-    place = "A printed line" if where in (STDOUT, STDERR) else f"A line of {quoted(where)}"
-    return f"{place} was {before}, and is now {after}."
+    for text in (good, bad):
+        yield "nothing" if text is None else quoted("..." * bool(start) + clip(text[start:], 160))
+
+
+def _place(where: str) -> str:
+    return "A printed line" if where in (STDOUT, STDERR) else f"A line of {quoted(where)}"
+
+
+def pair(where: str, good: str | None, bad: str | None) -> str:
+    before, after = _sides(good, bad)
+    return f"{_place(where)} was {before}, and is now {after}."
+
+
+def was_and_now(lines: Sequence[tuple[str, str | None, str | None]]) -> str:
+    """The first few of the lines that differ, each above what it has become."""
+    count = f"{len(lines):,} lines of output change:" if len(lines) > 1 else ""
+    shown = ["  was {},\n  now {}.".format(*_sides(good, bad)) for _, good, bad in lines[:3]]
+    return "\n".join([count or f"{_place(lines[0][0])} changes:", *shown])
 
 
 def differing(lines: Sequence[tuple[str, str | None, str | None]]) -> str:

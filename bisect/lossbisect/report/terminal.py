@@ -1,66 +1,167 @@
-"""The answer as it is printed. Lines are never wrapped or cut, so a CI log can be searched."""
+"""The answer as it is printed, on one screen. Lines are never wrapped, so a log can be searched."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from lossbisect.comparison.metrics import TEXT
-from lossbisect.quoting import listed, quoted, split_code
-from lossbisect.report import columns, wording
+from lossbisect.quoting import clip, listed, quoted, split_code
+from lossbisect.report import columns, size, wording
 from lossbisect.report.scrub import scrub
-from lossbisect.result import Outcome, Result
+from lossbisect.result import Change, Outcome
 
-_DIFF_LINES = 30
-_HUNK_LINES = 24
-_MOST_TABLES = 4
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+# Of 40. The rest are for the line that names the report.
+_ROWS = 37
+# A log has no width. This is about that of the window in which it will be read.
+_LOG_WIDTH = 110
+# What the runs could reach and what wasn't compared come last among the notes, and always show.
+_LAST_NOTES = 6
+_HUNK_LINES = 12
+_DIFF_STYLES = {"+": "green", "-": "red"}
+
+
+@dataclass(frozen=True)
+class Block:
+    title: str
+    lines: list[Text]
+    # Blocks of rank 0 always show. Others follow by rank, as far as there is room.
+    rank: int = 0
+
+    def shown(self) -> list[Text]:
+        return [*([_sentence(self.title, "bold")] if self.title else []), *self.lines]
 
 
 def print_outcome(outcome: Outcome, console: Console) -> None:
     # The user's own paths help on their own screen, but a CI log must not hold a token.
     outcome = scrub(replace(outcome, runs=()), identity=False)
-    for index, paragraph in enumerate(_paragraphs(outcome)):
-        text = Text("\n").join([Text(), *paragraph] if index else paragraph)
-        if not console.encoding.startswith("utf"):
-            text = Text(text.plain.encode(console.encoding, "replace").decode(console.encoding))
-        console.print(text, soft_wrap=True)
+    blocks = _fitted(outcome, console.width if console.is_terminal else _LOG_WIDTH)
+    text = Text("\n\n").join(Text("\n").join(block.shown()) for block in blocks)
+    if not console.encoding.startswith("utf"):
+        text = Text(text.plain.encode(console.encoding, "replace").decode(console.encoding))
+    console.print(text, soft_wrap=True)
 
 
-def _paragraphs(outcome: Outcome) -> Iterator[list[Text]]:
+def _fitted(outcome: Outcome, width: int) -> list[Block]:
+    def rows(blocks: Iterable[Block]) -> int:
+        lines = (line for block in blocks for text in block.shown() for line in text.split())
+        return sum(max(1, -(-line.cell_len // width)) for line in lines)
+
     result = outcome.result
-    yield [_sentence(wording.answer(result), "bold")]
-    tables = columns.ranked_tables(outcome)
-    if result.command in ("run", "nightly") and result.answer is not None:
-        main = result.main
-        lead = result.answer if main is None or result.changes[main].kind == "rounding" else main
-        yield from _answer(outcome, lead)
-        others = [n for n in range(len(result.changes)) if n != lead]
-        if others:
-            yield [
-                Text("Other changes, in full in report.html", "bold"),
-                *(_in_short(result, n) for n in others),
-            ]
-    else:
-        for index in range(len(result.changes)):
-            yield list(_change(result, index))
-        tables = [t for t in tables if any(curve.metric != TEXT for curve in t.curves)]
-        for index, table in enumerate(tables[:_MOST_TABLES]):
-            for grid in columns.number_grids(outcome, table, 8 if index else 14):
-                yield list(_grid(grid, numbers=range(5)))
-        if len(tables) > _MOST_TABLES:
-            yield [Text(f"divergence.csv holds all {len(tables)} compared pairs.")]
-    hidden = any(entry.state == "untestable" for entry in result.timeline)
-    if result.timeline and (result.command == "scan" or hidden):
-        yield list(_grid(wording.timeline_grid(result), numbers=range(0)))
-    for grid in wording.gradient_grids(outcome.gradients, 6):
-        yield list(_grid(grid, numbers=range(1, 5)))
-    if result.notes:
-        yield [Text("Notes", "bold"), *(Text("  - ") + _sentence(note) for note in result.notes)]
+    searched = result.command in ("run", "nightly")
+    blocks = [b for b in (_of_search if searched else _of_check)(outcome) if b.lines]
+    for grid in wording.gradient_grids(outcome.gradients, 5):
+        blocks.append(_grid(grid, rank=1, numbers=range(1, 5)))
+    kept = [block for block in blocks if not block.rank]
+    notes = [note for note in result.notes if note != result.next_step]
+    last = [_notes(notes, min(len(notes), _LAST_NOTES))] if notes else []
+
+    def has_room(*blocks: Block) -> bool:
+        return rows(blocks) + len(blocks) - 1 <= _ROWS
+
+    for count in range(_LAST_NOTES + 1, min(len(notes), _ROWS // 3) + 1):
+        if has_room(*kept, more := _notes(notes, count)):
+            last = [more]
+    for block in sorted(blocks, key=lambda block: block.rank):
+        if block.rank and has_room(*kept, *last, block):
+            kept.append(block)
+    return [*(block for block in blocks if block in kept), *last]
+
+
+def _notes(notes: list[str], count: int) -> Block:
+    more = f" ({len(notes) - count} more are in report.html)" if len(notes) > count else ""
+    return Block(f"Notes{more}", _bullets(notes[-count:]))
+
+
+def _of_search(outcome: Outcome) -> Iterator[Block]:
+    """How large the change is, the release, the cause and what to do."""
+    result, index = outcome.result, size.leading_change(outcome.result)
+    message, lead = wording.answer(result), size.size_lines(outcome)
+    if index is None:
+        yield Block("", [_sentence(message, "bold")])
+        yield Block("What to do", _indented([result.next_step]))
+        return
+    change = result.changes[index]
+    if not lead and change.effect:
+        lead, message = [change.effect], message.replace(f" {_one_line(change.effect)}", "", 1)
+    release, *cause = message.split("\n")
+    yield Block("", [_sentence(line, "bold") for line in lead])
+    yield Block("", [_sentence(release, "bold")])
+    yield Block("Why", _indented([*cause, *_where(change)]))
+    patch = wording.patch_name(result, index)
+    advice = [line.replace("fix.patch", patch) for line in change.advice]
+    first, *others = [*filter(None, [result.next_step]), *advice] or [""]
+    yield Block("What to do", _indented([first]))
+    yield Block("Also", _bullets(others[:4]), rank=3)
+    hunk = wording.changed_lines(change.patch).splitlines()
+    if len(hunk) <= _HUNK_LINES:
+        lines = [Text(f"  {clip(line, 200)}", _DIFF_STYLES.get(line[:1], "dim")) for line in hunk]
+        yield Block(f"What {patch} does", lines, rank=4)
+    yield _changes(outcome, "Other changes", but=index)
+    if any(entry.state == "untestable" for entry in result.timeline):
+        yield _grid(wording.timeline_grid(result), rank=1 if change.untested else 5)
+
+
+def _of_check(outcome: Outcome) -> Iterator[Block]:
+    """For `scan`, `compare` and `repeat`, each of whose pairs counts alike."""
+    result = outcome.result
+    yield Block("", [_sentence(line, "bold") for line in size.size_lines(outcome)])
+    yield Block("", [_sentence(wording.answer(result), "bold")])
+    yield Block("What to do", _indented([result.next_step]))
+    if result.command == "scan":
+        yield _changes(outcome, "Changes")
+        yield _grid(wording.timeline_grid(result), rank=3)
+        return
+    for table in columns.ranked_tables(outcome)[: 1 if outcome.gradients else 4]:
+        for grid in columns.number_grids(outcome, table, 8):
+            rows = tuple((*row[:4], row[5]) for row in (grid.header, *grid.rows))  # No tolerance.
+            yield _grid(wording.Grid(grid.title, rows[0], rows[1:]), 2, numbers=range(4))
+
+
+def _where(change: Change) -> Iterator[str]:
+    if change.location:
+        yield f"It first shows in the {wording.place(change.location)}."
+    if places := change.lines or list(dict.fromkeys(_file(name) for name in change.functions)):
+        yield f"The code is in {listed(list(map(quoted, places)), 3)}."
+    if change.suspects:
+        yield f"Suspects, not proved: {_functions(change.suspects)}."
+    if change.commit_details and change.commit_details.url:
+        yield change.commit_details.url
+
+
+def _changes(outcome: Outcome, title: str, but: int | None = None) -> Block:
+    lines = [_in_short(outcome, n) for n in range(len(outcome.result.changes)) if n != but]
+    more = [f"and {len(lines) - 8} more, in report.html"] if len(lines) > 8 else []
+    return Block(title, _bullets([*lines[:8], *more]), rank=2)
+
+
+def _in_short(outcome: Outcome, index: int) -> str:
+    result = outcome.result
+    change, shifts = result.changes[index], size.shifts_of(outcome, index)
+    share = wording.share_of_gap(change, result.changes)
+    facts = [
+        size.in_words(shifts[0]) if shifts else _one_line(change.effect).rstrip("."),
+        f"undoes {change.undoes}" if change.undoes else share and f"{share} of the gap",
+        wording.SHORT_KINDS.get(change.kind),
+        change.functions and f"in {_functions(change.functions)}",
+    ]
+    said = "; ".join(str(fact) for fact in facts if fact)
+    return wording.change_title(change) + (f": {said}" if said else "")
+
+
+def _one_line(text: str) -> str:
+    return " ".join(line.strip() for line in text.split("\n"))
+
+
+def _file(function: str) -> str:
+    return function.partition("::")[0]
+
+
+def _functions(names: Iterable[str]) -> str:
+    return listed([quoted(name.rpartition("::")[2]) for name in names], 3)
 
 
 def _sentence(sentence: str, style: str = "") -> Text:
@@ -70,62 +171,23 @@ def _sentence(sentence: str, style: str = "") -> Text:
     return text
 
 
-def _answer(outcome: Outcome, index: int) -> Iterator[list[Text]]:
-    """What changed, why, what to do and how sure that is, on one screen."""
-    result, change = outcome.result, outcome.result.changes[index]
-    for title, facts in wording.change_sections(result, index).items():
-        lines = list(_facts(facts))
-        if title == wording.WHAT:
-            title = f"{title}: {wording.change_title(change)}"
-            tables = [t for t in outcome.tables if t.change == index and change.metric != TEXT]
-            for grid in (grid for t in tables for grid in columns.number_grids(outcome, t, 7)[-1:]):
-                lines += [Text("  ") + line for line in _grid(grid, numbers=range(5))]
-        elif title == wording.WHY and (change.patch or change.diff):
-            what = f"{wording.patch_name(result, index)}:" if change.patch else "From good to bad:"
-            lines += [Text(f"  {what}", "dim"), *_diff(change.patch or change.diff, _HUNK_LINES)]
-        if lines:
-            yield [Text(title, "bold"), *lines]
+def _indented(sentences: Iterable[str]) -> list[Text]:
+    return [_sentence(f"  {sentence}") for sentence in sentences if sentence]
 
 
-def _in_short(result: Result, index: int) -> Text:
-    change = result.changes[index]
-    share = wording.share_of_gap(change, result.changes)
-    share = f"undoes {change.undoes}" if change.undoes else share and f"{share} of the gap"
-    names = listed([quoted(name.partition("::")[2]) for name in change.functions], 3)
-    lines = change.evidence[0] if change.metric == TEXT and change.evidence else ""
-    facts = "; ".join(filter(None, [change.kind.replace("unknown", ""), share, names, lines]))
-    return Text("  - ") + _sentence(": ".join(filter(None, [wording.change_title(change), facts])))
+def _bullets(sentences: Iterable[str]) -> list[Text]:
+    return _indented(f"- {sentence}" for sentence in sentences)
 
 
-def _change(result: Result, index: int) -> Iterator[Text]:
-    yield Text(wording.change_heading(result, index), "bold")
-    yield from _facts(wording.change_facts(result, index))
-    if diff := result.changes[index].diff:
-        yield from (Text(), *_diff(diff, _DIFF_LINES))
-
-
-def _facts(facts: list[wording.Fact]) -> Iterator[Text]:
-    width = max((len(fact.name) for fact in facts), default=0) + 2
-    for fact in facts:
-        for number, line in enumerate(fact.lines):
-            name = ("" if number else f"{fact.name}:").ljust(width) if fact.name else "- "
-            yield Text.assemble("  ", (name, "dim"), _sentence(line))
-
-
-def _diff(diff: str, limit: int) -> Iterator[Text]:
-    for line in wording.short_diff(wording.changed_lines(diff), limit).splitlines():
-        yield Text(f"    {line}".rstrip(), _DIFF_STYLES.get(line[:1], ""))
-
-
-def _grid(grid: wording.Grid, numbers: range) -> Iterator[Text]:
+def _grid(grid: wording.Grid, rank: int, numbers: range = range(0)) -> Block:
     """Rich's own tables would cut digits to fit a narrow console."""
-    yield _sentence(grid.title, "bold")
-    rows = [grid.header, *grid.rows]
+    rows, lines = [grid.header, *grid.rows], []
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    for position, row in enumerate(rows):
+    for position, row in enumerate(rows if grid.rows else ()):
         line = ""
         for column, (cell, width) in enumerate(zip(row, widths, strict=True)):
             padding = " " * (width - cell_len(cell))
             line += f"  {padding}{cell}" if column in numbers else f"  {cell}{padding}"
         marked = "yellow" if numbers and row[-1] else ""
-        yield Text(line.rstrip(), marked if position else "dim")
+        lines.append(Text(line.rstrip(), marked if position else "dim"))
+    return Block(grid.title, lines, rank)

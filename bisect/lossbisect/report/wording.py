@@ -11,14 +11,21 @@ from itertools import groupby
 from lossbisect.comparison.metrics import TEXT
 from lossbisect.quoting import clip, listed, quoted
 from lossbisect.result import Change, GradientRow, Location, Result, TimelineEntry
+from lossbisect.runs.journal import PRINTED
 
-WHAT, WHY = "What changed", "Why"
+CAUSE = "Cause"
+TIMELINE = "Versions, in groups that give the same results"
 KINDS = {
     "behaviour": "a different computation",
     "precision": "the same mathematics, with some value held in another dtype",
     "rng": "the same computation on different random numbers",
     "rounding": "the same mathematics and dtypes, in another order or kernel",
-    "unknown": "the evidence doesn't settle it",
+}
+SHORT_KINDS = {
+    "behaviour": "another computation",
+    "precision": "another precision",
+    "rng": "other random numbers",
+    "rounding": "rounding only",
 }
 
 
@@ -80,30 +87,28 @@ def share_of_gap(change: Change, changes: Sequence[Change]) -> str:
 
 
 def change_sections(result: Result, index: int) -> dict[str, list[Fact]]:
-    """A fact without a name is a list of sentences."""
+    """A fact without a name is a list of sentences. No section is empty."""
     change = result.changes[index]
     numbers, patch = change.symptom == "numbers", patch_name(result, index)
+    has_a_kind = numbers and change.kind != "unknown"
     sections: dict[str, dict[str, Iterable[object]]] = {
-        WHAT: {
-            "Difference": [numbers and _difference(change)],
-            "First differs in": [change.location and _place(change.location)],
-            "Share of the gap": [result.changes[1:] and share_of_gap(change, result.changes)],
-            "Moved with it": [listed(change.moved_with)],
-            "Undoes": [change.undoes and f"the change in {change.undoes}"],
-            "Undone in": [change.undone_in],
-        },
-        WHY: {
-            "Kind": [numbers and f"{change.kind}: {KINDS[change.kind]}"],
-            "Proved by swapping": [quoted(name) for name in change.functions],
+        CAUSE: {
+            "Commit": _commit(change),
+            "Kind": [has_a_kind and f"{KINDS[change.kind]} ({change.kind})"],
+            "First differs in": [change.location and f"the {place(change.location)}"],
+            "Restoring this undoes it": [quoted(name) for name in change.functions],
             "Lines": [listed([quoted(lines) for lines in change.lines], 4)],
             "Suspects, not proved": [quoted(name) for name in change.suspects],
-            "Commit": _commit(change),
+            "Packages that moved with it": [listed(change.moved_with)],
+            "Share of the gap": [result.changes[1:] and share_of_gap(change, result.changes)],
+            "Undoes": [change.undoes and f"the change in {change.undoes}"],
+            "Undone in": [change.undone_in],
+            "Untested": [change.untested and f"{listed(change.untested)} (could be the first bad)"],
         },
         "What to do": {"": [line.replace("fix.patch", patch) for line in change.advice]},
-        "How sure": {
-            "": change.evidence,
+        "Evidence": {
+            "": [numbers and _difference(change), *change.evidence],
             "Confidence": [change.confidence is not None and _confidence(change.confidence)],
-            "Untested": [change.untested and f"{listed(change.untested)} (could be the first bad)"],
         },
     }
 
@@ -111,19 +116,14 @@ def change_sections(result: Result, index: int) -> dict[str, list[Fact]]:
         found = (Fact(name, tuple(str(x) for x in lines if x)) for name, lines in facts.items())
         return [fact for fact in found if fact.lines]
 
-    return {title: kept(facts) for title, facts in sections.items()}
-
-
-def change_facts(result: Result, index: int) -> list[Fact]:
-    sections = change_sections(result, index).items()
-    return [Fact(fact.name or title, fact.lines) for title, facts in sections for fact in facts]
+    return {title: found for title, facts in sections.items() if (found := kept(facts))}
 
 
 def changed_lines(diff: str) -> str:
     """With one line of context, so that a short screen has room for the lines that matter."""
     lines = [line for line in diff.splitlines() if not line.startswith("--- ")]
     marked = {n for n, line in enumerate(lines) if line[:1] in ("+", "-") and line[:4] != "+++ "}
-    near = (line for n, line in enumerate(lines) if line[:1] != " " or {n - 1, n + 1} & marked)
+    near = (line for n, line in enumerate(lines) if line[:1] not in " @" or {n - 1, n + 1} & marked)
     return "\n".join(line.removeprefix("+++ b/").removeprefix("+++ bad/") for line in near)
 
 
@@ -137,7 +137,7 @@ def _confidence(confidence: float) -> str:
     return "over 99.99%" if confidence > 0.9999 else f"{confidence:.2%}"
 
 
-def _place(location: Location) -> str:
+def place(location: Location) -> str:
     text: str = location.what
     if location.name:
         text += f" of {quoted(location.name)}"
@@ -146,7 +146,7 @@ def _place(location: Location) -> str:
     if location.step is not None:
         text += f", at step {location.step}"
     if location.good_dtype != location.bad_dtype:
-        text += f"; dtype {location.good_dtype or '?'} -> {location.bad_dtype or '?'}"
+        text += f", where {location.good_dtype or '?'} becomes {location.bad_dtype or '?'}"
     return text
 
 
@@ -165,21 +165,18 @@ def _commit(change: Change) -> list[str | None]:
 
 
 def _difference(change: Change) -> str:
-    parts = []
+    if not change.metric or change.first_step is None:
+        return ""
     if change.metric == TEXT:
-        return (
-            f"its output, from line {change.first_step} of the {change.steps_compared:,} compared"
-        )
-    if change.metric:
-        start = "" if change.first_step is None else f" from step {change.first_step}"
-        parts.append(f"{quoted(change.metric)}{start}")
+        return f"The output differs from line {change.first_step} of {change.steps_compared:,}."
+    by = ""
     if change.margin is not None:
         margin = f"{change.margin:,.0f}" if 100 <= change.margin < 1e7 else figure(change.margin)
         where = f" in the tensor for {quoted(change.margin_of)}" if change.margin_of else ""
-        parts.append(f"up to {margin} times the tolerance{where}")
-    if count := change.steps_compared:
-        parts.append(f"{count:,} step{'s' * (count != 1)} compared")
-    return "; ".join(parts)
+        by = f", by up to {margin} times the tolerance{where}"
+    count = f"{change.steps_compared:,} step{'s' * (change.steps_compared != 1)} compared"
+    name = quoted(change.metric.removeprefix(PRINTED))
+    return f"{name} differs from step {change.first_step:,}{by} ({count})."
 
 
 def timeline_grid(result: Result) -> Grid:
@@ -196,7 +193,7 @@ def timeline_grid(result: Result) -> Grid:
         first = entries[0]
         group = "x" if first.state == "untestable" else first.group or "?"
         rows.append((group, _span(entries), _remarks(entries, arrivals.get(first.label))))
-    return Grid("Timeline", ("group", "candidates", "remarks"), tuple(rows))
+    return Grid(TIMELINE, ("group", "versions", "remarks"), tuple(rows))
 
 
 def _cause(entry: TimelineEntry) -> str:
@@ -211,11 +208,11 @@ def _span(entries: Sequence[TimelineEntry]) -> str:
 def _remarks(entries: Sequence[TimelineEntry], change: Change | None) -> str:
     remarks = []
     if change:
-        remarks.append("changed" if change.kind == "unknown" else f"{change.kind} change")
+        remarks.append(SHORT_KINDS.get(change.kind, "changed"))
         remarks += [f"undoes {change.undoes}"] if change.undoes else []
         remarks += [f"undone in {change.undone_in}"] if change.undone_in else []
     if entries[0].state == "untestable":
-        remarks.append(f"untestable: {_cause(entries[0])}")
+        remarks.append(f"can't be tested: {_cause(entries[0])}")
     if skipped := sum(entry.state == "not run" for entry in entries):
         remarks.append(f"{skipped} not run")
     if yanked := [entry.label for entry in entries if entry.yanked]:

@@ -149,7 +149,7 @@ class Symptom(ABC):
 
     def restoring(self, change: Change) -> str:
         """What restoring the proved functions does, for the headline."""
-        return "undoes that"
+        return "undoes it"
 
     def cured(self, verdict: Verdict) -> str:
         """What a cure was seen to do. `{over}` stands for how far it was tested."""

@@ -50,10 +50,13 @@ class Failing(Symptom):
         return "the outcome changes"
 
     def description(self, change: Change) -> str:
-        return f"It fails with {quoted(clip(change.failure or '', 200))}."
+        return f"The run fails with {quoted(clip(change.failure or '', 200))}."
+
+    def restoring(self, change: Change) -> str:
+        return "lets the run finish"
 
     def cured(self, verdict: Verdict) -> str:
-        return "lets the probe run to its end"
+        return "lets the run finish"
 
     def no_change(self, good: str, bad: str, verdict: Verdict) -> str:
         return f"No change: {bad} succeeds, as {good} does."

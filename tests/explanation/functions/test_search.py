@@ -126,12 +126,12 @@ def test_a_change_outside_python_code_proves_nothing(releases):
     assert "compiled code" in sentence(finding.evidence)
     finding = releases(good, {"__init__.py": text + ".strip()", "k": "2"}).find()
     assert (finding.functions, finding.suspects) == ((), ())
-    assert "leaves the bad numbers" in sentence(finding.evidence)
+    assert "doesn't undo the change" in sentence(finding.evidence)
 
 
 @pytest.mark.parametrize(
     ("outcome", "reason"),
-    [("crashed", "would not run"), ("other", "third set"), ("good", "nothing swapped")],
+    [("crashed", "would not run"), ("other", "third result"), ("good", "nothing swapped")],
 )
 def test_a_runner_that_always_says_the_same_proves_nothing(releases, outcome, reason):
     pair = releases(*unranked(5, 2))

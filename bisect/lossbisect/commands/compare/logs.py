@@ -30,6 +30,7 @@ from lossbisect.report.conclusions import outcome_of
 from lossbisect.report.folder import DATA, TRACE_FORMAT, check_writable, write_outcome
 from lossbisect.result import Outcome, Result
 from lossbisect.runs.model import WHOLE
+from lossbisect.symptoms.numbers import Results
 from lossbisect.trace import Trace
 
 _TRACE = "trace.json"
@@ -110,7 +111,7 @@ def _judge(
     found = finding(first, second, verdict, WHOLE, None)
     found = replace(found, table=replace(found.table, good_run=None, bad_run=None))
     conclusion = replace(conclude("agreement", [found]), remarks=tuple(remarks))
-    return outcome_of(conclusion, "compare", "numbers", *checks.of_logs(conclusion))
+    return outcome_of(conclusion, "compare", Results(), *checks.of_logs(conclusion))
 
 
 class _Logged:

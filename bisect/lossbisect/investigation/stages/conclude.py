@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
+from lossbisect.comparison.metrics import TEXT
+from lossbisect.comparison.shifts import largest_shifts
 from lossbisect.comparison.verdict import Verdict
 from lossbisect.environments.model import Candidate
 from lossbisect.evidence import Evidence, shown
@@ -17,7 +19,7 @@ from lossbisect.investigation.judge import Judge
 from lossbisect.investigation.oracle import History
 from lossbisect.investigation.spaces import Line
 from lossbisect.investigation.stages.ends import Ends
-from lossbisect.result import Status, TimelineEntry
+from lossbisect.result import Shift, Status, TimelineEntry
 
 # What a command is after: that of `run`, of `scan`, and of `compare`, `repeat` and `nightly`.
 Goal = Literal["first change", "every change", "agreement"]
@@ -48,6 +50,7 @@ class Conclusion:
     remarks: tuple[Evidence, ...] = ()
     # A guess that the user was told of, and that the answer doesn't bear out.
     corrects: Finding | None = None
+    shifts: tuple[Shift, ...] = ()
 
 
 def conclude(goal: Goal, findings: Sequence[Finding], ends: Verdict | None = None) -> Conclusion:
@@ -89,6 +92,8 @@ def conclude_search(ends: Ends, findings: Sequence[Finding], guess: Finding | No
         pair = finding(*line.ends, verdict, judge.experiment, None)
         findings = [replace(pair, is_change=False)]
     conclusion = conclude("first change", findings, verdict)
+    if conclusion.changes and verdict.differs and verdict.difference.metric != TEXT:
+        conclusion = replace(conclusion, shifts=_shifts(ends))
     if verdict.agrees or verdict.relation == "unsure":
         remarks = judge.try_evaluate(judge.symptom.remarks, line.ends) or ()
         conclusion = replace(conclusion, remarks=tuple(remarks))
@@ -99,6 +104,14 @@ def conclude_search(ends: Ends, findings: Sequence[Finding], guess: Finding | No
     if len(line.candidates) > 2 and not verdict.blocked:
         return replace(conclusion, timeline=_timeline(judge, line, conclusion.changes))
     return replace(conclusion, remarks=(*conclusion.remarks, *_untestable(judge, findings)))
+
+
+def _shifts(ends: Ends) -> tuple[Shift, ...]:
+    """A verdict stops at the first results that differ, and the user may have seen later ones."""
+    judged = ends.verdict.difference
+    sight = ends.judge.try_evaluate(ends.judge.symptom.at_first_sight, ends.line.ends)
+    others = sight.difference.curves if sight else ()
+    return largest_shifts((*judged.curves, *(c for c in others if c.metric not in judged.metrics)))
 
 
 def conclude_scan(judge: Judge, line: Line, findings: Sequence[Finding]) -> Conclusion:

@@ -25,6 +25,7 @@ from lossbisect.result import (
     ProbeRecord,
     Result,
     RunRecord,
+    Shift,
     Table,
     TimelineEntry,
 )
@@ -35,7 +36,7 @@ _WHOLE = None
 _FIELDS: dict[type, dict[str, Callable[[Names, str], str | None] | None]] = {
     Outcome: {"result tables gradients runs probe": _WHOLE},
     Result: {
-        "command status exit_code runs answer main symptom changes timeline": _WHOLE,
+        "command status exit_code runs answer main symptom changes timeline shifts": _WHOLE,
         "notes": Names.sentence,
     },
     Change: {
@@ -52,6 +53,7 @@ _FIELDS: dict[type, dict[str, Callable[[Names, str], str | None] | None]] = {
         "setting": Names.setting,
         "evidence advice": Names.sentence,
     },
+    Shift: {"good bad step": _WHOLE, "metric": Names.metric},
     Commit: {"hash subject date pull_request": _WHOLE, "url": Names.address},
     Location: {"what step good_dtype bad_dtype": _WHOLE, "name module_class": Names.tensor},
     TimelineEntry: {"state group yanked": _WHOLE, "label": Names.label, "cause": Names.failure},
@@ -82,6 +84,7 @@ def public_outcome(outcome: Outcome) -> Outcome:
     compared = {name for table in outcome.tables for name in (table.good_run, table.bad_run)}
     chosen = replace(
         outcome,
+        result=replace(outcome.result, shifts=_usual_shifts(outcome.result)),
         tables=tuple(_without_data(table, outcome.result) for table in outcome.tables),
         runs=tuple(run for run in outcome.runs if run.name in compared),
         probe=outcome.probe if names.built_in else None,
@@ -125,6 +128,12 @@ def _listed_fields(record: _Record, names: Names) -> _Record:
     rules = _FIELDS[type(record)].items()
     kept = {f: public(getattr(record, f), rule) for fields, rule in rules for f in fields.split()}
     return type(record)(**kept)
+
+
+def _usual_shifts(result: Result) -> tuple[Shift, ...]:
+    """An issue is about one change, so the ends' figures go in only where they are its own."""
+    alone = sum(change.kind != "rounding" for change in result.changes) <= 1
+    return tuple(shift for shift in result.shifts if alone and is_usual_metric(shift.metric))
 
 
 def _without_data(table: Table, result: Result) -> Table:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from lossbisect.quoting import listed, quoted
-from lossbisect.report import columns, wording
+from lossbisect.report import columns, size, wording
 from lossbisect.result import Change, Outcome, Status
 
 _VERDICTS: dict[Status, str] = {
@@ -21,15 +21,20 @@ _VERDICTS: dict[Status, str] = {
 def answer(public: Outcome) -> str:
     result = public.result
     verdict = _VERDICTS.get(result.status, "No definite answer")
-    if result.answer is None or result.command == "scan":
+    if (lead := size.leading_change(result)) is None:
         titles = map(wording.change_title, result.changes)
         pairs = list(titles) or list(map(columns.pair_name, public.tables))
         return f"{verdict}: {listed(pairs)}." if pairs else f"{verdict}."
-    change = result.changes[result.answer]
+    change = result.changes[lead]
     words = [f"{verdict}: {wording.change_title(change)}.", *_cause(change)]
-    if result.main is not None and result.main != result.answer:
-        main = wording.change_title(result.changes[result.main])
-        words.append(f"Of the changes that remain at the bad end, the main one is {main}.")
+    if result.status == "found":
+        words[0] = (
+            f"The same script gives another result on {listed(change.packages)} "
+            f"{change.first_bad} than on {change.last_good}."
+        )
+    if result.answer is not None and lead != result.answer:
+        first = wording.change_title(result.changes[result.answer])
+        words.append(f"That is the main one of several changes. The first is {first}.")
     return " ".join(words)
 
 
@@ -37,7 +42,7 @@ def _cause(change: Change) -> Iterator[str]:
     if commit := change.commit_details:
         yield f"Commit {commit.hash[:10]}: {commit.subject.rstrip('.')}."
     if change.failure:
-        yield f"One side fails with {change.failure}."
+        yield f"It fails with {change.failure}."
     elif change.ratio and change.ratio_interval:
         low, high = change.ratio_interval
         interval = f"95% interval {low:.2f} to {high:.2f}"
