@@ -53,6 +53,8 @@ def run(read, tmp_path):
         (["%%html\n<b>no</b>", "display(1)"], "1"),
         (['print("""\n!a\n%time b\n""", (7\n%4), (1\n!= 2))'], "!a %time b 3 True"),
         (["x = 0.5\nx  # shown", "x;", "object()", "{'f1':\n x}"], "0.5 {'f1': 0.5}"),
+        (["import asyncio as a\nx = await a.sleep(0, 1)", "await a.sleep(0, x + 1)", "x"], "2 1"),
+        (["async def f():\n    await g()\nprint('await')"], "await"),
         (["x = 1", "from __future__ import annotations\ndef f(a: Later): ...\nprint(x)"], "1"),
     ],
 )

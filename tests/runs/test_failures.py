@@ -95,6 +95,7 @@ def test_a_full_disk_is_no_fact_about_the_candidate():
         (1, "ModuleNotFoundError: No module named 'PIL'", "--with pillow", "pillow"),
         (1, "ModuleNotFoundError: No module named 'cv2'", "--with opencv-python-headless", None),
         (1, "ModuleNotFoundError: No module named 'transformers.gone'", "", None),
+        (1, "EOFError: EOF when reading a line", "Replace `input()`", None),
         (1, f"{START}ImportError: It requires more.\nRun `pip install timm`.", "", "timm"),
         (127, "/bin/sh: 1: pytest: not found", "--with pytest", "pytest"),
         (1, "FileNotFoundError: [Errno 2] No such file: 'a.csv'", "relative paths", None),

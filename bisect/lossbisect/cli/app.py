@@ -18,7 +18,11 @@ app.add_typer(checks.app)
 app.add_typer(nightly.app, name="nightly")
 app.add_typer(cache.app, name="cache")
 
-_END = "Give a release, a git revision, a lock file, HEAD~1:uv.lock or a date."
+_GOOD = (
+    "Where the results were right: a release such as 4.35.1, a git revision, a lock or "
+    "requirements file, a file in git such as HEAD~1:uv.lock, or a date."
+)
+_BAD = "Where they are wrong, in the same way. `latest` is the newest release."
 
 
 def _print_version(asked: bool) -> None:
@@ -35,11 +39,15 @@ def root(
         bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Find the release, commit and function that moved your training loss.
+    """Your results changed after an upgrade. Find the release that did it, why, and what to do.
 
     \b
-    lossbisect run --good 4.35.1 --bad 4.36.0
-    lossbisect run --good 4.35.1 --bad 4.36.0 --probe train.py -- --lr 1e-5
+    Your script on the releases of transformers between two:
+      lossbisect run --good 4.35.1 --bad 4.36.0 --probe train.py -- --lr 1e-5
+    Two whole environments:
+      lossbisect run --good old/uv.lock --bad uv.lock --probe train.py
+    A built-in example, which needs no script:
+      lossbisect run --good 4.35.1 --bad 4.36.0
     """
 
 
@@ -47,12 +55,16 @@ def root(
 @probing
 def run(
     options: Options,
-    good: Annotated[str, Option(metavar="X", help=f"Where all was well. {_END}")],
-    bad: Annotated[str, Option(metavar="Y", help="Where it went wrong, in the same way.")],
+    good: Annotated[str, Option(metavar="X", help=_GOOD)],
+    bad: Annotated[str, Option(metavar="Y", help=_BAD)],
 ) -> "Outcome":
-    """Find what made Y differ from X.
+    """Find the first bad release, why it is bad, and what to do.
 
+    It installs each version that it tries in an environment of its own, and runs your script there.
     Whatever follows `--` goes to the script.
+
+    It exits 0 if it found the change, 3 if nothing changed, 4 if the answer is open, and 2 or 5
+    after an error.
     """
     from lossbisect.commands.run import run
 
@@ -63,10 +75,10 @@ def run(
 @probing
 def scan(
     options: Options,
-    first: Annotated[str, Option("--from", metavar="X", help="A release or a git revision.")],
-    last: Annotated[str, Option("--to", metavar="Y", help="Another, or `latest`.")],
+    first: Annotated[str, Option("--from", metavar="X", help="The first release or git revision.")],
+    last: Annotated[str, Option("--to", metavar="Y", help="The last, or `latest`.")],
 ) -> "Outcome":
-    """Find every change from X to Y, by running every release.
+    """Run every release in a range, and list each change.
 
     Whatever follows `--` goes to the script.
     """
@@ -77,13 +89,13 @@ def scan(
 
 @app.command()
 def report(
-    folder: Annotated[Path, Argument(metavar="DIR", help="An output folder.")],
-    zipped: Annotated[bool, Option("--zip", help="Also pack what may be published.")] = False,
+    folder: Annotated[Path, Argument(metavar="DIR", help="The folder that a command wrote.")],
+    zipped: Annotated[bool, Option("--zip", help="Also make a zip to attach to an issue.")] = False,
     private: Annotated[
         bool, Option("--private", help="Add your script, its logs and its printed text to the zip.")
     ] = False,
 ) -> None:
-    """Draw an output folder's reports again from its stored data."""
+    """Print an earlier answer, and write its reports again."""
     from rich.console import Console
 
     from lossbisect.errors import UsageError

@@ -23,19 +23,19 @@ def compare(
     b: Annotated[str | None, Argument(metavar="[B]", help="What is compared with it.")] = None,
     vary: Annotated[
         list[str] | None,
-        Option(metavar="NAME=a,b", help="Vary the probe's --NAME. The first is the reference."),
+        Option(metavar="NAME=a,b", help="Run with --NAME a, and compare --NAME b with it."),
     ] = None,
     across: Annotated[
-        list[str] | None, Option(metavar="NAME=a,b", help="Compare again under each condition.")
+        list[str] | None, Option(metavar="NAME=a,b", help="Compare once for each of these values.")
     ] = None,
     keep_tensors: Annotated[
         bool, Option("--keep-tensors", help="Leave large gradients in the cache for next time.")
     ] = False,
 ) -> "Outcome":
-    """Tell whether two things agree, or the variants of one.
+    """Tell whether two versions, logs or settings agree.
 
-    A and B are releases, git revisions, environment files, stored runs or logs. Whatever follows
-    `--` goes to the script.
+    A and B are releases, git revisions, environment files, stored runs or logs. With --vary, one
+    version is run with several values of an argument. Whatever follows `--` goes to the script.
     """
     from lossbisect.commands.compare import compare
     from lossbisect.commands.compare.grid import read_axes
@@ -48,9 +48,9 @@ def compare(
 @probing
 def repeat(
     options: Options,
-    times: Annotated[int, Option(metavar="N", help="How many fresh processes.")] = 3,
+    times: Annotated[int, Option(metavar="N", help="How many times to run it.")] = 3,
 ) -> "Outcome":
-    """Tell whether a script gives the same numbers each time, and if not, why.
+    """Tell whether a script repeats exactly, and if not, why.
 
     Whatever follows `--` goes to the script.
     """
@@ -71,11 +71,11 @@ def doctor(
     base: Annotated[str | None, Option(metavar="PYTHON", help="Check this Python's torch.")] = None,
     python: Annotated[str | None, Option(metavar="VERSION", help="The Python to check.")] = None,
     package: Annotated[
-        str, Option(metavar="NAME", help="What to ask the index for.")
+        str, Option(metavar="NAME", help="The package to look up in the index.")
     ] = "transformers",
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Report the device, the Pythons, the index, the cache and the free disk."""
+    """Check this machine: GPU, Pythons, package index and disk."""
     import json
 
     from lossbisect.commands.doctor import doctor

@@ -46,17 +46,19 @@ def nightly(
                 f"Options before `{name}` don't reach it.", f"See lossbisect nightly {name} --help."
             )
         return
+    from lossbisect.cli.live import live_progress
     from lossbisect.commands.nightly import night, views
 
-    done = night.nightly(
-        config,
-        checks=check or (),
-        allow_known=allow_known,
-        out=out,
-        device=device,
-        jobs=jobs,
-        invocation=context.obj.words,
-    )
+    with live_progress():
+        done = night.nightly(
+            config,
+            checks=check or (),
+            allow_known=allow_known,
+            out=out,
+            device=device,
+            jobs=jobs,
+            invocation=context.obj.words,
+        )
     _print((views.result_json if as_json else views.plain_text)(done.result, done.checks))
     log.info("\nReports, history and trend page: %s", done.out)
     raise typer.Exit(done.result.exit_code)

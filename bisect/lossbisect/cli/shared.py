@@ -59,6 +59,7 @@ def probing(command: Callable[..., "Outcome"]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapper(context: typer.Context, **given: Any) -> None:
+        from lossbisect.cli.live import live_progress
         from lossbisect.cli.output import show
 
         invocation: Invocation = context.obj
@@ -74,7 +75,8 @@ def probing(command: Callable[..., "Outcome"]) -> Callable[..., None]:
         )
         default = _default_out(command.__name__, options, given)
         try:
-            outcome = command(options=replace(options, out=options.out or default), **given)
+            with live_progress():
+                outcome = command(options=replace(options, out=options.out or default), **given)
         finally:
             # A folder that the user didn't ask for stays out of their `git status`.
             with contextlib.suppress(OSError):

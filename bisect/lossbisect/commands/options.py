@@ -32,12 +32,21 @@ class Options:
     # None takes the command's own default.
     probe: Annotated[
         str | None,
-        Flag("Your script or notebook; or reward-model, gradients or logits.", "NAME_OR_SCRIPT"),
+        Flag(
+            "Your script or notebook. Or a built-in one: reward-model, gradients or logits.",
+            "SCRIPT",
+        ),
     ] = None
     cmd: Annotated[str | None, Flag("A shell command to run in place of a script.", "COMMAND")] = (
         None
     )
-    symptom: Annotated[str, Flag("What got worse.", "numbers|failure|time|memory")] = "numbers"
+    symptom: Annotated[
+        str,
+        Flag(
+            "What went wrong: other numbers or text, a crash or hang, more time or more memory.",
+            "numbers|failure|time|memory",
+        ),
+    ] = "numbers"
     requirements: Annotated[
         Sequence[str],
         Flag("Install this in every environment, as in torch==2.1.2. Repeatable.", "REQ", "with"),
@@ -46,7 +55,8 @@ class Options:
         Sequence[Path], Flag("The same, for each package in a file.", "FILE", "with-file")
     ] = ()
     build: Annotated[
-        Sequence[str], Flag("Allow this package to be compiled, against the torch in use.", "NAME")
+        Sequence[str],
+        Flag("Compile this package if it has no wheel, against the torch in use.", "NAME"),
     ] = ()
     variables: Annotated[
         Mapping[str, str], Flag("Set an environment variable for the script.", "NAME=VALUE", "env")
@@ -64,28 +74,28 @@ class Options:
     timeout: Annotated[float | None, Flag("End a run that takes longer than this.", "SECONDS")] = (
         None
     )
-    full: Annotated[bool, Flag("Never stop a run early.")] = False
+    full: Annotated[bool, Flag("Run the script to its end even once a difference shows.")] = False
     seeds: Annotated[
         int | None, Flag("Try N seeds, to tell worse results from different ones.", "N", least=2)
     ] = None
     repo: Annotated[
         str | None,
-        Flag("Go on to the commit in this repository. `auto` looks it up.", "URL_OR_PATH"),
+        Flag("Also find the commit, in this git repository. `auto` looks it up.", "URL_OR_PATH"),
     ] = None
     python: Annotated[str | None, Flag("The Python to run the script on.", "VERSION")] = None
     base: Annotated[
-        str | None, Flag("Use the torch and other packages that this Python has.", "PYTHON")
+        str | None, Flag("Borrow torch and other packages from this installed Python.", "PYTHON")
     ] = None
     device: Annotated[str, Flag("Where runs happen.", "auto|cpu|cuda[:N]", in_checks=False)] = (
         "auto"
     )
     gpus_per_run: Annotated[
-        int | None, Flag("Give each run N GPUs, and not all that you see.", "N", least=1)
+        int | None, Flag("Give each run N GPUs. By default it sees them all.", "N", least=1)
     ] = None
     threads: Annotated[int | None, Flag("How many CPU threads each run gets.", "N", least=1)] = None
     jobs: Annotated[
         int | None,
-        Flag("Make N runs at once, some of them on a guess.", "N", least=1, in_checks=False),
+        Flag("Make N runs at once, some ahead of being needed.", "N", least=1, in_checks=False),
     ] = None
     executor: Annotated[
         str, Flag("Run on this machine, or on Ray.", "local|ray", in_checks=False)
@@ -98,14 +108,19 @@ class Options:
     ] = ()
     rtol: Annotated[
         float | None,
-        Flag("Allow this relative difference, in place of the measured tolerance.", "X"),
+        Flag(
+            "Count a relative difference up to X as no change. By default, rounding is measured.",
+            "X",
+        ),
     ] = None
-    atol: Annotated[float | None, Flag("Allow this absolute difference.", "X")] = None
+    atol: Annotated[float | None, Flag("The same, for an absolute difference.", "X")] = None
     exact: Annotated[bool, Flag("Count any difference, even rounding.")] = False
-    explain: Annotated[bool, Flag("Name the release or commit, and skip why.")] = True
-    advice: Annotated[bool, Flag("Explain, but look for no fix, setting or patch.")] = True
+    explain: Annotated[bool, Flag("Only name the release or commit, which is quicker.")] = True
+    advice: Annotated[bool, Flag("Find the cause, but try no fix, setting or patch.")] = True
     deterministic: Annotated[bool, Flag("Ask torch for repeatable kernels.")] = False
-    allow_uploads: Annotated[bool, Flag("Let every run write to the hub and to trackers.")] = False
+    allow_uploads: Annotated[
+        bool, Flag("Let runs upload to the hub and to trackers such as W&B.")
+    ] = False
     prepare: Annotated[
         bool, Flag("Download all that the command needs, to run it offline.", in_checks=False)
     ] = False

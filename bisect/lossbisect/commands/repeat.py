@@ -54,7 +54,7 @@ def repeat(options: Options | None = None, *, times: int = 3) -> Outcome:
         elif answer.out_of_runs:
             conclusion = conclude("agreement", [finding(plain, plain, answer.verdict, WHOLE, None)])
         else:
-            raise answer.error(hint="")
+            raise answer.error()
         return session.report(conclusion, checks.of_repeats(conclusion))
 
 

@@ -15,6 +15,7 @@ from lossbisect.environments.model import Candidate
 from lossbisect.errors import Lacking, LossbisectError, SetupError, UsageError
 from lossbisect.evidence import Evidence, shown
 from lossbisect.result import SetAside
+from lossbisect.runs.advice import is_mismatch
 from lossbisect.runs.model import Failure
 from lossbisect.trace import Trace
 
@@ -38,14 +39,16 @@ class Blocked:
     def leaving_open(self, what: str) -> Evidence:
         return shown("failed", what=what, cause=self.failure.cause)
 
-    def error(
-        self, hint: str = "Other versions, held with --with or --python, may do better. "
-    ) -> LossbisectError:
+    def error(self) -> LossbisectError:
         failure = self.failure
         verb = "install" if failure.kind == "install" else "run"
         kind = UsageError if failure.kind == "usage" else Lacking if failure.missing else SetupError
+        frames = failure.origin.frames if failure.origin else ()
+        place = next((f" (at {frame})" for frame in frames if frame.own), "")
+        fits = failure.kind == "install" or is_mismatch(failure.cause)
+        hint = "Other versions, held with --with or --python, may do better. " if fits else ""
         error = kind(
-            f"{self.candidate.label} won't {verb}: {failure.cause}",
+            f"{self.candidate.label} won't {verb}: {failure.cause}{place}",
             failure.hint or f"{hint}Each run's log is under runs/ in the output folder.",
         )
         if isinstance(error, Lacking):

@@ -1,6 +1,7 @@
 """A notebook's cell as plain Python, which needs no IPython."""
 
 import ast
+import inspect
 import re
 import shlex
 import textwrap
@@ -45,7 +46,8 @@ class Translator:
         source = textwrap.dedent(source).strip("\n")
         if magic := _CELL_MAGIC.fullmatch(re.sub(r"\A(?:\s*#.*\n)*\s*", "", source)):
             return self._cell_magic(magic["name"], magic["rest"].strip(), magic["body"])
-        return _showing_its_result("\n".join(self._lines(source)))
+        code = _showing_its_result("\n".join(self._lines(source)))
+        return f"_nb_await({code!r})" if _awaits(code) else code
 
     def _lines(self, source: str) -> list[str]:
         """Inside a string or brackets, a line that starts with `%` or `!=` is no magic.
@@ -121,6 +123,17 @@ def _words(text: str) -> list[str]:
         return shlex.split(text)
     except ValueError:
         return text.split()
+
+
+def _awaits(code: str) -> bool:
+    """Jupyter allows `await` outside a function, and a script doesn't."""
+    if not re.search(r"\b(?:await|async)\b", code):
+        return False
+    with suppress(SyntaxError, ValueError, RecursionError):
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        compiled = compile(parse(code), "<cell>", "exec", flags, dont_inherit=True)
+        return bool(compiled.co_flags & inspect.CO_COROUTINE)
+    return False
 
 
 def _showing_its_result(code: str) -> str:

@@ -40,6 +40,9 @@ _INSTEAD = ", in place of any other --with for torch."
 _LACKING_IN_TORCH = re.compile(
     r"module 'torch[\w.]*' has no attr|cannot import name \S+ from 'torch"
 )
+_MISMATCH = re.compile(
+    r"^(?:Import|ModuleNotFound)Error|module '[\w.]+' has no attribute|unexpected keyword argument"
+)
 _GATED = re.compile(r"GatedRepoError|gated repo|\b401 Client Error|make sure to pass a token")
 
 
@@ -47,6 +50,11 @@ def missing_distribution(cause: str) -> str | None:
     """The package that a failure asks for, if there is no doubt which it is."""
     name = _missing(cause)
     return WELL_KNOWN.get(name, name if name in WELL_KNOWN.values() else None)
+
+
+def is_mismatch(cause: str) -> bool:
+    """Whether code asks a package for something that this version of it lacks."""
+    return bool(_MISMATCH.search(cause))
 
 
 def _missing(cause: str) -> str:
@@ -76,6 +84,11 @@ def advise(code: int, cause: str, ending: str) -> str:
         return (
             "The probe can't find a file. Its relative paths start from the folder that lossbisect "
             "is run in, or from a notebook's own. Change folder, or correct the path."
+        )
+    if cause.startswith("EOFError: EOF when reading a line"):
+        return (
+            "The script waits for something to be typed, and its runs have no keyboard. Replace "
+            "`input()` with a constant or an argument."
         )
     if code == 2 and re.search(r"(?im)^usage: ", ending):
         return "The script refuses its arguments. Give them at the end, after `--`."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 
-from lossbisect.progress import log
+from lossbisect.progress import duration, log
 
 # The estimate is given again once the runs in all, or their time, have grown by this factor.
 _OUTGROWN = 1.25
@@ -46,15 +46,9 @@ class Estimate:
             runs, seconds = self._said
             if self._runs < runs * _OUTGROWN and total < seconds * _OUTGROWN + _SHORT_SECONDS:
                 return
-        words = f"About {left} more runs are likely, which take about {_duration(left * pace)}."
+        words = f"About {left} more runs are likely, which take about {duration(left * pace)}."
         if self._later:
-            first = _duration((left - self._later) * pace)
+            first = duration((left - self._later) * pace)
             words += f" The answer comes after {first}, and the rest explain it."
         log.info("%s%s", "It takes longer than estimated. " * bool(self._said), words)
         self._said = self._runs, total
-
-
-def _duration(seconds: float) -> str:
-    if seconds < _SHORT_SECONDS:
-        return "a minute"
-    return f"{seconds / 60:.0f} minutes" if seconds < 2 * 3600 else f"{seconds / 3600:.1f} hours"

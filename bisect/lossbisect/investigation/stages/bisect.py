@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 
 from lossbisect.comparison.observations import STEPS_PAST
 from lossbisect.comparison.verdict import Blocked, Verdict
@@ -12,9 +12,11 @@ from lossbisect.investigation.finding import Finding, finding
 from lossbisect.investigation.judge import Judge
 from lossbisect.investigation.spaces import Line
 from lossbisect.investigation.stages.ends import Ends
-from lossbisect.progress import log
+from lossbisect.progress import log, passing
 from lossbisect.search import bisection
 from lossbisect.search.bisection import Boundary, Known, Move, Outcome, next_move
+
+Relate = Callable[[int, int, Move, Known], Outcome]
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,9 @@ def bisect_quickly(ends: Ends, announce: Callable[[Finding], None]) -> Finding |
             return "stop" if end.out_of_runs else "untestable"
         return "stop" if end is None else "agree" if end == "good" else "differ"
 
-    move, _ = bisection.bisect(len(candidates), relate, first_only=True)
+    move, _ = bisection.bisect(
+        len(candidates), _telling(judge, candidates, relate), first_only=True
+    )
     boundary = move.found[0] if move.found else move.narrowing
     assert boundary
     sides = candidates[boundary.last_good], candidates[boundary.first_bad]
@@ -125,7 +129,35 @@ def _bisect(
             return "unsure"
         return "agree" if verdict.agrees_for(judge.target) else "differ"
 
-    return bisection.bisect(len(candidates), relate, likely)
+    return bisection.bisect(len(candidates), _telling(judge, candidates, relate), likely)
+
+
+def _telling(judge: Judge, candidates: Sequence[Candidate], relate: Relate) -> Relate:
+    """Tell the user what each newly run candidate is, and what is left of the range."""
+
+    def told(anchor: int, index: int, move: Move, seen: Known) -> Outcome:
+        is_new = not judge.oracle.has_finished(candidates[index], judge.experiment)
+        outcome = relate(anchor, index, move, seen)
+        if not (is_new and move.narrowing) or outcome == "stop":
+            return outcome
+        low = index if outcome == "agree" else move.narrowing.last_good
+        high = index if outcome == "differ" else move.narrowing.first_bad
+        good = "is good so far" if judge.experiment.steps else "is good"
+        earlier = candidates[anchor].label
+        words = {
+            "agree": f"is like {earlier}" if anchor else good,
+            "differ": f"differs from {earlier}" if anchor else "is bad",
+            "unsure": "is too noisy to judge",
+            "untestable": "can't be tested",
+        }
+        left = sum(n != index and n not in seen.untestable for n in range(low + 1, high))
+        between = f"{left or 'None'} left between {candidates[low].label} and "
+        log.info(
+            "%s %s. %s%s.", candidates[index].label, words[outcome], between, candidates[high].label
+        )
+        return outcome
+
+    return told
 
 
 def _start(
@@ -141,9 +173,7 @@ def _start(
         return
     tried = candidates[move.compare[1]]
     if not oracle.has_begun(tried, experiment):
-        low, high = (candidates[n].label for n in astuple(move.narrowing))
-        left = len(move.narrowing.untested)
-        log.info("Trying %s: %d left between %s and %s", tried.label, left, low, high)
+        passing(f"Trying {tried.label}")
     elif oracle.has_finished(tried, experiment):
         return
     oracle.begin([tried], experiment)

@@ -18,6 +18,7 @@ from lossbisect.investigation.stages.attribute import check_dependencies
 from lossbisect.investigation.stages.bisect import bisect
 from lossbisect.investigation.stages.confirm import confirm
 from lossbisect.progress import log
+from lossbisect.quoting import listed
 from lossbisect.search.subsets import Culprits, Effect, smallest_cause
 
 _TRIED_ALONE = 2
@@ -25,7 +26,7 @@ _TRIED_ALONE = 2
 
 def guilty_packages(judge: Judge, space: Packages) -> list[Finding]:
     """Find a smallest guilty set, then the next, until the bad environment's numbers result."""
-    log.info("%d packages differ", len(space.factors))
+    log.info("%d packages differ. Finding out which of them matter", len(space.factors))
     findings: list[Finding] = []
     base: frozenset[str] = frozenset()
     while judge.differ(space.blend(base), space.bad):
@@ -48,7 +49,10 @@ def _one_cause(
     def diverges(taken: frozenset[str]) -> bool | None:
         if not judge.oracle.out_of_runs:
             with contextlib.suppress(Untestable):
-                return short_runs.differ(start, space.blend(base | taken))
+                differs = short_runs.differ(start, space.blend(base | taken))
+                state = {True: "bad", False: "good", None: "can't be told"}[differs]
+                log.info("With the bad side's %s: %s.", listed(sorted(taken), 4), state)
+                return differs
         return None
 
     others = [name for name in space.factors if name not in base]
@@ -151,7 +155,7 @@ def _to_releases(
     whole = whole.changed(last_good=labels[0], first_bad=labels[1])
     if first is None or last is None:
         return [whole]
-    log.info("%s is guilty. Searching its releases", package)
+    log.info("%s makes the difference. Searching its releases", package)
     stack = space.blends.stack(base, varying=package)
     inner = between(space.catalog.chooser.index.releases(package), first, last)[1:-1]
     line = Line([ends[0], *(stack.with_release(package, r) for r in inner), ends[1]], package)
