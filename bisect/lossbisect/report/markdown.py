@@ -86,7 +86,8 @@ def _details(outcome: Outcome) -> Iterator[str]:
 def _change(result: Result, index: int, heading: str) -> Iterator[str]:
     change = result.changes[index]
     for title, facts in wording.change_sections(result, index).items():
-        yield "\n".join([heading.format(title), "", *map(_fact, facts)])
+        name = "Workarounds" if title == wording.ADVICE else title  # It is a maintainer who reads.
+        yield "\n".join([heading.format(name), "", *map(_fact, facts)])
         if title != wording.CAUSE:
             continue
         if patch := wording.short_diff(clip(change.patch, 8_000), 120):

@@ -165,7 +165,7 @@ def _curves(table: Table, curve: Curve, title: str) -> Figure:
     names = [clip(name, 24) for name in (table.good_version, table.bad_version)]
     _line(top, steps, good, _BLUE, "-", names[0])
     _line(top, steps, bad, _ORANGE, "--", names[1])
-    top.set_ylabel(clip(curve.metric, 30))
+    top.set_ylabel(clip(columns.curve_name(curve), 30))
     top.tick_params(labelbottom=False)
     top.ticklabel_format(axis="y", useOffset=False)
     top.grid(axis="y", alpha=0.25)

@@ -13,7 +13,7 @@ from lossbisect.quoting import clip, listed, quoted
 from lossbisect.result import Change, GradientRow, Location, Result, TimelineEntry
 from lossbisect.runs.journal import PRINTED
 
-CAUSE = "Cause"
+CAUSE, ADVICE, EVIDENCE = "Cause", "What to do", "Evidence"
 TIMELINE = "Versions, in groups that give the same results"
 KINDS = {
     "behaviour": "a different computation",
@@ -105,8 +105,8 @@ def change_sections(result: Result, index: int) -> dict[str, list[Fact]]:
             "Undone in": [change.undone_in],
             "Untested": [change.untested and f"{listed(change.untested)} (could be the first bad)"],
         },
-        "What to do": {"": [line.replace("fix.patch", patch) for line in change.advice]},
-        "Evidence": {
+        ADVICE: {"": [line.replace("fix.patch", patch) for line in change.advice]},
+        EVIDENCE: {
             "": [numbers and _difference(change), *change.evidence],
             "Confidence": [change.confidence is not None and _confidence(change.confidence)],
         },

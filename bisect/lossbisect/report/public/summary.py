@@ -59,6 +59,6 @@ def with_advice(change: Change) -> Change:
     advice = [
         change.pin and f"The requirement {quoted(change.pin)} avoids the change.",
         change.setting and f"Setting {quoted(change.setting)} {did}.",
-        change.patch and f"fix.patch {did}, on this probe.",
+        change.patch and f"fix.patch {did}, on this script.",
     ]
     return replace(change, advice=(*filter(None, advice), *change.advice))
