@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+from lossbisect.runs.journal import read_journal
+
 LIBRARY = """def late(x):
     if x:
         return 1
@@ -37,3 +39,12 @@ def test_functions_come_in_the_order_of_their_first_calls_with_the_lines_that_ra
     *calls, _, lines = json.loads(printed)
     assert [call["code"][0][2] for call in calls] == ["<module>", "early", "late"]
     assert [sorted(numbers) for _, numbers in lines["ran"]] == [[2, 4]]
+
+
+def test_each_fingerprint_is_told_how_many_functions_came_before_it(tmp_path):
+    called = [{"event": "executed", "code": [["toy.py", 1, name]]} for name in "bab"]
+    events = [called[0], {"event": "fingerprint"}, *called[1:]]
+    (tmp_path / "1.jsonl").write_text("".join(f"{json.dumps(event)}\n" for event in events))
+    journal = read_journal(tmp_path, tmp_path / "prints")
+    assert list(journal.executed) == [("toy.py", 1, "b"), ("toy.py", 1, "a")]
+    assert json.loads((tmp_path / "prints").read_text())["called"] == 1

@@ -150,7 +150,7 @@ def _take(journal: Journal, event: dict[str, Any]) -> None:
             for module, path in event["files"].items():
                 journal.imported.setdefault(module.partition(".")[0], set()).add(path)
         case "executed":
-            journal.executed |= dict.fromkeys(event["code"])
+            journal.executed |= dict.fromkeys(map(tuple, event["code"]))
         case "lines":
             for file, numbers in event["ran"]:
                 journal.lines.setdefault(file, set()).update(numbers)
