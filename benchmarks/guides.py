@@ -1,89 +1,120 @@
-"""Run the commands in the guides, and check that they print what the guides show.
+"""Run the commands that the manual shows, and write what they print into its pages.
 
 python benchmarks/guides.py [NAME ...] [--peft CLONE] [--out DIR]
 
-Each guide starts in a fresh copy of cases/. In a `console` block, a line that starts with `$ ` is a
-command, and the lines up to the next are its output. There, `...` stands for anything, line breaks
-don't count, and neither do the values of numbers, since those differ between machines. Versions do.
-The guide on reporting needs a clone of huggingface/peft, and is passed over without one.
+NAME is a page without its folder and `.md`. Each page starts in a fresh copy of cases/. In a
+`console` block, a line that starts with `$ ` is a command, and the lines up to the next are its
+output. A command with no output stays so. Output that ends in a line `...` keeps its number of
+paragraphs. A page that needs a clone of huggingface/peft is passed over without one.
 """
 
 import argparse
+import itertools
 import os
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Callable
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1].resolve()
-_BLOCK = re.compile(r"^```console\n(.*?)^```", re.M | re.S)
+WIDTH = 100
+_BLOCK = re.compile(r"(?<=^```console\n).*?(?=^```)", re.M | re.S)
 # A command goes on after a backslash, and to the end of a here-document.
 _COMMAND = re.compile(r"^\$ (.*<<END\n(?s:.*?)^END$|(?:.*\\\n)*.*)\n", re.M)
-_NUMBER = re.compile(r"(?<![\w.])-?\d[\d,]*(?:\.\d+)?(?:e[-+]\d+)?(?!\.?\w)")
 
 
-def examples(page: str) -> Iterator[tuple[str, str]]:
-    for block in _BLOCK.findall(page):
-        parts = _COMMAND.split(block)[1:]
-        yield from zip(parts[::2], parts[1::2], strict=True)
+class CommandFailed(Exception):
+    pass
 
 
-def first_missing(shown: str, printed: str) -> str | None:
-    def plain(text: str) -> str:
-        return " ".join(_NUMBER.sub("#", text).split())
+def excerpt(printed: str, shown: str) -> str:
+    """As much of what was printed as the page shows now."""
+    if not shown:
+        return ""
+    paragraphs = printed.strip("\n").split("\n\n")
+    wanted = len(shown.split("\n\n"))
+    if shown.splitlines()[-1] == "..." and wanted < len(paragraphs):
+        printed = "\n\n".join(paragraphs[:wanted]) + "\n..."
+    return "".join(f"{_wrapped(line)}\n" for line in printed.strip("\n").splitlines())
 
-    rest = plain(printed)
-    for piece in filter(None, map(plain, shown.split("..."))):
-        _, found, rest = rest.partition(piece)
-        if not found:
-            return piece
-    return None
+
+def _wrapped(line: str) -> str:
+    indent = " " * (len(line) - len(line.lstrip(" -")))
+    return textwrap.fill(
+        line, WIDTH, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False
+    )
 
 
-def follow(guide: Path, folder: Path, out: Path) -> bool:
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    for number, (command, shown) in enumerate(examples(guide.read_text()), 1):
-        done = subprocess.run(
-            command, shell=True, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True
+def with_real_output(page: str, run: Callable[[str], str]) -> str:
+    def rewritten(block: re.Match[str]) -> str:
+        parts = _COMMAND.split(block[0])[1:]
+        return "".join(
+            f"$ {command}\n{excerpt(run(command), shown)}"
+            for command, shown in zip(parts[::2], parts[1::2], strict=True)
         )
-        log = out / f"{guide.stem}-{number}.txt"
-        log.write_bytes(done.stdout)
-        log.with_suffix(".log").write_bytes(done.stderr)
-        # Exit 1 is a nightly check's answer, so the output decides wherever some is shown.
-        if missing := first_missing(shown, done.stdout.decode()):
-            print(f"{guide.name}: {log} lacks: {missing}", flush=True)
-            return False
-        if done.returncode > bool(shown):
-            print(f"{guide.name}: exit {done.returncode} from: {command}", flush=True)
-            return False
-    print(f"{guide.name}: as shown", flush=True)
-    return True
+
+    return _BLOCK.sub(rewritten, page)
+
+
+def follow(page: Path, folder: Path, out: Path) -> None:
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    variables = os.environ | {"PATH": path, "COLUMNS": str(WIDTH)}
+    numbers = itertools.count(1)
+
+    def run(command: str) -> str:
+        log = out / f"{page.stem}-{next(numbers)}.log"
+        with log.open("w") as progress:
+            done = subprocess.run(
+                command,
+                shell=True,
+                cwd=folder,
+                env=variables,
+                stdout=subprocess.PIPE,
+                stderr=progress,
+            )
+        log.with_suffix(".txt").write_bytes(done.stdout)
+        # Exit 1 is the answer of a check that diverged.
+        if done.returncode > bool(done.stdout):
+            raise CommandFailed(f"exit {done.returncode}, see {log}, from: {command}")
+        return done.stdout.decode().replace(f"{folder}/", "")
+
+    page.write_text(with_real_output(page.read_text(), run))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--peft", type=Path, help="a clone of huggingface/peft")
-    parser.add_argument("--out", type=Path, default=Path("results/guides"))
+    parser.add_argument("--out", type=Path, default=Path("results/guides"), help="for the logs")
     arguments = parser.parse_args()
-    guides = {page.stem: page for page in sorted(ROOT.glob("docs/guides/*.md"))}
-    if unknown := set(arguments.names) - set(guides):
-        parser.error(f"no such guide: {', '.join(sorted(unknown))}")
+    manual = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    pages = {page.stem: page for page in manual if _BLOCK.search(page.read_text())}
+    if unknown := set(arguments.names) - set(pages):
+        parser.error(f"no such page with output: {', '.join(sorted(unknown))}")
     arguments.out.mkdir(parents=True, exist_ok=True)
-    passed = []
-    for guide in map(guides.__getitem__, arguments.names or guides):
-        if "../peft" in guide.read_text() and not arguments.peft:
-            print(f"{guide.name}: not run, for want of --peft")
-            continue
-        with tempfile.TemporaryDirectory() as name:
-            folder = shutil.copytree(ROOT / "benchmarks/cases", Path(name, "project"))
-            if arguments.peft:
-                Path(name, "peft").symlink_to(arguments.peft.resolve())
-            passed.append(follow(guide, folder, arguments.out))
-    return 0 if all(passed) else 1
+    failed = False
+    with tempfile.TemporaryDirectory() as name:
+        # One path for all pages, so that they share their stored runs.
+        folder = Path(name, "project")
+        if arguments.peft:
+            Path(name, "peft").symlink_to(arguments.peft.resolve())
+        for page in map(pages.__getitem__, arguments.names or pages):
+            if "../peft" in "".join(_BLOCK.findall(page.read_text())) and not arguments.peft:
+                print(f"{page.name}: not run, since it needs --peft", flush=True)
+                continue
+            shutil.copytree(ROOT / "benchmarks/cases", folder)
+            try:
+                follow(page, folder, arguments.out)
+                print(f"{page.name}: written", flush=True)
+            except CommandFailed as error:
+                print(f"{page.name}: left as it was: {error}", flush=True)
+                failed = True
+            shutil.rmtree(folder)
+    return int(failed)
 
 
 if __name__ == "__main__":

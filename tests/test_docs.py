@@ -1,6 +1,7 @@
 """The manual's commands and links keep up with the program."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -58,3 +59,10 @@ def test_links_lead_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_pasted_output_is_written_again_to_the_length_shown():
+    write = runpy.run_path(str(ROOT / "benchmarks/guides.py"))["with_real_output"]
+    page = "Text\n```console\n$ quiet\n$ start\n{}$ whole \\\n  too\n{}```\n"
+    written = write(page.format("old\n...\n", "old\n"), lambda command: "one\n\ntwo\n")
+    assert written == page.format("one\n...\n", "one\n\ntwo\n")
