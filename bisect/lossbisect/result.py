@@ -157,6 +157,25 @@ class SetAside:
 
 
 @dataclass(frozen=True)
+class ScriptEdit:
+    """A tested edit to one of the user's files, without which a release stops the script."""
+
+    # Relative to the folder that lossbisect was run in.
+    path: str
+    line: int
+    # Such as "rename the argument `tokenizer` to `processing_class`".
+    what: str
+    # The first release that needs it.
+    release: str
+    # None if no experiment could tell.
+    keeps_results: bool | None
+    # The package that `release` is of.
+    package: str = ""
+    # A sentence on the experiment behind `keeps_results`.
+    evidence: str = ""
+
+
+@dataclass(frozen=True)
 class Result:
     command: str
     status: Status
@@ -182,6 +201,8 @@ class Result:
     shifts: tuple[Shift, ...] = ()
     # Where the answer is open, or is that nothing changed: the one of the notes to act on.
     next_step: str = ""
+    # script.patch makes them all.
+    edits: tuple[ScriptEdit, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -251,6 +272,8 @@ class RunRecord:
     origins: tuple[tuple[str, str, bool], ...] = ()
     # Whether torch was asked for repeatable kernels.
     deterministic: bool = False
+    # Those of the probe's `sources` that it ran with edits, as it ran them.
+    sources: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -279,3 +302,5 @@ class Outcome:
     gradients: tuple[GradientRow, ...] = ()
     runs: tuple[RunRecord, ...] = ()
     probe: ProbeRecord | None = None
+    # A unified diff that makes the result's `edits`.
+    patch: str = ""

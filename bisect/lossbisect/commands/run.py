@@ -13,20 +13,23 @@ from lossbisect.errors import UsageError
 from lossbisect.investigation.finding import obstacle_in
 from lossbisect.investigation.pipeline import investigate
 from lossbisect.investigation.spaces import Space
-from lossbisect.report import headlines
+from lossbisect.investigation.stages.conclude import Conclusion
+from lossbisect.investigation.stages.mend import judging_results
+from lossbisect.report import edits, headlines
 from lossbisect.result import Outcome
 
 
-def run(good: str, bad: str, options: Options | None = None) -> Outcome:
+def run(good: str, bad: str, options: Options | None = None, *, edit: bool = True) -> Outcome:
     """Find the first candidate after `good` whose numbers diverge, and say why.
 
-    Each end is a release, a git revision, an environment or a date. Raises `LossbisectError`.
+    Each end is a release, a git revision, an environment or a date. With `edit`, a script that
+    stops at a removed name is run with the edits that it needs. Raises `LossbisectError`.
     """
     with open_session("run", options or Options()) as session:
-        return session.carry_out(lambda: _run(session, session.space(good, bad)))
+        return session.carry_out(lambda: _run(session, session.space(good, bad), edit))
 
 
-def _run(session: Session, space: Space) -> Outcome:
+def _run(session: Session, space: Space, edit: bool) -> Outcome:
     first, last = space.planned().ends
     if not space.planned().package and not first.environment().differences(last.environment()):
         raise UsageError(
@@ -38,10 +41,29 @@ def _run(session: Session, space: Space) -> Outcome:
     if session.options.prepare:
         return prepare_search(session, space)
     conclusion = investigate(space, session.judge(), session.stages)
+    editor = session.stages.editor
+    if edit and _stops_at_a_name(conclusion) and editor.mend_the_bad_end(space, session.judge()):
+        if conclusion.status != "error":
+            return _with_the_numbers_behind(session, space, conclusion)
+        conclusion = investigate(space, session.judge(), session.stages)
     if conclusion.status == "error" and (blocked := obstacle_in(conclusion.findings)):
         raise _offering_the_search(session, blocked, conclusion.findings[0].bad).error()
     session.suggest_repo(conclusion)
     return session.report(conclusion, headlines.of_search(conclusion, session.symptom))
+
+
+def _stops_at_a_name(conclusion: Conclusion) -> bool:
+    verdicts = [found.verdict for found in conclusion.findings]
+    failures = (one.blocked.failure if one.blocked else one.failure for one in verdicts)
+    return any(failure and failure.origin and failure.origin.missing for failure in failures)
+
+
+def _with_the_numbers_behind(session: Session, space: Space, failure: Conclusion) -> Outcome:
+    """The failure stays the answer. A change of the results that it hid is a further change."""
+    judge = judging_results(session.judge())
+    behind = investigate(space, judge, replace(session.stages, announce=lambda found: None))
+    session.suggest_repo(failure)
+    return session.finish(edits.with_numbers_behind(failure, session.symptom, behind))
 
 
 def _offering_the_search(session: Session, blocked: Blocked, bad: Candidate) -> Blocked:
@@ -50,4 +72,6 @@ def _offering_the_search(session: Session, blocked: Blocked, bad: Candidate) -> 
     if blocked.candidate != bad or failure.origin is None:
         return blocked
     offer = f"To find what makes it fail{session.again_with('symptom', 'failure')}"
+    if session.oracle.script.edits:
+        offer = f"No edit mends that. First apply {edits.PATCH}, which gets it this far.\n{offer}"
     return replace(blocked, failure=replace(failure, hint=f"{failure.hint}\n{offer}".strip()))

@@ -9,6 +9,7 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from importlib.metadata import version
+from pathlib import Path
 
 from lossbisect.cache import Cache, disk_errors
 from lossbisect.candidates.repository.source import repository_of
@@ -42,11 +43,13 @@ from lossbisect.investigation.stages.advise import Adviser
 from lossbisect.investigation.stages.conclude import Conclusion
 from lossbisect.investigation.stages.ends import patience_for
 from lossbisect.investigation.stages.explain import Explainer
+from lossbisect.investigation.stages.mend import Editor
 from lossbisect.investigation.stages.resolve import resolve
 from lossbisect.progress import log
 from lossbisect.quoting import quoted
 from lossbisect.report import headlines
 from lossbisect.report.conclusions import outcome_of
+from lossbisect.report.edits import with_edits
 from lossbisect.report.folder import check_writable, write_outcome
 from lossbisect.report.manifest import own_files
 from lossbisect.report.scrub import scrub_result
@@ -101,7 +104,8 @@ class Session:
         self.oracle = Oracle(self.runner, self.symptom.overrides, self.note, self._prefetch())
         self.explain = Explainer(builder, options.explain, options.seeds)
         advise = Adviser(self.catalog, self.probe, _scrubbed, options.explain and options.advice)
-        self.stages = Stages(self.reader, self.explain, advise, self._announce)
+        editor = Editor(builder, self.probe)
+        self.stages = Stages(self.reader, self.explain, advise, editor, self._announce)
         self._spaces: dict[tuple[str, str, Requested], Space] = {}
 
     def judge(self) -> Judge:
@@ -220,8 +224,10 @@ class Session:
             },
         )
         result = with_safety(result, [*history.values(), *self.runner.made])
-        runs, probe = run_records(history, self.probe), probe_record(history, self.probe)
+        script = self.oracle.script
+        runs, probe = run_records(history, self.probe, script), probe_record(history, self.probe)
         outcome = replace(outcome, result=result, runs=runs, probe=probe)
+        outcome = with_edits(outcome, script, self.options.folder or Path.cwd())
         if self.options.out is not None and not self.options.dry_run:
             write_outcome(outcome, self.options.out)
         return outcome

@@ -16,6 +16,7 @@ from lossbisect.comparison.verdict import Blocked, Overrides
 from lossbisect.environments import uv
 from lossbisect.environments.model import Candidate
 from lossbisect.errors import Lacking, LossbisectError
+from lossbisect.investigation.edited import EditedScript
 from lossbisect.runs.model import Experiment, Mode, Run
 from lossbisect.runs.runner import Job, Runner
 from lossbisect.runs.store import length
@@ -51,6 +52,17 @@ class Oracle:
         self._history: dict[tuple[Candidate, Mode], Run] = {}
         # What has kept a wanted run from being made, such as "--max-runs was spent".
         self.stopped_by = ""
+        # Every candidate is run with those of its edits that it needs.
+        self.script = EditedScript()
+
+    def use_script(self, script: EditedScript) -> None:
+        """Runs that lacked its edits no longer count, but for those that show the failure."""
+        before, self.script = self.script, script
+        self._history = {
+            (candidate, mode): run
+            for (candidate, mode), run in self._history.items()
+            if mode.measure == "failure" or script.on(candidate) == before.on(candidate)
+        }
 
     @property
     def out_of_runs(self) -> bool:
@@ -67,6 +79,7 @@ class Oracle:
         can add. After Ctrl-C it goes over the finished runs once more, to end with what is known.
         """
         while True:
+            self.script = EditedScript()
             try:
                 with progress.silenced(self.halted):
                     return investigate()
@@ -141,13 +154,13 @@ class Oracle:
 
     def begin(self, candidates: Iterable[Candidate], experiment: Experiment) -> None:
         """Start runs that will be wanted, without waiting for them."""
-        self._runner.start(Job(candidate, experiment) for candidate in candidates)
+        self._runner.start(Job(self.script.on(one), experiment) for one in candidates)
 
     def has_finished(self, candidate: Candidate, experiment: Experiment) -> bool:
         return (candidate, experiment.mode) in self._history
 
     def has_begun(self, candidate: Candidate, experiment: Experiment) -> bool:
-        return self._runner.has_started(Job(candidate, experiment))
+        return self._runner.has_started(Job(self.script.on(candidate), experiment))
 
     def expect(self, more: int, later: int = 0) -> None:
         """About how many runs it takes from here to the answer, and how many `later` explain it."""
@@ -170,7 +183,7 @@ class Oracle:
         stored = {one: run for one, run in runs.items() if not self._runner.is_fresh(run)}
         jobs = [
             Job(
-                one,
+                self.script.on(one),
                 Experiment(experiment.mode, experiment.steps if run.failure else run.stopped_at),
             )
             for one, run in stored.items()
@@ -208,8 +221,8 @@ class Oracle:
         for (candidate, mode), run in self._history.items() if wanted.mode.align else ():
             alike = candidate == job.candidate and replace(mode, inspect=0) == wanted.mode
             if alike and mode.inspect and run.trace and length(run) >= (wanted.steps or math.inf):
-                return Job(candidate, replace(wanted, mode=mode))
-        return job
+                return Job(self.script.on(candidate), replace(wanted, mode=mode))
+        return Job(self.script.on(job.candidate), wanted)
 
     def _job(self, candidates: Sequence[Candidate], request: Request) -> Job:
         candidate = candidates[request.side]

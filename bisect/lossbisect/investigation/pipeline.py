@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lossbisect.investigation.end_reader import EndReader
 from lossbisect.investigation.finding import Finding, choose_answer
@@ -26,6 +26,7 @@ from lossbisect.investigation.stages.conclude import (
 from lossbisect.investigation.stages.confirm import against_the_good_end, confirm, with_undoing
 from lossbisect.investigation.stages.ends import Ends, confirm_ends, run_ends
 from lossbisect.investigation.stages.explain import Explainer
+from lossbisect.investigation.stages.mend import Editor, unless_edits_differ
 from lossbisect.investigation.stages.packages import guilty_packages
 from lossbisect.investigation.stages.walk import walk
 
@@ -38,6 +39,7 @@ class Stages:
     reader: EndReader
     explain: Explainer
     advise: Adviser
+    editor: Editor
     # Tells the user of an answer before the investigation is over.
     announce: Callable[[Finding], None]
 
@@ -65,6 +67,9 @@ def investigate(space: Space, judge: Judge, stages: Stages) -> Conclusion:
     guess = bisect_quickly(ends, stages.announce)
     ends = confirm_ends(ends, guess)
     findings = locate(ends, guess)
+    if stages.editor.mend_the_untested(ends.judge, findings):
+        ends = replace(ends, judge=replace(ends.judge))  # It remembers that they didn't run.
+        findings = locate(ends)
     stages.tell_of(ends.judge, findings)
     findings = stages.explain.each(ends.judge, findings)
 
@@ -95,7 +100,7 @@ def locate(ends: Ends, guess: Finding | None = None) -> list[Finding]:
     else:
         confirmed = confirm(judge, line, bisect(judge, line, guess=guess))
         findings = [one for found in confirmed for one in attribute(judge, space, line, found)]
-    return with_undoing(judge, findings)
+    return with_undoing(judge, [unless_edits_differ(judge, found) for found in findings])
 
 
 def scan(space: Space, judge: Judge, stages: Stages) -> Conclusion:

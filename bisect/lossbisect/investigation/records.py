@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from lossbisect.environments.model import Candidate
 from lossbisect.errors import Untestable
+from lossbisect.investigation.edited import EditedScript
 from lossbisect.investigation.oracle import History
 from lossbisect.result import ProbeRecord, RunRecord
 from lossbisect.runs.model import Mode
@@ -26,10 +28,10 @@ def run_name(candidate: Candidate, mode: Mode) -> str:
     with contextlib.suppress(Untestable):
         pins = candidate.environment().requirements
     # One release may have run on two stacks.
-    return f"{slug}-{digest(label, pins, candidate.arguments)[:4]}"
+    return f"{slug}-{digest(label + mode.measure, pins, candidate.arguments)[:4]}"
 
 
-def run_records(history: History, probe: Probe) -> tuple[RunRecord, ...]:
+def run_records(history: History, probe: Probe, script: EditedScript) -> tuple[RunRecord, ...]:
     records = {}
     for (candidate, mode), run in history.items():
         python = ""
@@ -57,13 +59,25 @@ def run_records(history: History, probe: Probe) -> tuple[RunRecord, ...]:
             failure=run.failure.cause if run.failure else None,
             models=run.models,
             deterministic=probe.deterministic or mode.deterministic,
+            sources=by_name(script.texts_on(candidate), probe) if run.edited else {},
         )
     return tuple(records.values())
 
 
+def by_name(sources: Mapping[Path, str], probe: Probe) -> dict[str, str]:
+    """As the report names the user's files. A notebook is there as a script."""
+    home = _home_of(probe)
+    inside = (file for file in sources if file.is_relative_to(home))
+    return {re.sub(r"(?i)\.ipynb$", ".py", str(f.relative_to(home))): sources[f] for f in inside}
+
+
+def _home_of(probe: Probe) -> Path:
+    return Path(probe.target).parent if probe.kind == "script" else probe.folder
+
+
 def probe_record(history: History, probe: Probe) -> ProbeRecord:
     read = sorted({Path(path) for run in history.values() for path in run.inputs})
-    home = Path(probe.target).parent if probe.kind == "script" else probe.folder
+    home = _home_of(probe)
     code = [*probe.scripts, *(p for p in read if p.suffix == ".py" and p.is_relative_to(home))]
     sources = {}
     for file in list(dict.fromkeys(code))[:_MAX_SOURCES]:

@@ -78,6 +78,10 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     ),
     "as measured": _as_measured,
     "nothing newer": "There is no newer {package} than {release} to try.",
+    "newer stack": lambda stack, advice: (
+        f"The newest release needs another stack: {stack}. The change shows on that too. "
+        + " ".join(advice_in_words(advice, ""))
+    ),
     "newest won't run": lambda newest, cause: (
         f"The newest, {newest}, can't be tried with what is held: {quoted(_first_line(cause))}."
     ),

@@ -42,6 +42,7 @@ _PRIVATE_FILES = {
     "repro/probe/*": "your code",
     "repro/good.py": "your arguments, variables and packages, which bad.py has too",
     "repro/README.md": "the names of your data files and models",
+    "script.patch": "the edits to your code, with the lines around them",
     "runs/*/log.txt": "what each run printed",
     "runs/*/packages.txt": "every installed package, and its address if it has one",
     "runs/*/trace.json": "every number that was read, and the names of your modules",
@@ -210,6 +211,8 @@ def _draw(outcome: Outcome, published: Outcome) -> dict[str, bytes]:
     for index, change in enumerate(outcome.result.changes):
         if change.patch:
             files[patch_name(outcome.result, index)] = patch_bytes(change.patch)
+    if outcome.patch:
+        files["script.patch"] = patch_bytes(outcome.patch)
     return files | {plot.name: plot.png for plot in plots}
 
 

@@ -17,6 +17,8 @@ from lossbisect.result import Outcome, ProbeRecord, Result, RunRecord
 
 _STANDALONE = Path(__file__).with_name("standalone")
 _PROBES = "lossbisect_probes"
+# The bad side has a copy of its own where its release needs other edits to the script.
+_FOLDER, _BAD_FOLDER = "probe", "probe-bad"
 
 
 def repro_files(outcome: Outcome) -> dict[str, str]:
@@ -24,24 +26,27 @@ def repro_files(outcome: Outcome) -> dict[str, str]:
     sides, probe = two_sides(outcome), outcome.probe
     if sides is None or probe is None:
         return {}
+    folders = _FOLDER, _FOLDER if sides[0].sources == sides[1].sources else _BAD_FOLDER
     files = {
         "README.md": _readme(probe, *sides),
-        "good.py": _script(probe, sides[0], outcome.result),
-        "bad.py": _script(probe, sides[1], outcome.result),
+        "good.py": _script(probe, sides[0], outcome.result, folders[0]),
+        "bad.py": _script(probe, sides[1], outcome.result, folders[1]),
         "launch.py": (_STANDALONE / "launch.py").read_text("utf-8"),
     }
     deterministic = any(side.deterministic for side in sides)
     # A built-in probe prints its own numbers.
     if probe.kind != "built-in" or probe.max_steps or deterministic:
         files["hook/sitecustomize.py"] = (_STANDALONE / "print_losses.py").read_text("utf-8")
-    files |= {_source_path(name): text for name, text in probe.sources.items()}
+    for folder, side in zip(folders, sides, strict=True):
+        sources = probe.sources | side.sources
+        files |= {_source_path(folder, name): text for name, text in sources.items()}
     return files | _probe_package(probe.kind == "built-in", deterministic)
 
 
-def _source_path(name: str) -> str:
-    """Always inside repro/probe/."""
+def _source_path(folder: str, name: str) -> str:
+    """Always inside the folder."""
     parts = [part for part in name.split("/") if part not in ("", ".", "..")]
-    return "/".join(["probe", *(parts or ["unnamed"])])
+    return "/".join([folder, *(parts or ["unnamed"])])
 
 
 def _probe_package(built_in: bool, deterministic: bool) -> dict[str, str]:
@@ -59,7 +64,7 @@ def _probe_package(built_in: bool, deterministic: bool) -> dict[str, str]:
     }
 
 
-def _script(probe: ProbeRecord, run: RunRecord, result: Result) -> str:
+def _script(probe: ProbeRecord, run: RunRecord, result: Result, folder: str) -> str:
     # Any patch release will do: uv has no build of some, and would fetch one needlessly.
     minor = re.search(r"\d+\.\d+", run.python)
     header = [
@@ -72,7 +77,7 @@ def _script(probe: ProbeRecord, run: RunRecord, result: Result) -> str:
         "///",
     ]
     costs = {"show_costs": True} if result.symptom in ("time", "memory") else {}
-    given = _settings(probe, run, result.system) | costs
+    given = _settings(probe, run, result.system, folder) | costs
     settings = "".join(f"    {name}={value!r},\n" for name, value in given.items())
     return (
         "".join(f"# {line}\n" for line in header)
@@ -91,13 +96,15 @@ def _sources(run: RunRecord) -> list[str]:
     return tomli_w.dumps({"tool": {"uv": tables}}).splitlines() if indexes else []
 
 
-def _settings(probe: ProbeRecord, run: RunRecord, system: dict[str, str]) -> dict[str, object]:
+def _settings(
+    probe: ProbeRecord, run: RunRecord, system: dict[str, str], folder: str
+) -> dict[str, object]:
     """The arguments of `launch`."""
-    settings: dict[str, object] = {}
+    settings: dict[str, object] = {} if folder == _FOLDER else {"folder": folder}
     if probe.kind == "command":
         settings["command"] = probe.name
     elif probe.kind == "script":
-        settings["script"] = _source_path(probe.name)
+        settings["script"] = _source_path(folder, probe.name)
     else:
         settings["script"] = f"{_PROBES}/builtin/{probe.name.replace('-', '_')}.py"
     if probe.kind != "built-in":
@@ -140,6 +147,16 @@ def _readme(probe: ProbeRecord, good: RunRecord, bad: RunRecord) -> str:
         parts.append(
             "The script starts in `probe/`. As in the search, what it writes is thrown away and "
             "its uploads are held back, unless you set `allow_uploads` in the file that you run."
+        )
+    if good.sources != bad.sources:
+        parts.append(
+            f"The two need different edits to the script, so bad.py has a copy of its own in "
+            f"`{_BAD_FOLDER}/`. What is said of `{_FOLDER}/` holds for that too."
+        )
+    if edited := good.sources | bad.sources:
+        parts.append(
+            f"{', '.join(map(markup.code, edited))}: as in the search, with the edits that each "
+            "release needs. A project that you install must have those edits too."
         )
     models = {f"{name}@{at}": None for run in (good, bad) for name, at in run.models.items()}
     local = [line for line in (*good.packages, *bad.packages) if re.search(r"file:|==.*\+", line)]

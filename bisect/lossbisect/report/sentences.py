@@ -81,9 +81,11 @@ def _costs(ratios: list[Ratio], relation: str, least: float, over: str) -> str:
 def _fails(failure: Failure, side: str, runs: int) -> str:
     frames = failure.origin.frames if failure.origin else ()
     place = "".join(f", at {quoted(str(frame))}" for frame in frames[:1])
+    own = next((frame for frame in frames if frame.own), None)
+    yours = f" Your line is {quoted(str(own))}." if own and own != frames[0] else ""
     return (
         f"The {side} side failed in {runs} runs of {runs}, and the other in none: "
-        f"{quoted(failure.cause)}{place}."
+        f"{quoted(failure.cause)}{place}.{yours}"
     )
 
 
@@ -285,6 +287,9 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     ),
     "stack guilty": "{package} is {version} on both sides, so the held stack makes this "
     "difference. To narrow it down, give the two runs' package lists as --good and --bad.",
+    "may be the edit": lambda name: (
+        f"Only one side can run with the edit of {quoted(name)}, so that edit may be the cause."
+    ),
     "own stack": "Found on {stack}, since some of these releases need an older stack.",
     "inseparable packages": "Environments with only some of these didn't run, so not all need be "
     "guilty.",

@@ -20,6 +20,7 @@ from lossbisect.runs.model import WHOLE, Executor, Experiment, Failure, Mode, Ru
 from lossbisect.runs.probe import Probe
 from lossbisect.runs.process import Interrupted
 from lossbisect.runs.store import Store
+from lossbisect_probes.recorder.arguments import EDITS
 
 SPENT = Run(failure=Failure("spent", "--max-runs was spent"))
 OUT_OF_TIME = Run(failure=Failure("spent", "--max-time was spent"))
@@ -228,6 +229,10 @@ class Runner:
         crashed = run.failure and run.failure.kind in ("crash", "lasting") and run.used_torch
         plain = Mode(deterministic=task.probe.deterministic)
         if not crashed or task.experiment.mode != plain or task.environment.patch:
+            return None
+        # While edits are being looked for, half of the runs stop at a name of the user's.
+        origin = run.failure.origin if run.failure else None
+        if EDITS in task.probe.variables and origin and origin.missing:
             return None
         # Nothing else stops a bare run, which only has to get past the crash. It has no stored
         # bytecode, so its imports can take minutes.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 _START = re.compile(r"(?:Traceback|Stopped at) \(most recent call last\):\n")
 _FRAME = re.compile(r'^ +File "([^"\n]+)", line (\d+)(?:, in (.+))?\n(?: {4}(\S.*))?', re.MULTILINE)
@@ -26,7 +27,26 @@ _PYTHONS_OWN = re.compile(r"^<|/lib\d*/python3[^/]*/")
 _VARYING = re.compile(
     r"[^\s'\"]*/|\b\d\w*|\b(?:nan|inf)\b|\b(?=[a-f]*\d)[\da-f]{6,}\b|\btmp\w{8}|Did you mean.*"
 )
-_MISSING_NAME = re.compile(r"(?:has no attribute|keyword argument|cannot import name) '?(\w+)")
+_MissingKind = Literal["argument", "attribute", "import", "module"]
+# How Python says that a name isn't there. A library's own `__getattr__` may leave out the quotes.
+_MISSING: dict[_MissingKind, str] = {
+    "argument": r"(?:(?P<owner>[\w.]+)\(\) .*)?keyword argument '?(?P<name>\w+)",
+    "attribute": r"(?:(?P<owner>[\w.]+)'? (?:object )?)?has no attribute '?(?P<name>\w+)",
+    "import": r"cannot import name '?(?P<name>\w+)(?:'? from '(?P<owner>[\w.]+))?",
+    "module": r"No module named '(?P<name>(?P<owner>\w+)\.[\w.]+)",
+}
+# As in "`np.float_` was removed".
+_REMOVED = r"`(?P<owner>[\w.]+)\.(?P<name>\w+)`"
+
+
+@dataclass(frozen=True)
+class Missing:
+    """A name that was asked for, and isn't there."""
+
+    kind: _MissingKind
+    name: str
+    # The function, class or module that lacks it, as far as the message says.
+    owner: str = ""
 
 
 @dataclass(frozen=True)
@@ -61,6 +81,14 @@ class Origin:
         """The user's line that led to it. The folder is left out, as each run has its own."""
         return next(((os.path.basename(f.file), f.line) for f in self.frames if f.own), None)
 
+    @property
+    def missing(self) -> Missing | None:
+        for kind, pattern in _MISSING.items():
+            if found := re.search(pattern, self.message):
+                return Missing(kind, found["name"], found["owner"] or "")
+        found = re.search(_REMOVED, self.message) if self.what == "AttributeError" else None
+        return found and Missing("attribute", found["name"], found["owner"])
+
     def is_like(self, other: Origin) -> bool:
         """The same exception about the same thing, from the same line of the user's."""
         if (self.what, self.tests) != (other.what, other.tests):
@@ -71,6 +99,8 @@ class Origin:
             return False
         if self.tests and self.what == "AssertionError":  # Its message is the values that it saw.
             return True
+        if self.missing and other.missing:
+            return self.missing.name == other.missing.name
         if self.message or other.message:
             return _same_subject(self.message, other.message)
         return [f.source for f in self.frames[:1]] == [f.source for f in other.frames[:1]]
@@ -78,8 +108,6 @@ class Origin:
 
 def _same_subject(first: str, second: str) -> bool:
     """A message may gain words from one release to the next. One word for another is a change."""
-    if all(names := [_MISSING_NAME.findall(text) for text in (first, second)]):
-        return names[0] == names[1]
     a, b = (set(re.findall(r"\w+", _VARYING.sub(" ", text))) for text in (first, second))
     return a <= b or b <= a if a and b else a == b
 

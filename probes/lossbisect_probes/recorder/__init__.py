@@ -39,6 +39,7 @@ def start(settings_file: str) -> None:
     protection.start()
     settings = Settings(settings_file)
     if settings.bare:
+        arguments.add(settings, lambda file, line: None)
         return
     journal = journal_in_use = Journal(settings)
     sys.path[:0] = settings.layers
@@ -55,8 +56,7 @@ def start(settings_file: str) -> None:
         from lossbisect_probes.recorder import randomness
 
         randomness.steer_python_and_numpy(journal)
-    if setting := os.environ.get(arguments.VARIABLE):
-        arguments.add(journal, setting)
+    arguments.add(settings, lambda file, line: journal.write("edited", file=file, line=line))
     if settings.precision:  # NVIDIA's libraries obey this, whatever torch asks of them.
         os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
     after_import("torch", lambda torch: _set_up_torch(torch, journal))

@@ -7,36 +7,48 @@ import io
 import json
 import os
 import sys
+import zlib
+from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from typing import Any
 
 from lossbisect_probes.hooks import after_import, wrap
 from lossbisect_probes.recorder import imports
-from lossbisect_probes.recorder.journal import Journal
+from lossbisect_probes.recorder.settings import Settings
 
+# A statement that follows `import torch`, or else text to replace within some lines.
 VARIABLE = "LOSSBISECT_SETTING"
+# The lines that a release needs in order to run the script, by each file's name and checksum.
+EDITS = "LOSSBISECT_EDITS"
 
 
-def add(journal: Journal, described: str) -> None:
-    """A setting is a statement that follows `import torch`, or else edits of lines."""
-    setting = json.loads(described)
+def add(settings: Settings, record: Callable[[str, int], None]) -> None:
+    """`record` is told of each line that is edited."""
+    setting = json.loads(os.environ.get(VARIABLE, "{}"))
+    needed = json.loads(os.environ.get(EDITS, "[]"))
     if "statement" in setting:
         after_import("torch", lambda torch: exec(setting["statement"], {"torch": torch}))
+    stems = {stem(file) for file, *_ in (*needed, *setting.get("edits", ()))}
+    if not stems:
         return
-    stems = {stem(file) for file, *_ in setting["edits"]}
 
     def concerns(path: Any) -> bool:
-        return stem(str(path)) in stems and imports.is_probe_code(journal.settings, str(path))
+        return stem(str(path)) in stems and imports.is_probe_code(settings, str(path))
 
     def edited(path: Any) -> bytes:
         with open(path, "rb") as stream:
-            lines = stream.read().splitlines(keepends=True)
-        for file, number, before, after in setting["edits"]:
+            source = stream.read()
+        lines = source.splitlines(keepends=True)
+        for file, checksum, changed in needed:
+            for number, line in changed.items() if checksum == zlib.crc32(source) else ():
+                lines[int(number) - 1] = line.encode("latin-1")
+                record(file, int(number))
+        for file, number, before, after in setting.get("edits", ()):
             if stem(file) == stem(str(path)) and before.encode() in b"".join(
                 lines[number - 1 : number]
             ):
                 lines[number - 1] = lines[number - 1].replace(before.encode(), after.encode())
-                journal.write("edited", file=file, line=number)
+                record(file, number)
         return b"".join(lines)
 
     def for_an_import(original: Any, loader: SourceFileLoader, name: str) -> Any:

@@ -130,7 +130,7 @@ def _new_or_known(
 
 def _run(check: Check, good: str, bad: str, out: Path) -> Outcome:
     words = ("run", "--good", good, "--bad", bad, *check.words)
-    return run(good, bad, replace(check.options, out=out, invocation=words))
+    return run(good, bad, replace(check.options, out=out, invocation=words), edit=False)
 
 
 def _digests(outcome: Outcome) -> tuple[str, str]:

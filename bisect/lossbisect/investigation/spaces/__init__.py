@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from lossbisect.environments.model import Candidate
@@ -43,6 +43,11 @@ class Space(ABC):
     def runnable(self, judge: Judge) -> Line:
         """The planned line, on other stacks if its ends turn out not to run."""
         return self.planned()
+
+    def step_by_step(self, judge: Judge, packages: Collection[str]) -> Sequence[Candidate]:
+        """A way from the good end to the bad one, through every version of these packages."""
+        line = self.runnable(judge)
+        return (line if len(line.candidates) > 2 else self.listed()).candidates
 
     def held(self) -> str:
         """What the planned candidates have in common."""

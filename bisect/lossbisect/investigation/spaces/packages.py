@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from lossbisect.candidates.index import Release
+from lossbisect.candidates.index import Release, between
 from lossbisect.environments.blends import Blends
 from lossbisect.environments.files import Described, install_as_described, install_as_of
 from lossbisect.environments.model import Candidate
@@ -14,6 +15,7 @@ from lossbisect.environments.resolve import exact_version, name_of
 from lossbisect.errors import SetupError, Untestable
 from lossbisect.investigation.catalog import Catalog
 from lossbisect.investigation.end_reader import EndReader, Revision, WholeEnvironment
+from lossbisect.investigation.judge import Judge
 from lossbisect.investigation.spaces import Line, Space
 from lossbisect.quoting import listed
 from lossbisect.readers.environments import EnvironmentFile, read_environment
@@ -110,6 +112,21 @@ class Packages(Space):
 
     def planned(self) -> Line:
         return Line([self.good, self.bad], None)
+
+    def step_by_step(self, judge: Judge, packages: Collection[str]) -> Sequence[Candidate]:
+        """A package goes before those that it needs, since it seldom runs on later ones."""
+        line, moved = [self.good], frozenset[str]()
+        index = self.catalog.chooser.index
+        for name in (name for name in reversed(self.factors) if name in packages):
+            pins = (p for side in (self.blends.good, self.blends.bad) for p in side.pins)
+            ends = [index.release(name, p.version) for p in pins if p.name == name and not p.url]
+            if name not in moved and len(ends) == 2 and ends[0] and ends[1]:
+                stack = self.blends.stack(moved, varying=name)
+                releases = between(index.releases(name), ends[0], ends[1])[1:]
+                line += [stack.with_release(name, release) for release in releases]
+                with contextlib.suppress(Untestable):
+                    moved = self.blends.moved(moved | {name})
+        return [*line, self.bad]
 
     def held(self) -> str:
         return f"all but {listed(self.factors) or 'nothing'}"

@@ -14,6 +14,7 @@ from lossbisect.investigation.end_reader import EndReader
 from lossbisect.investigation.judge import Judge
 from lossbisect.investigation.spaces import Line, Space
 from lossbisect.progress import log
+from lossbisect.runs.model import Failure
 from lossbisect.search.segments import Segment, split
 
 MAX_CANDIDATES = 100_000
@@ -21,6 +22,14 @@ MAX_CANDIDATES = 100_000
 
 class NoStack(SetupError):
     """No stack can be resolved for a release."""
+
+
+def _needs_an_edit(failure: Failure) -> bool:
+    """The user's own line asks for a name that isn't there, so no other stack would help."""
+    missing = failure.origin.missing if failure.origin else None
+    frames = failure.origin.frames if failure.origin else ()
+    own = (frame for frame in frames if frame.own)
+    return missing is not None and any(f == frames[0] or missing.name in f.source for f in own)
 
 
 class ReleaseRange(Space):
@@ -79,6 +88,7 @@ class ReleaseRange(Space):
 
         oracle.begin(self.planned().ends, experiment)
         old_fails, new_fails = (obstacle(end, self.stack) for end in (self._older, self._newer))
+        new_fails = None if new_fails and _needs_an_edit(new_fails.failure) else new_fails
         if new_fails or not old_fails or old_fails.failure.kind in ("timeout", "passing", "spent"):
             return [Segment(0, last, self.stack)]
         early = self._stack_of(self._older)
@@ -95,7 +105,8 @@ class ReleaseRange(Space):
             return None
 
         def runs_on(index: int, stack: Stack) -> bool:
-            return not oracle.observe([self._candidate(index, stack)], experiment)[0].failure
+            failure = oracle.observe([self._candidate(index, stack)], experiment)[0].failure
+            return failure is None or _needs_an_edit(failure)
 
         start, end = sorted([(self._older, early), (self._newer, self.stack)], key=lambda e: e[0])
         return split(start, end, runs_on, stack_for)

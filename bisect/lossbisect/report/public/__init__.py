@@ -166,5 +166,6 @@ def _counts(outcome: Outcome) -> dict[str, int]:
         "notes, advice and evidence": remarks,
         "series of numbers": max((len(table.curves) for table in outcome.tables), default=0),
         "installed packages": max((len(run.packages) for run in sides), default=0),
+        "edits that the script needed in order to run": len(result.edits),
         "variables from --env": len(outcome.probe.variables) if outcome.probe else 0,
     }

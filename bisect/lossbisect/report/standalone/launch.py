@@ -24,6 +24,7 @@ def launch(
     defaults: dict[str, str],
     script: str = "",
     command: str = "",
+    folder: str = "probe",
     max_steps: int | None = None,
     stop_after: tuple[int, str] | None = None,
     show_costs: bool = False,
@@ -49,12 +50,14 @@ def launch(
         if script:
             program = [sys.executable, str(HERE / script), *arguments]
         if protected:
-            program, environment = _protect(program, environment, Path(scratch), allow_uploads)
+            program, environment = _protect(
+                program, environment, HERE / folder, Path(scratch), allow_uploads
+            )
         stopped = Path(scratch, ".repro-stopped")
         environment["REPRO_STOPPED"] = str(stopped)
         began = time.monotonic()
-        folder = str(HERE / "probe") if (HERE / "probe").is_dir() else scratch
-        status = _run(program, folder, environment, stop_after)
+        start = str(HERE / folder) if (HERE / folder).is_dir() else scratch
+        status = _run(program, start, environment, stop_after)
         if show_costs:
             peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
             megabytes = peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
@@ -69,15 +72,15 @@ def launch(
 
 
 def _protect(
-    program: list[str], environment: dict[str, str], scratch: Path, allow_uploads: bool
+    program: list[str], environment: dict[str, str], home: Path, scratch: Path, allow_uploads: bool
 ) -> tuple[list[str], dict[str, str]]:
     """The program and its variables, under the protection that a search gives."""
     from lossbisect_probes import protection
     from lossbisect_probes.shield import downloads, ways
     from lossbisect_probes.shield.project import survey
 
-    (HERE / "probe").mkdir(exist_ok=True)
-    project = survey(HERE / "probe", (), ())
+    home.mkdir(exist_ok=True)
+    project = survey(home, (), ())
     kind = os.environ.get("LOSSBISECT_ISOLATION") or "auto"
     way, obstacle = ways.choose(kind, project)
     if way == "none" and kind != "links":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -9,12 +10,14 @@ from lossbisect.candidates.index import Release
 from lossbisect.environments.model import Candidate
 from lossbisect.environments.source_builds import SLACK
 from lossbisect.environments.stack import Stack
+from lossbisect.errors import Untestable
 from lossbisect.evidence import shown
 from lossbisect.investigation.catalog import Catalog
 from lossbisect.investigation.cures import CureTester
 from lossbisect.investigation.finding import Finding
 from lossbisect.investigation.stages.advise.gap import Gap
 from lossbisect.investigation.stages.advise.pin import with_pin
+from lossbisect.progress import log
 from lossbisect.runs.model import Failure
 from lossbisect.search.bisection import Outcome, bisect
 
@@ -43,6 +46,8 @@ def with_later_releases(catalog: Catalog, gap: Gap, found: Finding) -> Finding:
     line = [gap.bad, *(_on(stack, tester.package, release) for release in ready)]
     advised = _searched(gap, tester, found, line)
     failure = _obstacle(tester, line[-1])
+    if failure and (anew := _on_its_stack(catalog, gap, advised, line[-1], ready[-1])):
+        advised, failure = anew, None
     if tester.judge.oracle.out_of_runs:  # A release that wasn't run has passed for untestable.
         return found.advising(shown("no advice", what=WHAT, cause="no more runs were allowed"))
     if failure:
@@ -59,6 +64,32 @@ def _on(stack: Stack, package: str, release: Release) -> Candidate:
     return replace(stack, recipe=replace(stack.recipe, as_of=day)).with_release(package, release)
 
 
+def _on_its_stack(
+    catalog: Catalog, gap: Gap, found: Finding, failed: Candidate, newest: Release
+) -> Finding | None:
+    """The newest release on the stack of its own day, beside the change's two sides on that.
+
+    No requirement follows from it, since the user's own stack wasn't tried.
+    """
+    judge, package, chooser = gap.tester.judge, gap.tester.package, catalog.chooser
+    versions = (side.environment().versions[package] for side in (gap.good, gap.bad))
+    sides = [release for v in versions if (release := chooser.index.release(package, v))]
+    try:
+        stack = chooser.for_release(package, newest, *sides)
+        good, bad, last = (stack.with_release(package, one) for one in (*sides, newest))
+        with contextlib.suppress(Untestable):
+            if not last.environment().differences(failed.environment()):
+                return None
+    except Untestable:
+        return None
+    log.info("%s doesn't run on what is held. Trying %s", newest.version, stack.describe())
+    if _obstacle(gap.tester, last) or (verdict := judge.compare(good, bad)).relation != "diverged":
+        return None
+    tester = CureTester(judge.targeting(verdict), good, bad, package)
+    there = _searched(None, tester, replace(found, advice=()), [bad, last]).advice
+    return found.advising(shown("newer stack", stack=stack.describe(), advice=there))
+
+
 def _first(line: Sequence[Candidate], holds: Callable[[Candidate], bool | None]) -> tuple[int, int]:
     """The last for which it fails and the first for which it holds, as it does at the end."""
 
@@ -70,7 +101,9 @@ def _first(line: Sequence[Candidate], holds: Callable[[Candidate], bool | None])
     return boundary.last_good, boundary.first_bad
 
 
-def _searched(gap: Gap, tester: CureTester, found: Finding, line: Sequence[Candidate]) -> Finding:
+def _searched(
+    gap: Gap | None, tester: CureTester, found: Finding, line: Sequence[Candidate]
+) -> Finding:
     """`line` is the bad release and all those after the user's."""
     following = None
     if _obstacle(tester, line[-1]):
@@ -90,7 +123,7 @@ def _searched(gap: Gap, tester: CureTester, found: Finding, line: Sequence[Candi
 
 
 def _reached(
-    gap: Gap,
+    gap: Gap | None,
     tester: CureTester,
     found: Finding,
     release: Candidate,
@@ -110,7 +143,8 @@ def _reached(
             verdict = judge.quick_compare(good, one)
             labels = {"release": one.label, "good": good.label, "bad": tester.bad.label}
             found = found.advising(shown("as measured", None, verdict=verdict, gaps=gaps, **labels))
-    if not (cures := [one for one, trial in trials.items() if trial.is_cure]):
+    cures = [one for one, trial in trials.items() if trial.is_cure]
+    if not (gap and cures):
         return found
     return with_pin(gap, found, cures[0], ">=" if is_last and newest in cures else "==")
 

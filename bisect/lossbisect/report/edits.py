@@ -1,0 +1,185 @@
+"""The tested edits to the user's script: in words, and as script.patch."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from lossbisect.explanation.edits.rewriting import Edit, lines_of, tidied
+from lossbisect.explanation.hunks import patch_file
+from lossbisect.investigation.edited import EditedScript, TestedEdit
+from lossbisect.investigation.finding import obstacle_in
+from lossbisect.investigation.stages.conclude import Conclusion
+from lossbisect.quoting import listed, quoted
+from lossbisect.readers.python import decoded
+from lossbisect.report import headlines
+from lossbisect.report.conclusions import outcome_of
+from lossbisect.report.scrub import scrub
+from lossbisect.result import Outcome, ScriptEdit
+from lossbisect.symptoms.base import Symptom
+from lossbisect.symptoms.numbers import Results
+
+PATCH = "script.patch"
+
+
+def with_edits(outcome: Outcome, script: EditedScript, folder: Path) -> Outcome:
+    """`folder` is the one that lossbisect was run in."""
+    if not script.edits:
+        return outcome
+    edited = script.texts([one.edit for one in script.edits])
+    files = {file: _Rewritten(file, script.sources[file], text) for file, text in edited.items()}
+    paths = {file: os.path.relpath(file.resolve(), folder.resolve()) for file in files}
+    edits = tuple(
+        ScriptEdit(
+            path=paths[one.edit.file],
+            line=files[one.edit.file].places.get(one.edit.line, one.edit.line),
+            what=_what(one.edit),
+            release=one.since.labels[1],
+            keeps_results=one.keeps_results,
+            package=one.since.package,
+            evidence=_evidence(one),
+        )
+        for one in script.edits
+    )
+    patches = {paths[file]: _patch(outcome, paths[file], one) for file, one in files.items()}
+    notes = [*_notes(script)]
+    if by_hand := [quoted(path) for path, patch in patches.items() if not patch]:
+        notes.append(
+            f"{PATCH} lacks the edits to {listed(by_hand)}, so make those by hand. It leaves out "
+            "files outside this folder, lines with a secret, and notebooks in an unusual layout."
+        )
+    result = outcome.result
+    summary, (first, *rest) = _summary(edits, script), result.message.split("\n")
+    message = "\n".join([f"{first} {summary}", *rest])
+    if not result.changes:  # It would be taken to hold for the script as it is.
+        message = f"{summary}\nWith the script edited: {result.message}"
+    result = replace(result, message=message, edits=edits, notes=(*notes, *result.notes))
+    return replace(outcome, result=result, patch="".join(patches.values()))
+
+
+def with_numbers_behind(failure: Conclusion, symptom: Symptom, behind: Conclusion) -> Outcome:
+    """A search for a failure, followed by what a search of the results found once it was mended."""
+    first = outcome_of(failure, "run", symptom, *headlines.of_search(failure, symptom))
+    if behind.status == "error" and (blocked := obstacle_in(behind.findings)):
+        note = f"With the edits, no results could be compared: {blocked.failure.cause}."
+        return replace(first, result=replace(first.result, notes=(note, *first.result.notes)))
+    then = outcome_of(behind, "run", Results(), *headlines.of_search(behind, Results()))
+    result, count = first.result, len(first.result.changes)
+    result = replace(
+        result,
+        message=f"{result.message}\nWith the script edited: {then.result.message}",
+        changes=(*result.changes, *then.result.changes),
+        notes=(*result.notes, *then.result.notes),
+    )
+    tables = (replace(t, change=t.change + count) for t in then.tables if t.change is not None)
+    return replace(first, result=result, tables=(*first.tables, *tables))
+
+
+class _Rewritten:
+    """One of the user's files, as it is on the disk and as it would be."""
+
+    def __init__(self, file: Path, source: str, edited: str) -> None:
+        lines = tidied(source, edited)
+        self.before, self.after = source, "".join(lines)
+        # Where the lines of a notebook's script lie in its file.
+        self.places: dict[int, int] = {}
+        if file.suffix.lower() == ".ipynb":
+            self.before = decoded(file.read_bytes())
+            self.after = self._in_the_notebook(lines_of(source), lines)
+
+    def _in_the_notebook(self, old: list[str], new: list[str]) -> str:
+        """Jupyter writes each line of a cell on a line of its own."""
+        stored = lines_of(self.before)
+        texts = [line.strip().rstrip(",").removesuffix('"').removesuffix("\\n") for line in stored]
+        for index, pair in enumerate(zip(old, new, strict=False)):
+            was, now = (json.dumps(line.rstrip("\n"), ensure_ascii=False)[:-1] for line in pair)
+            if was != now:
+                places = [place for place, text in enumerate(texts) if text == was]
+                if len(places) != old.count(old[index]):
+                    return self.before
+                place = places[old[:index].count(old[index])]
+                stored[place], self.places[index + 1] = (
+                    stored[place].replace(was, now, 1),
+                    place + 1,
+                )
+        return "".join(stored)
+
+
+def _patch(outcome: Outcome, path: str, file: _Rewritten) -> str:
+    """With as much context as holds no secret, since a secret would be taken out."""
+    for context in (3, 1, 0) if not path.startswith(os.pardir + os.sep) else ():
+        # After a name with a space, `patch` needs a tab.
+        name = path + "\t" * (" " in path)
+        patch = patch_file({name: file.before}, {name: file.after}, context)
+        if scrub(replace(outcome, patch=patch), identity=False).patch == patch:
+            return patch
+    return ""
+
+
+def _what(edit: Edit) -> str:
+    old, new = quoted(edit.old), quoted(edit.new)
+    if edit.kind == "parameter":
+        return f"add the parameter {quoted(f'{edit.old}=None')}"
+    if edit.new is None:
+        return f"remove the {'call of' if edit.kind == 'attribute' else edit.kind} {old}"
+    if edit.kind == "assignment":
+        return f"set {new} after the call, in place of the argument {old}"
+    if edit.value:
+        return f"replace the argument {old} with {quoted(f'{edit.new}={edit.value}')}"
+    if edit.kind == "argument":
+        return f"rename the argument {old} to {new}"
+    module, _, name = edit.new.rpartition(".")
+    if edit.kind == "import" and name == edit.old:
+        return f"import {old} from {quoted(module)}"
+    return f"{'use' if edit.kind == 'attribute' else 'import'} {new} in place of {old}"
+
+
+def _evidence(tested: TestedEdit) -> str:
+    (before, first), verdict = tested.since.labels, tested.verdict
+    if tested.runs_before:
+        sides = f"On {before}, the results with and without it"
+    else:
+        sides = f"{before} can't run with it. Its results and those of {first} with the edit"
+    if verdict.agrees:
+        words = f"{sides} agree over the whole run{', rounding aside' * verdict.differs}."
+    elif verdict.differs:
+        words = f"{sides} differ, in {quoted(verdict.difference.metric)}."
+    elif tested.runs_before:
+        words = f"{sides} couldn't be compared."
+    else:
+        words = f"{before} can't run with it, so its effect couldn't be told from that of {first}."
+    if untested := tested.since.untested:
+        words += f" {listed(untested, 6)} couldn't be tested, and may need it too."
+    return words
+
+
+def _summary(edits: tuple[ScriptEdit, ...], script: EditedScript) -> str:
+    count, it = f"{len(edits)} edit{'s' * (len(edits) > 1)}", "it" if len(edits) == 1 else "them"
+    changing, unknown = (sum(e.keeps_results is value for e in edits) for value in (False, None))
+    words = f"Your script needs {count}, and {PATCH} has {it}."
+    if all(one.since.last for one in script.edits):
+        releases = listed(list(dict.fromkeys(edit.release for edit in edits)))
+        words = f"Your script runs on both ends, but needs {count} on {releases}: see {PATCH}."
+    if changing:
+        words += f" {_some(changing, edits)} change{'s' * (changing == 1)} your results."
+    if unknown:
+        words += f" {_some(unknown, edits)} may change your results."
+    if not (changing or unknown):
+        words += " It keeps your results." if len(edits) == 1 else " They all keep your results."
+    return words
+
+
+def _some(count: int, edits: tuple[ScriptEdit, ...]) -> str:
+    return "It" if len(edits) == 1 else f"{count} of them"
+
+
+def _notes(script: EditedScript) -> Iterator[str]:
+    yield "Each release ran with the edits that it needs. Your own files were not changed."
+    if everywhere := [quoted(one.edit.old) for one in script.edits if one.everywhere]:
+        yield (
+            f"The edit of {listed(everywhere)} was made on every release, the good one too, so "
+            "that its effect is charged to none. Your present script gives other results."
+        )
