@@ -23,6 +23,8 @@ What = Literal[
 Status = Literal[
     "found", "ambiguous", "no-change", "inconclusive", "same", "diverged", "error", "dry-run"
 ]
+# Whole definitions or some of their lines went into the bad release, or new ones into the good.
+ProvedBy = Literal["old code", "old lines", "new code"]
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Change:
     margin: float | None = None
     kind: Kind = "unknown"
     commit: str | None = None
-    # Proved by swapping: their old versions bring the good numbers back.
+    # Proved by swapping, in the way that `proved_by` says.
     functions: tuple[str, ...] = ()
     # Not proved, likeliest first. Empty when `functions` isn't.
     suspects: tuple[str, ...] = ()
@@ -104,6 +106,8 @@ class Change:
     margin_of: str | None = None
     # Whether `last_good` isn't good: it only comes before this change, and after another.
     after_another: bool = False
+    # The experiment behind `functions`.
+    proved_by: ProvedBy | None = None
     # What the bad side does, where no figure says it: how it fails, or the line that it prints.
     effect: str = ""
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lossbisect.explanation.functions.contract import Hint
+from lossbisect.explanation.functions.contract import Hint, Side
 from lossbisect.explanation.functions.find import Proof
 from lossbisect.explanation.location import Place, locate
-from lossbisect.result import Location
+from lossbisect.result import Kind, Location
 from lossbisect.runs.model import Run
 
 _MOST_HINTS = 6
@@ -25,6 +25,20 @@ class Inspection:
     @property
     def location(self) -> Location | None:
         return self.place.location if self.place else None
+
+    def sides(self, roots: Sequence[Path]) -> list[Side]:
+        """`roots` are the folders in which the good and the bad release lie."""
+        called = self.place.called if self.place else (0, 0)
+        return [
+            # A run that was killed has left no record, so the other's has to do.
+            Side(root, frozenset(run.imported or self.runs[0].imported), run.executed, run.lines, n)
+            for root, run, n in zip(roots, self.runs, called, strict=True)
+        ]
+
+    def for_kind(self, kind: Kind) -> Inspection:
+        """Another random state that no tensor shows is no place, unless the change is of that."""
+        unused = self.location and self.location.what == "random state" and kind != "rng"
+        return replace(self, place=None) if unused else self
 
     def reaches_beyond(self, other: Inspection) -> bool:
         pairs = zip(self.runs, other.runs, strict=True)

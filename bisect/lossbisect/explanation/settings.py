@@ -13,8 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from lossbisect.explanation.functions import syntax
-from lossbisect.explanation.functions.release import Release
-from lossbisect.explanation.functions.swaps import Swap
+from lossbisect.explanation.functions.swaps import Difference, Swap
 from lossbisect.explanation.functions.trials import parses
 from lossbisect.explanation.functions.units import Unit
 from lossbisect.readers.python import BYTE_ORDER_MARK, parse
@@ -32,7 +31,7 @@ _PREPARES_INPUT = re.compile(r"(?i)tokeniz|process|extract")
 
 @dataclass(frozen=True)
 class Site:
-    """A call in the user's code."""
+    """A call in the user's code, or a dictionary of options."""
 
     file: str
     first: int
@@ -41,6 +40,8 @@ class Site:
     column: int
     callee: str
     keywords: frozenset[str]
+    # Whether it is written `{"name": value}`. Then `callee` is the variable that holds it.
+    in_braces: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,14 +57,16 @@ class Setting:
     def __str__(self) -> str:
         if not self.sites:
             return f"{self.name} = {self.value}"
-        return f"{self.sites[0].callee.rpartition('.')[2]}(..., {self.name}={self.value})"
+        callee = "dict" if self.sites[0].in_braces else self.sites[0].callee.rpartition(".")[2]
+        return f"{callee}(..., {self.name}={self.value})"
 
     def edits(self, sources: Mapping[str, str]) -> list[tuple[str, int, str, str]]:
         """Each line to edit: its file, its number, and its text before and after."""
         edits: dict[tuple[str, int], tuple[str, str]] = {}
         # Where a file doesn't import torch, the user would add that.
-        argument = f" {self.name}={re.sub(r'^torch', _TORCH, self.value)}"
+        value = re.sub(r"^torch", _TORCH, self.value)
         for site in sorted(self.sites, key=lambda site: -site.column):
+            argument = f" {self.name!r}: {value}" if site.in_braces else f" {self.name}={value}"
             lines = sources[site.file].removeprefix(BYTE_ORDER_MARK).split("\n")
             place, before = (site.file, site.last), lines[site.last - 1]
             line = (edits[place][1] if place in edits else before).encode()
@@ -75,29 +78,64 @@ class Setting:
         return [(*place, *texts) for place, texts in edits.items()]
 
 
-def settings_to_try(
-    swaps: Sequence[Swap], bad: Release, sources: Mapping[str, str], on_cuda: bool
-) -> list[Setting]:
-    """`sources` are the user's files, by name."""
-    calls = _Calls(bad, sources)
+def likely_settings(swaps: Sequence[Swap], calls: Calls, seen: str) -> list[Setting]:
+    """The switches that bear on `seen`, and the old defaults of what the user calls."""
+    called = [swap for swap in swaps if calls.reaches(swap)]
+    defaults = [one for swap in called for one in _old_defaults(swap, calls, or_any=False)]
+    return _distinct([*_switches(calls, seen), *defaults])
+
+
+def settings_to_try(swaps: Sequence[Swap], calls: Calls, on_cuda: bool) -> list[Setting]:
+    """`swaps` are the proved ones, or else the suspects."""
     changed = " ".join(text for swap in swaps for unit in swap.units for text in unit.text)
-    found: list[tuple[int, Setting]] = []
+    found = [one for swap in swaps for one in _old_defaults(swap, calls, or_any=True)]
+    found += _switches(calls, changed)
     for swap in swaps:
-        before, after = (dict(_defaults(unit)) if unit else {} for unit in (swap.old, swap.new))
-        for name, value in before.items():
-            if after.get(name, value) != value:
-                taking = calls.taking(name, value, or_any=True)
-                found += [(0, replace(one, was_default=True)) for one in taking]
+        after = dict(_defaults(swap.new)) if swap.new else {}
         for name, value in sorted(_tested(swap.new) - _tested(swap.old)):
             if value != after.get(name):
-                found += [(2, one) for one in calls.taking(name, value)]
+                found += calls.taking(name, value)
+    found += _switches(calls, None)
+    found += [Setting(_TF32, value, ()) for value in ("False", "True") if on_cuda]
+    return _distinct(found)
+
+
+def newly_tested_options(calls: Calls) -> list[Setting]:
+    """For a default in compiled code, of which the Python code around it may show a trace.
+
+    These are the words that a class now compares one of its arguments with, and didn't before.
+    """
+    found = []
+    for cls, sites in calls.configured():
+        old = calls.difference.good.unit(cls.file, cls.name)
+        before, after = (
+            {test for member in unit.module.members(unit.name) for test in _tested(member)}
+            for unit in (old or cls, cls)
+        )
+        for name, value in sorted(after - before):
+            free = tuple(site for site in sites if name not in site.keywords)
+            if free and value[0] in "'\"" and name in calls.arguments(cls):
+                found.append(Setting(name, value, free))
+    return _distinct(found)
+
+
+def _old_defaults(swap: Swap, calls: Calls, or_any: bool) -> Iterator[Setting]:
+    before, after = (dict(_defaults(unit)) if unit else {} for unit in (swap.old, swap.new))
+    for name, value in before.items():
+        if after.get(name, value) != value:
+            yield from (replace(s, was_default=True) for s in calls.taking(name, value, or_any))
+
+
+def _switches(calls: Calls, about: str | None) -> Iterator[Setting]:
+    """Those whose subject `about` mentions, or all of them."""
     for names, value, subject in _SWITCHES:
-        accepted = next(filter(None, (calls.taking(name, value) for name in names)), [])
-        found += [(1 if re.search(subject, changed, re.I) else 3, one) for one in accepted]
-    found += [(3, Setting(_TF32, value, ())) for value in ("False", "True") if on_cuda]
-    ranked = (setting for _, setting in sorted(found, key=lambda pair: pair[0]))
+        if about is None or re.search(subject, about, re.IGNORECASE):
+            yield from next(filter(None, (calls.taking(name, value) for name in names)), [])
+
+
+def _distinct(settings: Sequence[Setting]) -> list[Setting]:
     unique: dict[object, Setting] = {}
-    for setting in ranked:
+    for setting in settings:
         unique.setdefault((str(setting), setting.sites), setting)
     return list(unique.values())
 
@@ -120,11 +158,9 @@ def _defaults(unit: Unit) -> Iterator[tuple[str, str | None]]:
     if isinstance(node, ast.AnnAssign | ast.Assign) and unit.owner:
         yield unit.short, _literal(node.value)
     if isinstance(node, syntax.FUNCTIONS):
-        args = node.args
-        padded = [None] * len(args.args) + args.defaults
-        pairs = zip(reversed(args.args), reversed(padded), strict=False)
-        for arg, default in (*pairs, *zip(args.kwonlyargs, args.kw_defaults, strict=True)):
-            yield arg.arg, _literal(default)
+        defaults = syntax.defaults(node)
+        for arg in (*node.args.args, *node.args.kwonlyargs):
+            yield arg.arg, _literal(defaults.get(arg.arg))
     for call in unit.calls:
         taken = isinstance(call.func, ast.Attribute) and call.func.attr in ("pop", "get")
         if taken and "kwargs" in ast.unparse(call.func) and call.args:
@@ -159,19 +195,34 @@ def _read(node: ast.expr) -> str:
     return syntax.last_name(node).lstrip("_")
 
 
-class _Calls:
+def _sites_in(file: str, tree: ast.AST) -> Iterator[tuple[str, Site]]:
+    """Each with the name of what it calls."""
+    assignments = (node for node in ast.walk(tree) if isinstance(node, ast.Assign))
+    variables = {node.value: ast.unparse(node.targets[0]) for node in assignments}
+    for node in ast.walk(tree):
+        if not isinstance(node, ast.Call | ast.Dict):
+            continue
+        span = node.lineno, node.end_lineno or 0, (node.end_col_offset or 0) - 1
+        if isinstance(node, ast.Dict):
+            keys = frozenset(str(key.value) for key in node.keys if isinstance(key, ast.Constant))
+            yield "dict", Site(file, *span, variables.get(node, "{...}"), keys, in_braces=True)
+        elif name := syntax.last_name(node.func):
+            given = frozenset(k.arg for k in node.keywords if k.arg)
+            yield name, Site(file, *span, ast.unparse(node.func), given)
+
+
+class Calls:
     """The user's calls, and the definitions of the bad release that go by the same names."""
 
-    def __init__(self, bad: Release, sources: Mapping[str, str]) -> None:
-        self._bad = bad
+    def __init__(self, difference: Difference, sources: Mapping[str, str]) -> None:
+        """`sources` are the user's files, by name."""
+        self.difference = difference
+        self._bad = bad = difference.bad
         self._sites: dict[str, list[Site]] = defaultdict(list)
         for file, source in sources.items():
             with contextlib.suppress(SyntaxError, ValueError, RecursionError):
-                for node in ast.walk(parse(source)):
-                    if isinstance(node, ast.Call) and (name := syntax.last_name(node.func)):
-                        span = node.lineno, node.end_lineno or 0, (node.end_col_offset or 0) - 1
-                        given = frozenset(k.arg for k in node.keywords if k.arg)
-                        self._sites[name].append(Site(file, *span, ast.unparse(node.func), given))
+                for name, site in _sites_in(file, parse(source)):
+                    self._sites[name].append(site)
         self._units: dict[str, list[Unit]] = defaultdict(list)
         for unit in (*sorted(bad.ran, key=lambda u: (u.file, u.name)), *self._classes()):
             self._units[unit.short.lstrip("_")].append(unit)
@@ -183,12 +234,31 @@ class _Calls:
                 if unit := self._bad.unit(file, name):
                     yield unit
 
+    def reaches(self, swap: Swap) -> bool:
+        """Whether the user calls this function, or its class, by name."""
+        return swap.short in self._sites or swap.owner in self._sites
+
+    def configured(self) -> Iterator[tuple[Unit, list[Site]]]:
+        """Each class that the user calls, or whose arguments are most of a dictionary's keys."""
+        for name, sites in self._sites.items():
+            for unit in self._units.get(name, []):
+                if unit.kind == "class":
+                    yield from ((cls, sites) for cls in self._bad.lineage(unit))
+        modules = filter(None, map(self._bad.module, self.difference.files))
+        classes = [
+            unit for module in modules for unit in module.members("") if unit.kind == "class"
+        ]
+        for site in self._sites.get("dict", []):
+            for cls in classes:
+                if len(site.keywords & self.arguments(cls)) > max(1, len(site.keywords) / 2):
+                    yield cls, [site]
+
     def taking(self, name: str, value: str | None, or_any: bool = False) -> list[Setting]:
         """`or_any` lets a definition do that takes any keyword, and may pass it on."""
         named, passing = [], []
         for callee, sites in self._sites.items() if value else ():
             units = self._units.get(callee, [])
-            takers = [unit for unit in units if name in self._arguments(unit)]
+            takers = [unit for unit in units if name in self.arguments(unit)]
             sides = {bool(_PREPARES_INPUT.search(unit.file)) for unit in takers} or {False}
             free = [
                 site
@@ -212,7 +282,7 @@ class _Calls:
         fields = (m for m in members if m.short == "__init__" or m.kind == "value")
         return [m for m in fields if not isinstance(m.nodes[-1], ast.Assign)]
 
-    def _arguments(self, unit: Unit) -> set[str]:
+    def arguments(self, unit: Unit) -> set[str]:
         return {name for member in self._members(unit) for name, _ in _defaults(member)}
 
     def _passes_on(self, unit: Unit) -> bool:

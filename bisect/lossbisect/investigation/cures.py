@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,9 +10,8 @@ from lossbisect.comparison.verdict import Blocked
 from lossbisect.environments.build import Builder
 from lossbisect.environments.installed import find_installed
 from lossbisect.environments.model import Candidate
-from lossbisect.explanation.functions.contract import Trial
+from lossbisect.explanation.functions.contract import Patch, Trial
 from lossbisect.investigation.judge import Judge
-from lossbisect.storage import digest
 from lossbisect.symptoms.numbers import Results
 
 
@@ -32,9 +30,9 @@ class CureTester:
             self.good, self.judge.target.step if self.judge.target else None
         )
 
-    def patched(self, files: Mapping[str, str]) -> Candidate:
-        name, bad = digest(files)[:6], traced(self.bad, self.package)
-        return bad.patched(f"{bad.label} patch {name}", files)
+    def patched(self, patch: Patch) -> Candidate:
+        release = traced(self.bad if patch.into_bad else self.good, self.package)
+        return release.patched(f"{release.label} with {patch.what}", patch.files)
 
     def cure(self, candidate: Candidate, proving: bool = True) -> Trial:
         """A trial of what may be offered to the user, which has to give the good results too."""

@@ -51,6 +51,8 @@ class Finding:
     # What swapping its functions showed.
     proof: Proof | None = None
     advice: tuple[Evidence, ...] = ()
+    # The setting that was seen to work, as the recorder takes it.
+    working_setting: str = ""
     # For `compare`: the condition that both ran under, each parameter's gradient, and their sum.
     condition: Setting = ()
     gradients: tuple[GradientRow, ...] = ()
@@ -66,6 +68,11 @@ class Finding:
     @property
     def is_rounding(self) -> bool:
         return self.change.kind == "rounding"
+
+    @property
+    def dtype_changed(self) -> bool:
+        place = self.change.location
+        return bool(self.verdict.dtype_change or (place and place.good_dtype != place.bad_dtype))
 
     @property
     def blames_its_package(self) -> bool:
@@ -88,7 +95,8 @@ class Finding:
         """A commit takes the advice that was found for its release."""
         keys = ("undone_in", "pin", "setting", "lines", "patch")
         fields = {key: getattr(other.change, key) for key in keys}
-        return replace(self, advice=other.advice).changed(**fields)
+        advised = replace(self, advice=other.advice, working_setting=other.working_setting)
+        return advised.changed(**fields)
 
     def advising(self, *advice: Evidence) -> Finding:
         return replace(self, advice=(*self.advice, *advice))

@@ -18,6 +18,7 @@ from lossbisect.environments.model import Candidate
 from lossbisect.errors import Lacking, LossbisectError
 from lossbisect.investigation.edited import EditedScript
 from lossbisect.runs.model import Experiment, Mode, Run
+from lossbisect.runs.probe import Probe
 from lossbisect.runs.runner import Job, Runner
 from lossbisect.runs.store import length
 
@@ -110,6 +111,10 @@ class Oracle:
     @property
     def device(self) -> str:
         return self._runner.executor.machine.device
+
+    @property
+    def probe(self) -> Probe:
+        return self._runner.probe
 
     @property
     def deterministic(self) -> bool:

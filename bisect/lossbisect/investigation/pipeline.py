@@ -71,7 +71,8 @@ def investigate(space: Space, judge: Judge, stages: Stages) -> Conclusion:
         ends = replace(ends, judge=replace(ends.judge))  # It remembers that they didn't run.
         findings = locate(ends)
     stages.tell_of(ends.judge, findings)
-    findings = stages.explain.each(ends.judge, findings)
+    explain = replace(stages.explain, tries_settings=stages.advise.enabled)
+    findings = explain.each(ends.judge, findings)
 
     # Other random numbers can hide a change, so a second search has them aligned.
     if aligned := aligned_ends(ends, findings):

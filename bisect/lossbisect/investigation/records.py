@@ -24,10 +24,10 @@ _MAX_SOURCES = 50
 def run_name(candidate: Candidate, mode: Mode) -> str:
     label = " ".join(filter(None, [candidate.label, mode.describe()]))
     slug = re.sub(r"[^\w.+=]+", "-", label, flags=re.ASCII).strip("-.")[:60]
-    pins: tuple[str, ...] = ()
+    pins: tuple[object, ...] = ()
     with contextlib.suppress(Untestable):
-        pins = candidate.environment().requirements
-    # One release may have run on two stacks.
+        pins = (*candidate.environment().requirements, *candidate.environment().patch)
+    # One release may have run on two stacks, and two patches may have one description.
     return f"{slug}-{digest(label + mode.measure, pins, candidate.arguments)[:4]}"
 
 

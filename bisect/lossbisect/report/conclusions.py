@@ -66,7 +66,8 @@ def _worded(found: Finding, symptom: Symptom, patch_file: str) -> Change:
 
 def _qualified(found: Finding, evidence: Evidence) -> Evidence:
     """To take back a later change alone doesn't bring the good results back."""
-    if not (found.change.after_another and evidence.claim in ("restored", "patch", "setting")):
+    cures = ("restored", "lines restored", "patch", "setting")
+    if not (found.change.after_another and evidence.claim in cures):
         return evidence
     aligned = " with the random streams aligned" if found.experiment.mode.align else ""
     how = f"takes this change back {{over}}{aligned}, and leaves the earlier ones"

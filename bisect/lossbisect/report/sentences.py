@@ -166,6 +166,13 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
         f"Restoring {_names(names)} {how.format(over=over)}"
         + (", and none of them can be left out." if len(names) > 1 else ".")
     ),
+    "lines restored": lambda names, how, over: (
+        f"Restoring some lines of {_names(names)} {how.format(over=over)}."
+    ),
+    "brought about": lambda names: (
+        f"Putting the new {_names(names)} into the good release is enough to bring the change "
+        "about. No old code that was put into the bad release undid it, so there is no patch."
+    ),
     "same outcome": lambda failure, runs, over: (
         f"Both fail in the same way: {quoted(failure.cause)}."
         if failure
@@ -323,9 +330,9 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
         f"The bad side is merely different, as far as these seeds show: {_seeds(**facts)}"
     ),
     "seeds apart": _seeds_apart,
-    "swap control": "The bad release gave the good result with nothing swapped, so swapping "
-    "proves nothing.",
-    "swaps unfinished": "Swapping stopped after {trials} tries: restoring {count} of the "
+    "swap control": "A copy of one release gave the other's result with nothing swapped, so "
+    "swapping proves nothing.",
+    "swaps unfinished": "Swapping stopped after {trials} tries: swapping {count} of the "
     "changed definitions may be enough, but the proof that each is needed is unfinished.",
     "swaps spent": "Swapping stopped after {trials} tries, of which {crashed} would not run, "
     "before any undid the change.",
@@ -333,15 +340,15 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
         f"None of the Python code that ran has changed; {_elsewhere(unreadable)}"
     ),
     "third numbers": lambda unreadable: (
-        "Restoring the changed Python code that ran gives a third result; part of "
+        "Restoring all of the imported Python files gives a third result; part of "
         + _elsewhere(unreadable)
     ),
     "bad numbers stay": lambda unreadable: (
-        "Restoring the changed Python code that ran doesn't undo the change; "
+        "Restoring all of the imported Python files doesn't undo the change; "
         + _elsewhere(unreadable)
     ),
     "swaps crash": "{crashed} of {trials} patched releases would not run, and no other undid the "
-    "change.",
+    "change. Whether the cause lies in the package's Python files is left open.",
 }
 
 

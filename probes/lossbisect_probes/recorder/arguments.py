@@ -24,7 +24,7 @@ EDITS = "LOSSBISECT_EDITS"
 
 def add(settings: Settings, record: Callable[[str, int], None]) -> None:
     """`record` is told of each line that is edited."""
-    setting = json.loads(os.environ.get(VARIABLE, "{}"))
+    setting = json.loads(os.environ.get(VARIABLE) or settings.setting or "{}")
     needed = json.loads(os.environ.get(EDITS, "[]"))
     if "statement" in setting:
         after_import("torch", lambda torch: exec(setting["statement"], {"torch": torch}))

@@ -8,7 +8,7 @@ import pytest
 
 from lossbisect.evidence import Coverage
 from lossbisect.explanation.functions.contract import Side, Trial
-from lossbisect.explanation.functions.find import find_functions
+from lossbisect.explanation.functions.find import difference_between, find_functions
 
 COVERED = Coverage(("loss",), 1)
 
@@ -21,13 +21,13 @@ def write(root, files):
 
 def probe(root):
     """What `toy.loss()` gives with the release in `root`, and the side that describes the run."""
-    executed = set()
+    executed = {}
 
     def record(frame, event, arg):
         code = frame.f_code
         if event == "call" and code.co_filename.startswith(f"{root}/"):
             file = code.co_filename.removeprefix(f"{root}/")
-            executed.add((file, code.co_firstlineno, code.co_name))
+            executed[file, code.co_firstlineno, code.co_name] = None
 
     sys.path.insert(0, str(root))
     sys.setprofile(record)
@@ -38,7 +38,7 @@ def probe(root):
         sys.path.remove(str(root))
         for name in [name for name in sys.modules if name.split(".")[0] == "toy"]:
             del sys.modules[name]
-    return loss, Side(root, frozenset(file for file, _, _ in executed), frozenset(executed))
+    return loss, Side(root, frozenset(file for file, _, _ in executed), tuple(executed))
 
 
 class Releases:
@@ -61,8 +61,9 @@ class Releases:
 
     def _try(self, patch):
         root = self.folder / f"patch{len(self.outcomes)}"
-        shutil.copytree(self.bad.root, root, ignore=shutil.ignore_patterns("__pycache__"))
-        write(root, patch)
+        release = self.bad if patch.into_bad else self.good
+        shutil.copytree(release.root, root, ignore=shutil.ignore_patterns("__pycache__"))
+        write(root, patch.files)
         try:
             loss, _ = probe(root)
             trial = Trial(
@@ -73,8 +74,9 @@ class Releases:
         self.outcomes.append(trial.outcome)
         return trial
 
-    def find(self, *hints, **options):
-        return find_functions(self.good, self.bad, hints, self.try_patches, **options)
+    def find(self, *hints, runner=None, **options):
+        difference = difference_between(self.good, self.bad)
+        return find_functions(difference, hints, runner or self.try_patches, **options)
 
     def culprits(self):
         finding = self.find()

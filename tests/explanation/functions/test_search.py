@@ -3,7 +3,6 @@ import random
 import pytest
 
 from lossbisect.explanation.functions.contract import Hint, Trial
-from lossbisect.explanation.functions.find import find_functions
 from lossbisect.report.sentences import sentence
 
 
@@ -25,7 +24,7 @@ def test_exactly_the_guilty_set_is_found(releases, seed, width):
     assert finding.suspects == ()
     assert finding.trials == len(pair.outcomes)
     assert max(map(len, pair.batches)) == width
-    patches = [tuple(patch.items()) for batch in pair.batches for patch in batch]
+    patches = [tuple(patch.files.items()) for batch in pair.batches for patch in batch]
     assert len(set(patches)) == len(patches)
 
 
@@ -135,9 +134,7 @@ def test_a_change_outside_python_code_proves_nothing(releases):
 )
 def test_a_runner_that_always_says_the_same_proves_nothing(releases, outcome, reason):
     pair = releases(*unranked(5, 2))
-    finding = find_functions(
-        pair.good, pair.bad, [], lambda patches: [Trial(outcome)] * len(patches)
-    )
+    finding = pair.find(runner=lambda patches: [Trial(outcome)] * len(patches))
     assert finding.functions == ()
     assert reason in sentence(finding.evidence)
 
@@ -151,4 +148,4 @@ def test_a_file_that_cannot_be_parsed_is_named(releases):
 def test_the_runners_errors_propagate(releases):
     pair = releases(*unranked(2, 1))
     with pytest.raises(ZeroDivisionError):
-        find_functions(pair.good, pair.bad, [], lambda patches: 1 / 0)
+        pair.find(runner=lambda patches: 1 / 0)

@@ -2,5 +2,8 @@
 
     units -> release -> swaps -> ranking -> search (over patching, links, crashes) -> find
 
+Across a refactor, `renames` matches the definitions, `statements` swaps less than a function, and
+`files` puts whole files back.
+
 Nothing here runs a probe or writes a file: the caller tries each patch and says how it went.
 """

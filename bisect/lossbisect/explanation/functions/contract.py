@@ -1,7 +1,7 @@
 """What the function search is given."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -15,19 +15,37 @@ class Side:
 
     root: Path
     imported: frozenset[str]
-    executed: frozenset[tuple[str, int, str]]
-    """The file, `co_firstlineno` and `co_name` of each code object that was called."""
+    executed: Sequence[tuple[str, int, str]]
+    """The file, `co_firstlineno` and `co_name` of each code object, by its first call."""
+    lines: Mapping[str, Collection[int]] = field(default_factory=dict)
+    """The lines that were seen to run. Not every function's were watched."""
+    called_before_difference: int = 0
+    """How many of `executed` came before the first difference. 0 if it lies in the result."""
 
 
 @dataclass(frozen=True)
 class Hint:
-    """Where to look first: a line of one side, a file, or a class."""
+    """Where to look first: a line of one side, a file, a class, or the code that sets a name."""
 
     file: str | None = None
     line: int | None = None
     side: Literal["good", "bad"] = "bad"
     class_name: str | None = None
     weight: float = 1.0
+    name: str | None = None
+
+    def flipped(self) -> "Hint":
+        return replace(self, side="good" if self.side == "bad" else "bad")
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Files to replace or add in one release."""
+
+    files: Mapping[str, str]
+    # For a run's label, such as "the old Trainer.train".
+    what: str
+    into_bad: bool = True
 
 
 @dataclass(frozen=True)
@@ -49,5 +67,5 @@ class Trial:
         return self.outcome == "good" and self.results != "changed"
 
 
-TryPatches = Callable[[Sequence[Mapping[str, str]]], Sequence[Trial]]
-"""Runs the bad release once for each mapping, with those files replaced or added."""
+TryPatches = Callable[[Sequence[Patch]], Sequence[Trial]]
+"""Runs each patched release once."""

@@ -12,6 +12,7 @@ from lossbisect.explanation.functions.units import Unit
 def find_links(difference: Difference, swaps: Sequence[Swap]) -> dict[Swap, set[Swap]]:
     """For each swap, those that should go with it."""
     links: dict[Swap, set[Swap]] = defaultdict(set)
+    swaps = [swap for swap in swaps if not swap.part]
     functions = [s for s in swaps if s.old and s.new and s.old.kind == s.new.kind == "function"]
     sets: dict[Unit, set[str]] = {}
     gets: dict[Unit, set[str]] = {}

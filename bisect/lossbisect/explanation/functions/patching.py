@@ -5,18 +5,21 @@ Support only ever binds a name that the bad release leaves unbound, so it replac
 
 import ast
 import builtins
+import re
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from lossbisect.explanation.functions import syntax
-from lossbisect.explanation.functions.swaps import Difference, Swap
+from lossbisect.explanation.functions.swaps import Difference, Part, Swap
 from lossbisect.explanation.functions.units import Module, Unit
 
 
 def build_patch(difference: Difference, swaps: Iterable[Swap]) -> dict[str, str]:
     """The files that differ from the bad release's. The order of `swaps` plays no part."""
-    return _Patcher(difference).build(sorted(swaps, key=lambda swap: swap.label))
+    ordered = sorted(swaps, key=lambda s: (s.label, [[n.lineno for n in side] for side in s.code]))
+    return _Patcher(difference).build(ordered)
 
 
 class _Patcher:
@@ -45,7 +48,9 @@ class _Patcher:
 
     def _apply(self, swap: Swap, module: Module) -> None:
         old, new = swap.old, swap.new
-        if old and not new and swap.owner:
+        if old and swap.part:
+            self._put_part(swap.part, old, module)
+        elif old and not new and swap.owner:
             self._add_member(old, module.units[swap.owner])
         elif old and (not new or "import" in (old.kind, new.kind)):
             # One import statement may bind other names too, so it stays and is overridden.
@@ -54,6 +59,19 @@ class _Patcher:
             self.edits[module].append((new.ready, new.ready, f"del {new.name}\n"))
         elif new:
             self._replace(old, new)
+
+    def _put_part(self, part: Part, old: Unit, module: Module) -> None:
+        indent, (start, end) = module.indent(part.new), module.span(part.new)
+        text = self._source(old, part.old, module, indent) or "pass"
+        if part.place == "before":
+            end, text = start, f"{text}\n{indent}"
+        elif part.place == "after":
+            start, text = end, f"\n{indent}{text}"
+        elif isinstance(part.new, ast.expr) and "\n" in text:
+            text = f"({text})"
+        self.edits[module].append((start, end, text))
+        if statements := [ast.Expr(n) if isinstance(n, ast.expr) else n for n in part.old]:
+            self.unsupported.append((replace(old, nodes=tuple(statements)), module))
 
     def _replace(self, old: Unit | None, new: Unit) -> None:
         module = new.module
@@ -64,6 +82,8 @@ class _Patcher:
                 text = self._source(old, [old.nodes[index]], module, indent, header=header)
             elif old and (new.kind != "statement" or index == len(new.nodes) - 1):
                 text = self._source(old, self._in_force(old), module, indent)
+            if old and old.short != new.short:
+                text = re.sub(rf"\b(def|class) {old.short}\b", rf"\1 {new.short}", text, count=1)
             self.edits[module].append((*module.span(node, header=header), text))
         if old:
             self.unsupported.append((old, module))
@@ -75,7 +95,12 @@ class _Patcher:
 
     @staticmethod
     def _source(
-        old: Unit, nodes: list[ast.stmt], into: Module, indent: str, *, header: bool = False
+        old: Unit,
+        nodes: Sequence[ast.stmt | ast.expr],
+        into: Module,
+        indent: str,
+        *,
+        header: bool = False,
     ) -> str:
         text = f"\n{indent}".join(old.module.source(n, indent, header=header) for n in nodes)
         for node in syntax.walk(nodes if old.file != into.file else ()):
@@ -154,7 +179,11 @@ class _Patcher:
         old = self.good.unit(home, name) or self.good.resolve(home, name)
         if not old or hasattr(builtins, name) or self.bad.resolve(module.file, name):
             return 0
-        new = self.difference.counterpart(old)
+        new = self._successor(old)
+        if new and new.module is module and new.name != name:
+            self.placed[module.file, name] = new.ready
+            self.edits[module].append((new.ready, new.ready, f"{name} = {new.name}\n"))
+            return new.ready
         if old.kind != "import" and (new or old.file != home):
             self.placed[module.file, name] = offset = module.after_imports
             self.edits[module].append((offset, offset, self._import_definition(old, name)))
@@ -175,11 +204,16 @@ class _Patcher:
     def _import_definition(self, old: Unit, alias: str) -> str:
         if old.file not in self.good.imported:
             return ""  # The old code never reached it.
-        new = self.difference.counterpart(old)
+        new = self._successor(old)
         if not new:
             self._restore(old.file, old.name)
         dotted = (new or old).file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-        return _optional(f"from {dotted} import {old.name} as {alias}")
+        return _optional(f"from {dotted} import {(new or old).name} as {alias}")
+
+    def _successor(self, old: Unit) -> Unit | None:
+        """Old code may not call a renamed function as it now expects, so it brings its own."""
+        new = self.difference.counterpart(old)
+        return None if new and new.name != old.name and old.kind == "function" else new
 
     def _restore(self, file: str, name: str) -> None:
         if file not in self.good.imported:

@@ -19,10 +19,13 @@ class Release:
         self._packages = {file.split("/")[0].removesuffix(".py") for file in side.imported}
         self._modules: dict[str, Module | None] = {}
         self._files: dict[str, str | None] = {}
-        self._called: dict[str, set[tuple[int, str]]] = defaultdict(set)
-        for file, line, name in side.executed:
+        self._lines = {file: frozenset(lines) for file, lines in side.lines.items()}
+        # For each call, how many other functions were first called between it and the difference.
+        self._called: dict[str, dict[tuple[int, str], int]] = defaultdict(dict)
+        before = side.called_before_difference or len(side.executed)
+        for position, (file, line, name) in enumerate(side.executed, start=1):
             if name != "<module>":
-                self._called[file].add((line, name))
+                self._called[file][line, name] = before - position
 
     def module(self, file: str) -> Module | None:
         if file not in self._modules:
@@ -86,10 +89,22 @@ class Release:
         return any(f"{c.name}.{name}" in c.module.units for c in self.lineage(cls))
 
     def called(self, file: str, node: ast.stmt) -> bool:
+        return self.lead(file, node) is not None
+
+    def lead(self, file: str, node: ast.stmt) -> int | None:
+        """How long before the first difference a function was first called. Below 0 is after it."""
         if not isinstance(node, syntax.FUNCTIONS):
-            return False
-        calls = self._called.get(file, ())
-        return any((n, node.name) in calls for n in range(first_line(node), node.lineno + 1))
+            return None
+        calls = self._called.get(file, {})
+        keys = ((line, node.name) for line in range(first_line(node), node.lineno + 1))
+        return next((calls[key] for key in keys if key in calls), None)
+
+    def reached(self, function: Unit, node: ast.stmt | ast.expr) -> bool:
+        """Whether this piece of a function ran. So it may have, if no line was watched."""
+        lines, whole = self._lines.get(function.file, frozenset()), function.nodes[-1]
+        if lines.isdisjoint(range(whole.lineno, (whole.end_lineno or 0) + 1)):
+            return function in self.ran
+        return not lines.isdisjoint(range(node.lineno, (node.end_lineno or 0) + 1))
 
     @cached_property
     def ran(self) -> frozenset[Unit]:
@@ -101,6 +116,13 @@ class Release:
                 found.update(u for u in units if any(self.called(file, n) for n in u.nodes))
                 found.update(module.at(line) for line, name in calls if name == "<lambda>")
         return frozenset(unit for unit in found if unit)
+
+    @cached_property
+    def ran_by_name(self) -> dict[str, list[Unit]]:
+        found = defaultdict(list)
+        for unit in sorted(self.ran, key=lambda unit: (unit.file, unit.name)):
+            found[unit.short].append(unit)
+        return found
 
     @cached_property
     def mentioned(self) -> frozenset[str]:

@@ -1,7 +1,8 @@
 """Find a set of swaps that brings the good numbers back, then make it 1-minimal."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, takewhile
+from itertools import islice, pairwise, takewhile
 
 from lossbisect.explanation.functions.swaps import Swap
 from lossbisect.explanation.functions.trials import Swaps, Trials
@@ -9,6 +10,7 @@ from lossbisect.search.subsets import by_prefixes, one_minimal
 
 _TRIED_ALONE = 3
 _FIRST_GROUP = 8
+_GROUP_STARTS = (0, 1, 2, 4, 8, 16, 24, 32, 48, 64)
 _SMALL_SET = 5
 # A set of up to this many is reduced one by one, once halving it has crashed twice.
 _TANGLED_SET = 12
@@ -16,18 +18,46 @@ _TANGLED_SET = 12
 _FRUITLESS = 20
 
 
-def find_good(trials: Trials) -> Swaps | None:
-    """Small guesses first, then everything, then whatever still might run."""
-    near = [swap for swap in trials.ranked if not swap.remote]
+def likeliest_alone(trials: Trials) -> Swaps | None:
+    near = _near(trials)
+    alone = [frozenset([swap]) for swap in near[:_TRIED_ALONE]]
+    return _first_mended(trials, alone, frozenset(near), repairs=2, largest=_TANGLED_SET)
+
+
+def each_that_stands_alone(trials: Trials) -> Swaps | None:
+    """Where mixtures crash, swaps that seem to need no other may not."""
+    near = _near(trials)
+    pool, alone = frozenset(near), (frozenset([swap]) for swap in near)
+    free = (swaps for swaps in alone if trials.linked(swaps, pool) == swaps)
+    return _first_mended(trials, islice(free, _FIRST_GROUP), pool, repairs=0)
+
+
+def in_growing_groups(trials: Trials) -> Swaps | None:
+    """For swaps that need no other. A group that crashes or moves the numbers is halved."""
+    waiting = [trials.ranked[start:end] for start, end in pairwise(_GROUP_STARTS)]
+    while waiting and trials.count < _FRUITLESS and not trials.out_of_runs:
+        if not (group := waiting.pop(0)):
+            continue
+        if trials.is_good(swaps := frozenset(group)):
+            return swaps
+        if len(group) > 1 and swaps not in trials.that_gave("bad"):
+            waiting[:0] = [group[: len(group) // 2], group[len(group) // 2 :]]
+        movers = frozenset().union(*(one for one in trials.that_gave("other") if len(one) == 1))
+        if len(movers) > 1 and trials.is_good(movers):
+            return movers
+    return None
+
+
+def in_larger_sets(trials: Trials) -> Swaps | None:
+    """Likely groups first, then everything, then whatever still might run."""
+    near = _near(trials)
     pool, everything = frozenset(near), frozenset(trials.ranked)
     alone = [frozenset([swap]) for swap in near]
     groups = [frozenset(near[:_FIRST_GROUP]), *islice(_by_file(near), 1)]
-    if good := _first_mended(trials, alone[:_TRIED_ALONE] + groups, pool, repairs=2):
+    if good := _first_mended(trials, groups, pool, repairs=2):
         return good
-    if _mostly_crashed(trials):  # Then larger mixtures will too, and single swaps may not.
-        free = [swaps for swaps in alone if trials.linked(swaps, pool) == swaps]
-        if good := _first_mended(trials, free[:_FIRST_GROUP], pool, repairs=0):
-            return good
+    if mostly_crashed(trials) and (good := each_that_stands_alone(trials)):
+        return good
     for whole in filter(None, (pool, everything)):
         [tried] = trials.mended([whole], whole, repairs=5, shed=True)
         if trials.was_good(tried):
@@ -43,12 +73,16 @@ def find_good(trials: Trials) -> Swaps | None:
     return _first_mended(trials, [frozenset().union(*trials.that_gave("other"))], pool, repairs=2)
 
 
-def _mostly_crashed(trials: Trials) -> bool:
+def _near(trials: Trials) -> list[Swap]:
+    return [swap for swap in trials.ranked if not swap.remote]
+
+
+def mostly_crashed(trials: Trials) -> bool:
     return 2 * len(trials.that_gave("crashed")) > len(trials.results)
 
 
 def _hopeless(trials: Trials) -> bool:
-    return trials.count >= _FRUITLESS and _mostly_crashed(trials) and not trials.that_gave("other")
+    return trials.count >= _FRUITLESS and mostly_crashed(trials) and not trials.that_gave("other")
 
 
 def minimise(trials: Trials, good: Swaps) -> Swaps:
@@ -86,10 +120,12 @@ def _by_file(swaps: Sequence[Swap]) -> Iterator[Swaps]:
         yield frozenset(swap for swap in swaps if swap.file == file)
 
 
-def _first_mended(trials: Trials, sets: Iterable[Swaps], pool: Swaps, repairs: int) -> Swaps | None:
+def _first_mended(
+    trials: Trials, sets: Iterable[Swaps], pool: Swaps, repairs: int, largest: float = math.inf
+) -> Swaps | None:
     waiting = filter(None, sets)
     while batch := list(islice(waiting, trials.width)):
-        for tried in trials.mended(batch, pool, repairs):
+        for tried in trials.mended(batch, pool, repairs, largest=largest):
             if trials.was_good(tried):
                 return tried
     return None

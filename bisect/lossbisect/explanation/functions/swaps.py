@@ -4,14 +4,25 @@ import ast
 import builtins
 import filecmp
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from lossbisect.explanation.functions import syntax
 from lossbisect.explanation.functions.release import Release
+from lossbisect.explanation.functions.renames import find_renames
 from lossbisect.explanation.functions.units import Unit
 
 _METADATA = ("__all__", "__doc__", "__name__", "__version__")
+
+
+@dataclass(frozen=True)
+class Part:
+    """Statements of an old function, or one expression, and where they go in the new one."""
+
+    old: tuple[ast.stmt | ast.expr, ...]
+    new: ast.stmt | ast.expr
+    place: Literal["instead", "before", "after"] = "instead"
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +36,18 @@ class Swap:
     new: Unit | None
     remote: bool
     """Nothing that ran is seen to use it, so it is tried last."""
+    part: Part | None = None
+    """With one, the rest of the function stays new."""
+
+    def flipped(self) -> "Swap":
+        return replace(self, file=(self.old or self).file, old=self.new, new=self.old)
+
+    @property
+    def code(self) -> tuple[Sequence[ast.stmt | ast.expr], Sequence[ast.stmt | ast.expr]]:
+        """What it puts in, and what it takes out."""
+        if self.part:
+            return self.part.old, [self.part.new] if self.part.place == "instead" else []
+        return self.old.nodes if self.old else (), self.new.nodes if self.new else ()
 
     @property
     def units(self) -> list[Unit]:
@@ -46,7 +69,8 @@ class Swap:
     def labels(self) -> list[str]:
         """The name of everything that making this swap rebinds."""
         prefix = f"{self.file}::{self.owner}." if self.owner else f"{self.file}::"
-        return [prefix + fellow.short for unit in self.units for fellow in unit.fellows]
+        units = self.units if self.units[-1].short == self.short else self.units[:1]
+        return [prefix + fellow.short for unit in units for fellow in unit.fellows]
 
 
 class Difference:
@@ -60,11 +84,14 @@ class Difference:
         """By name, the removed members that only old code could miss, each with its new class."""
         self._moved = self._find_moves()
         self._arrived = set(self._moved.values())
+        self._renamed = {
+            old.short: new.short for old, new in self._moved.items() if old.short != new.short
+        }
         found = {swap.label: swap for file in self.files for swap in self._in_file(file)}
         self.swaps = [s for s in found.values() if not any(word in s.short for word in _METADATA)]
 
     def counterpart(self, old: Unit) -> Unit | None:
-        """The same definition in the bad release, wherever it now lives."""
+        """The same definition in the bad release, wherever it lives and whatever its name."""
         return self._moved.get(old) or self.bad.unit(old.file, old.name)
 
     def _differs(self, file: str) -> bool:
@@ -79,22 +106,38 @@ class Difference:
             module = release.module(file) if file in release.imported else None
             for unit in module.members("") if module else []:
                 twin = other.unit(file, unit.name)
-                if unit.kind not in ("import", "statement") and (not twin or twin.kind == "import"):
+                replaced = twin and twin.alias_of and unit.kind in ("function", "class")
+                gone = not twin or twin.kind == "import" or replaced
+                if gone and unit.kind not in ("import", "statement"):
                     found[unit.name].append(unit)
         return found
 
     def _find_moves(self) -> dict[Unit, Unit]:
-        arrivals = self._only_in(self.bad, self.good)
+        arrivals, departures = (
+            self._only_in(self.bad, self.good),
+            self._only_in(self.good, self.bad),
+        )
         moved = {}
-        for name, departures in self._only_in(self.good, self.bad).items():
-            for old in departures:
-                options = [new for new in arrivals[name] if new.kind == old.kind]
+        for name, namesakes in departures.items():
+            for old in namesakes:
                 new = self.bad.resolve(old.file, name)
+                if new and new.alias_of and old.kind != "value":
+                    new = self.bad.resolve(new.file, new.alias_of)
+                options = [
+                    one for one in arrivals[new.name if new else name] if one.kind == old.kind
+                ]
                 if new and new in options:
                     moved[old] = new
-                elif not new and len(options) == len(departures) == 1:
+                elif not new and len(options) == len(namesakes) == 1:
                     moved[old] = options[0]
-        return moved
+        gone, added = (
+            [u for units in only.values() for u in units if u in release.live and u not in known]
+            for only, release, known in (
+                (departures, self.good, set(moved)),
+                (arrivals, self.bad, set(moved.values())),
+            )
+        )
+        return moved | find_renames(gone, added)
 
     def _in_file(self, file: str) -> Iterator[Swap]:
         before, after = self.good.module(file), self.bad.module(file)
@@ -121,7 +164,7 @@ class Difference:
             # A decorator may stand in for the function, which then never runs itself.
             differs = old.short in self.bad.mentioned and self._redecorated(old, new)
         else:
-            differs = old.differs(new)
+            differs = old.differs(new, self._renamed)
         if differs:
             yield Swap(new.file, new.owner, old, new, not near)
 
@@ -141,6 +184,15 @@ class Difference:
     def _members(self, old_class: Unit, new_class: Unit) -> Iterator[Swap]:
         before = {unit.short: unit for unit in old_class.module.members(old_class.name)}
         after = {unit.short: unit for unit in new_class.module.members(new_class.name)}
+        gone = [
+            unit for name, unit in before.items() if name not in after and unit in self.good.ran
+        ]
+        added = [
+            unit for name, unit in after.items() if name not in before and unit in self.bad.ran
+        ]
+        for old, new in find_renames(gone, added).items():
+            if old.differs(new, {**self._renamed, old.short: new.short}):
+                yield Swap(new.file, new.owner, old, new, remote=False)
         for name, old in before.items():
             if name in after:
                 yield from self._changed(old, after[name])

@@ -1,7 +1,7 @@
 """Questions about a piece of Python syntax."""
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
@@ -15,16 +15,17 @@ def is_inert(node: object) -> bool:
     )
 
 
-def shape(node: object) -> object:
+def shape(node: object, renamed: Mapping[str, str] | None = None) -> object:
     """A value that is equal for code that differs only in layout, docstrings or annotations."""
     if isinstance(node, list | tuple):
-        return [shape(item) for item in node if not is_inert(item)]
+        return [shape(item, renamed) for item in node if not is_inert(item)]
     if isinstance(node, ast.AnnAssign) and node.value:
-        return ["Assign", [shape(node.target)], shape(node.value)]
+        return ["Assign", [shape(node.target, renamed)], shape(node.value, renamed)]
     if isinstance(node, ast.AST):
-        fields = (shape(v) for name, v in ast.iter_fields(node) if name not in _INERT_FIELDS)
-        return [type(node).__name__, *fields]
-    return repr(node)
+        fields = (value for name, value in ast.iter_fields(node) if name not in _INERT_FIELDS)
+        inner = None if isinstance(node, ast.Constant) else renamed
+        return [type(node).__name__, *(shape(value, inner) for value in fields)]
+    return repr(renamed.get(node, node) if renamed and isinstance(node, str) else node)
 
 
 def walk(nodes: Iterable[ast.AST], *skipped: str) -> Iterator[ast.AST]:
@@ -64,6 +65,13 @@ def last_name(node: ast.AST) -> str:
     if isinstance(node, ast.Attribute):
         return node.attr
     return node.id if isinstance(node, ast.Name) else ""
+
+
+def defaults(function: ast.FunctionDef | ast.AsyncFunctionDef) -> dict[str, ast.expr]:
+    args = function.args
+    positional = zip(reversed(args.posonlyargs + args.args), reversed(args.defaults), strict=False)
+    pairs = (*positional, *zip(args.kwonlyargs, args.kw_defaults, strict=True))
+    return {arg.arg: default for arg, default in pairs if default}
 
 
 def accepts(function: ast.AST, call: ast.Call, *, bound: bool) -> bool:

@@ -3,7 +3,7 @@
 import ast
 import copy
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
@@ -52,11 +52,13 @@ class Unit:
     def text(self) -> list[str]:
         return [self.module.text[slice(*self.module.span(node))] for node in self.nodes]
 
-    def differs(self, other: "Unit") -> bool:
+    def differs(self, other: "Unit", renamed: Mapping[str, str]) -> bool:
         if self.kind != other.kind:
             return True
         try:
-            return self.text != other.text and syntax.shape(self.own) != syntax.shape(other.own)
+            return self.text != other.text and (
+                syntax.shape(self.own, renamed) != syntax.shape(other.own, renamed)
+            )
         except RecursionError:  # A very long expression. The texts differ, so it may have changed.
             return True
 
@@ -89,6 +91,12 @@ class Unit:
     @cached_property
     def calls(self) -> Sequence[ast.Call]:
         return [n for n in self.parts if isinstance(n, ast.Call)]
+
+    @property
+    def alias_of(self) -> str | None:
+        """`New`, for `Old = New`."""
+        value = getattr(self.nodes[-1], "value", None) if self.kind == "value" else None
+        return value.id if isinstance(value, ast.Name) else None
 
     @property
     def fellows(self) -> list["Unit"]:
@@ -139,7 +147,7 @@ class Module:
         ]
         return max(holders, key=lambda unit: len(unit.owner), default=None)
 
-    def span(self, node: ast.stmt, *, header: bool = False) -> tuple[int, int]:
+    def span(self, node: ast.stmt | ast.expr, *, header: bool = False) -> tuple[int, int]:
         """The offsets of a statement with its decorators, or of a class's header alone."""
         start = self._offset(first_line(node), node.col_offset)
         if header and isinstance(node, ast.ClassDef):
@@ -150,11 +158,11 @@ class Module:
     def after(self, node: ast.stmt) -> int:
         return self._offsets[node.end_lineno or node.lineno]
 
-    def indent(self, node: ast.stmt) -> str:
+    def indent(self, node: ast.stmt | ast.expr) -> str:
         line = self.lines[node.lineno - 1]
         return line[: len(line) - len(line.lstrip())]
 
-    def source(self, node: ast.stmt, indent: str, *, header: bool = False) -> str:
+    def source(self, node: ast.stmt | ast.expr, indent: str, *, header: bool = False) -> str:
         """A statement's text, to be placed after `indent`. Strings keep their contents."""
         start, end = self.span(node, header=header)
         in_string = {
@@ -241,7 +249,7 @@ class Module:
             add(_label(node), "statement")
 
 
-def first_line(node: ast.stmt) -> int:
+def first_line(node: ast.stmt | ast.expr) -> int:
     decorators = node.decorator_list if isinstance(node, syntax.DEFINITIONS) else []
     return decorators[0].lineno if decorators else node.lineno
 

@@ -32,9 +32,9 @@ class Ends:
 
     @property
     def differ(self) -> bool:
-        """Whether there is something to search for. Behind other random numbers, rounding isn't."""
+        """Whether there is something to search for. Behind another change, rounding isn't."""
         if self.verdict.relation == "rounding":
-            return not self.judge.experiment.mode.align
+            return not (self.judge.experiment.mode.align or self.judge.experiment.mode.setting)
         return self.verdict.relation == "diverged" and not self.verdict.better
 
 

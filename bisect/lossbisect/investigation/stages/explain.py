@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from lossbisect.comparison.verdict import Blocked
 from lossbisect.environments.build import Builder
-from lossbisect.explanation.functions.contract import Side, Trial
-from lossbisect.explanation.functions.find import Proof, find_functions
+from lossbisect.explanation.functions.contract import Hint, Patch, Trial
+from lossbisect.explanation.functions.find import Proof, difference_between, find_functions
+from lossbisect.explanation.functions.swaps import Difference
 from lossbisect.explanation.inspection import Inspection
 from lossbisect.explanation.seeds import across_seeds
 from lossbisect.investigation.cures import CureTester, root_of, traced
 from lossbisect.investigation.finding import Finding, choose_answer
 from lossbisect.investigation.judge import Judge
+from lossbisect.investigation.stages.advise.setting import with_likely_setting
 from lossbisect.progress import log
-
-_INCOMPLETE = ("no code changed", "bad numbers stay", "third numbers")
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Explainer:
     builder: Builder
     enabled: bool = True
     seeds: int | None = None
+    # Whether the likeliest settings are tried, which is advice.
+    tries_settings: bool = False
 
     @property
     def likely_runs(self) -> int:
@@ -62,45 +65,62 @@ class Explainer:
         look = cheapest.evaluate(symptom.inspect, watched)
         if isinstance(look, Blocked):
             return _with_kind(judge, found.adding(look.leaving_open("The place")))
-        found = _with_kind(judge, found.changed(location=look.location))
+        found = _with_kind(judge, found)
+        look = look.for_kind(found.change.kind)
+        found = found.changed(location=look.location)
         if not found.blames_its_package:
             return found
         tester = CureTester(judge, found.good, found.bad, change.packages[0])
-        if not (proof := self._proof(tester, look)):
+        roots = [root_of(self.builder, side, tester.package) for side in pair]
+        if not (roots[0] and roots[1]):
             return found
+        difference = difference_between(*look.sides((roots[0], roots[1])))
+        if self.tries_settings and not judge.experiment.mode.setting:
+            found = with_likely_setting(tester, difference, found)
+        proof = _proof(tester, difference, look, found)
         # Code that only the probe's own random numbers or later steps reach may have a part in it.
-        if proof.evidence.claim in _INCOMPLETE and cheapest is not judge:
+        if _may_have_missed_code(proof) and cheapest is not judge:
             whole = judge.try_evaluate(symptom.inspect, watched)
             if whole and whole.reaches_beyond(look):
-                cheapest, look, proof = judge, whole, self._proof(tester, whole) or proof
-        found = found.changed(functions=proof.functions, suspects=proof.suspects, diff=proof.diff)
+                cheapest, look = judge, whole.for_kind(found.change.kind)
+                difference = difference_between(*look.sides((roots[0], roots[1])))
+                proof = _proof(tester, difference, look, found)
+        found = found.changed(
+            functions=proof.functions,
+            proved_by=proof.proved_by,
+            suspects=proof.suspects,
+            diff=proof.diff,
+        )
         # The earliest difference may be a harmless one, which the proved swap leaves in place.
-        if proof.functions and not (found.verdict.noisy or look.is_borne_out_by(proof)):
-            again = cheapest.try_evaluate(
-                symptom.inspect, (tester.patched(proof.patch), watched[1])
-            )
-            found = found.changed(location=again.location) if again else found
+        if proof.patch and not (found.verdict.noisy or look.is_borne_out_by(proof)):
+            restored = tester.patched(Patch(proof.patch, "the proved code restored"))
+            if again := cheapest.try_evaluate(symptom.inspect, (restored, watched[1])):
+                found = found.changed(location=again.for_kind(found.change.kind).location)
         return replace(found, proof=proof).adding(proof.evidence)
 
-    def _proof(self, tester: CureTester, look: Inspection) -> Proof | None:
-        roots = [root_of(self.builder, side, tester.package) for side in (tester.good, tester.bad)]
-        sides = [
-            # A run that was killed has left no record, so the other's has to do.
-            Side(root, frozenset(run.imported or look.runs[0].imported), frozenset(run.executed))
-            for root, run in zip(roots, look.runs, strict=True)
-            if root
-        ]
-        if len(sides) < 2:
-            return None
-        oracle = tester.judge.oracle
 
-        def try_patches(patches: Sequence[Mapping[str, str]]) -> list[Trial]:
-            candidates = list(map(tester.patched, patches))
-            oracle.begin(candidates, tester.short_runs.experiment)
-            return list(map(tester.trial, candidates))
+def _proof(tester: CureTester, difference: Difference, look: Inspection, found: Finding) -> Proof:
+    oracle = tester.judge.oracle
 
-        log.info("Swapping old code into %s", tester.bad.label)
-        return find_functions(sides[0], sides[1], look.hints, try_patches, width=oracle.width)
+    def try_patches(patches: Sequence[Patch]) -> list[Trial]:
+        candidates = list(map(tester.patched, patches))
+        oracle.begin(candidates, tester.short_runs.experiment)
+        return list(map(tester.trial, candidates))
+
+    # The code that sets what a working setting sets, or a dtype that changed, comes first.
+    hints = list(look.hints)
+    if argument := re.search(r"(\w+)=", found.change.setting or ""):
+        hints.insert(0, Hint(name=argument[1]))
+    elif found.dtype_changed:
+        hints.append(Hint(name="dtype"))
+    log.info("Swapping old code into %s", tester.bad.label)
+    # One noisy run that is nearer to the bad side would be no proof.
+    both_ways = not found.verdict.noisy
+    return find_functions(difference, hints, try_patches, width=oracle.width, both_ways=both_ways)
+
+
+def _may_have_missed_code(proof: Proof) -> bool:
+    return not (proof.functions or proof.suspects) or proof.evidence.claim == "third numbers"
 
 
 def _with_kind(judge: Judge, found: Finding) -> Finding:

@@ -43,7 +43,7 @@ _FIELDS: dict[type, dict[str, Callable[[Names, str], str | None] | None]] = {
         "symptom kind location first_step steps_compared margin confidence share": _WHOLE,
         "ratio ratio_interval after_another": _WHOLE,
         # The accused package's own history and code.
-        "commit commit_details functions suspects lines diff patch": _WHOLE,
+        "commit commit_details functions proved_by suspects lines diff patch": _WHOLE,
         "packages moved_with": Names.package,
         "last_good first_bad untested undone_in undoes variant condition": Names.label,
         "metric": Names.metric,

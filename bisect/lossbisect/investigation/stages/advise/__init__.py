@@ -13,7 +13,6 @@ from lossbisect.investigation.catalog import Catalog
 from lossbisect.investigation.cures import CureTester
 from lossbisect.investigation.finding import Finding, choose_answer, main_of
 from lossbisect.investigation.judge import Judge
-from lossbisect.investigation.records import probe_record
 from lossbisect.investigation.stages.advise import later
 from lossbisect.investigation.stages.advise.gap import Gap
 from lossbisect.investigation.stages.advise.patch import with_patch
@@ -60,8 +59,6 @@ class Adviser:
         log.info("Looking for what to do about %s, after %d runs", release, runs)
         judge = ends.judge.running(found.experiment).targeting(found.verdict)
         tester = CureTester(judge, found.good, found.bad, found.change.packages[0])
-        own = self.probe.kind != "built-in"
-        sources = probe_record(judge.oracle.history(), self.probe).sources if own else {}
         # A patch or a setting is about this change. Another release has to be free of them all.
         gap = Gap.around(found, ends, findings)
         parts: dict[str, Callable[[Finding], Finding]] = {}
@@ -69,7 +66,7 @@ class Adviser:
             parts["A pin"] = partial(with_good_pin, self.catalog, gap)
         if found.blames_its_package:
             parts["A patch"] = partial(with_patch, self.catalog.builder, self.scrub_patch, tester)
-            parts["A setting"] = partial(with_setting, tester, sources)
+            parts["A setting"] = partial(with_setting, tester)
             parts["Whether it was meant"] = partial(_with_intent, judge)
         if found.blames_its_package and found.stands and gap:
             parts[later.WHAT] = partial(later.with_later_releases, self.catalog, gap)

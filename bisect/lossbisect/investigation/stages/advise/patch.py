@@ -12,6 +12,7 @@ from lossbisect.candidates.repository.git import GitFailed, run_git
 from lossbisect.environments.build import Builder
 from lossbisect.evidence import shown
 from lossbisect.explanation import hunks
+from lossbisect.explanation.functions.contract import Patch
 from lossbisect.investigation.cures import CureTester
 from lossbisect.investigation.finding import Finding
 from lossbisect.readers.python import BYTE_ORDER_MARK, decoded, encoded
@@ -23,23 +24,27 @@ BUDGET = 16
 def with_patch(
     builder: Builder, scrub: Callable[[str], str], tester: CureTester, found: Finding
 ) -> Finding:
-    if not (found.proof and found.proof.patch and found.proof.bad):
+    if not (found.proof and found.proof.patch and found.proof.difference):
         return found
-    root = found.proof.bad.root
+    root = found.proof.difference.bad.root
     before = _texts(root, found.proof.patch)
     whole = {file: _in_the_form_of(before[file], text) for file, text in found.proof.patch.items()}
-    if tester.cure(tester.patched(found.proof.patch), proving=False).results == "changed":
+    restored = tester.patched(Patch(found.proof.patch, "the proved code restored"))
+    if tester.cure(restored, proving=False).results == "changed":
         cause = "restoring that code doesn't bring the good side's results back"
         return found.advising(shown("no advice", what="A patch", cause=cause))
 
     def cure(files: hunks.Files) -> bool:
-        return tester.cure(tester.patched(files), proving=False).is_cure
+        count = len(hunks.hunks_between(before, files))
+        fewer = tester.patched(Patch(files, f"{count} of the patch's {len(every)} hunks"))
+        return tester.cure(fewer, proving=False).is_cure
 
-    kept, minimal = hunks.fewest(before, hunks.hunks_between(before, whole), cure, BUDGET)
+    every = hunks.hunks_between(before, whole)
+    kept, minimal = hunks.fewest(before, every, cure, BUDGET)
     # What is tested is what will be written, and nothing is written with a secret in it.
     text = scrub(hunks.patch_file(before, hunks.applied(before, kept)))
     files = _apply(builder.cache, text, root)
-    trial = tester.cure(tester.patched(files)) if files else None
+    trial = tester.cure(tester.patched(Patch(files, "fix.patch"))) if files else None
     if trial is None or not trial.is_cure:
         blocked = trial.blocked if trial else None
         cause = blocked.failure.cause if blocked else "the file didn't pass its own test"

@@ -3,29 +3,65 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from lossbisect.evidence import shown
 from lossbisect.explanation.functions.contract import Trial
-from lossbisect.explanation.settings import Setting, settings_to_try
+from lossbisect.explanation.functions.swaps import Difference
+from lossbisect.explanation.settings import (
+    Calls,
+    Setting,
+    likely_settings,
+    newly_tested_options,
+    settings_to_try,
+)
 from lossbisect.investigation.cures import CureTester
 from lossbisect.investigation.finding import Finding
+from lossbisect.investigation.records import probe_record
 from lossbisect.runs.tracebacks import frames_in
 from lossbisect_probes.recorder.arguments import VARIABLE, stem
 
 MOST_SETTINGS = 8
+MOST_BEFORE_SWAPS = 3
 # How many of its calls a setting may be taken out of again, at a run each.
 MOST_REFUSALS = 3
 
 
-def with_setting(tester: CureTester, sources: Mapping[str, str], found: Finding) -> Finding:
-    if not (found.proof and found.proof.bad and sources):
+def with_likely_setting(tester: CureTester, difference: Difference, found: Finding) -> Finding:
+    """Before any swap, since each costs one run: the few that what was seen points to."""
+    near = [swap for swap in difference.swaps if not swap.remote]
+    place = found.change.location
+    seen = "dtype" if found.dtype_changed else (place and place.module_class) or ""
+    guesses = likely_settings(near, Calls(difference, _sources(tester)), seen)
+    tried = _with_first_that_works(tester, guesses[:MOST_BEFORE_SWAPS], found)
+    return tried if tried.change.setting else found
+
+
+def with_setting(tester: CureTester, found: Finding) -> Finding:
+    """For a change that has none yet, whether or not a function was proved."""
+    if found.change.setting or not (found.proof and found.proof.difference and _sources(tester)):
         return found
     (run,) = tester.judge.oracle.observe([found.good], tester.judge.experiment)
-    guesses = settings_to_try(found.proof.swaps, found.proof.bad, sources, "cuda" in run.devices)
+    calls = Calls(found.proof.difference, _sources(tester))
+    guesses = settings_to_try(found.proof.swaps, calls, "cuda" in run.devices)
+    if not found.proof.functions:
+        guesses += newly_tested_options(calls)
+    return _with_first_that_works(tester, guesses[:MOST_SETTINGS], found)
+
+
+def _sources(tester: CureTester) -> Mapping[str, str]:
+    oracle = tester.judge.oracle
+    own = oracle.probe.kind != "built-in"
+    return probe_record(oracle.history(), oracle.probe).sources if own else {}
+
+
+def _with_first_that_works(
+    tester: CureTester, guesses: Sequence[Setting], found: Finding
+) -> Finding:
+    sources = _sources(tester)
     useless = []
-    for guess in guesses[:MOST_SETTINGS]:
+    for guess in guesses:
         if not (tried := _tried(tester, sources, guess)):
             continue
         setting, trial = tried
@@ -35,10 +71,16 @@ def with_setting(tester: CureTester, sources: Mapping[str, str], found: Finding)
         if trial.is_cure and (trial.results != "unknown" or setting.was_default):
             facts = {"release": found.bad.label, "how": trial.how, "results": trial.results}
             why = shown("setting", trial.covered, setting=setting, **facts)
+            found = replace(found, working_setting=_described(setting, sources))
             return found.changed(setting=str(setting)).advising(why)
         if trial.outcome == "bad":
             useless.append(f"{setting.name}={setting.value}")
     return found.advising(shown("no setting", tried=useless)) if useless else found
+
+
+def _described(setting: Setting, sources: Mapping[str, str]) -> str:
+    edits = setting.edits(sources)
+    return json.dumps({"edits": edits} if setting.sites else {"statement": str(setting)})
 
 
 def _tried(
@@ -49,10 +91,9 @@ def _tried(
     Calls are found by name, so some may be another object's. Those that raise are left out.
     """
     for _ in range(MOST_REFUSALS + 1):
-        edits = setting.edits(sources)
-        described = json.dumps({"edits": edits} if setting.sites else {"statement": str(setting)})
         label = f"{tester.bad.label} with {setting}"
-        candidate = replace(tester.bad, label=label, variables=((VARIABLE, described),))
+        variables = (*tester.bad.variables, (VARIABLE, _described(setting, sources)))
+        candidate = replace(tester.bad, label=label, variables=variables)
         trial = tester.cure(candidate)
         if trial.blocked or not setting.sites:
             return setting, trial

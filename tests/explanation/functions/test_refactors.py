@@ -1,0 +1,116 @@
+"""Causes that lie behind code which was moved, renamed or rewritten."""
+
+import pytest
+
+from lossbisect.explanation.functions.contract import Hint
+from lossbisect.report.sentences import sentence
+
+
+def test_a_function_that_moved_and_was_renamed_is_named_and_its_caller_is_not(releases):
+    good = {
+        "__init__.py": "from .core import loss",
+        "core.py": "def _scale(k): return k\ndef loss(): return _scale(3) / 7",
+    }
+    bad = {
+        "__init__.py": "from .losses import compute_loss as loss",
+        "losses.py": "from .utils import rescale\ndef compute_loss(): return rescale(3) / 7",
+        "utils.py": "def rescale(k): return 2 * k",
+    }
+    proof = releases(good, bad).find()
+    assert (proof.functions, proof.proved_by) == (("toy/utils.py::rescale",), "old code")
+
+
+def test_a_renamed_class_is_followed_through_its_alias(releases):
+    good = "class Old:\n    def f(self): return 1 + isinstance(self, Old)\n"
+    bad = "class New:\n    def f(self): return 5 + isinstance(self, New)\nOld = New\n"
+    call = "def loss(): return Old().f()"
+    assert releases(good + call, bad + call).culprits() == {"New.f"}
+
+
+def test_old_code_that_names_a_renamed_class_is_given_the_new_one(releases):
+    good = "class Old:\n    def f(self): return 1\ndef loss(): return Old().f()"
+    bad = "class New:\n    def f(self): return 1\ndef loss(): return New().f() + 1"
+    pair = releases(good, bad)
+    assert (pair.culprits(), "crashed" in pair.outcomes) == ({"loss"}, False)
+
+
+# Stands for another package, whose version for one release won't serve the other's code.
+ONLY_ON = "assert (pathlib.Path(__file__).parent / '{}').exists()"
+
+
+def rewritten(releases, good, bad, new_runs_in_the_old=False):
+    check = "pass" if new_runs_in_the_old else ONLY_ON.format("new")
+    start = "import pathlib\ndef loss(x=None):\n    "
+    return releases(
+        {"__init__.py": f"{start}{ONLY_ON.format('old')}\n    {good}", "old": ""},
+        {"__init__.py": f"{start}{check}\n    {bad}", "new": ""},
+    )
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [
+        ("return x", "if x is None:\n        x = 'auto'\n    return x"),
+        ("def one(): return 1\n    x = one()\n    return x", "return x"),
+        ("if x is None:\n        x = 1\n    return x", "if x == 0:\n        x = 1\n    return x"),
+        ("x = 1\n    y = 2\n    return x, y", "x = 3\n    y = 4\n    return x, y"),
+    ],
+    ids=["added", "removed with its helper", "condition", "two together"],
+)
+def test_a_statement_is_restored_where_its_function_will_not_run(releases, good, bad):
+    proof = rewritten(releases, good, bad).find()
+    assert (proof.functions, proof.proved_by) == (("toy/__init__.py::loss",), "old lines")
+    assert "some lines of `loss`" in sentence(proof.evidence)
+    assert ("pathlib" in proof.diff, bool(proof.patch)) == (False, True)
+
+
+def test_new_code_is_tried_in_the_good_release_where_no_old_line_fits(releases):
+    good = "y = pathlib.Path(__file__).with_name('old').stat().st_size\n    return y"
+    pair = rewritten(releases, good, "return 2", new_runs_in_the_old=True)
+    proof = pair.find()
+    assert (proof.functions, proof.proved_by) == (("toy/__init__.py::loss",), "new code")
+    assert ("+    return 2" in proof.diff, proof.patch) == (True, {})
+    unproved = pair.find(both_ways=False)
+    assert (unproved.functions, unproved.suspects) == ((), ("toy/__init__.py::loss",))
+    assert "compiled" not in sentence(unproved.evidence)
+
+
+def test_a_side_effect_of_a_new_module_is_proved_by_whole_files(releases):
+    core = {"core.py": "OPTIONS = {'eps': 3}\ndef loss(): return OPTIONS['eps']"}
+    start = "from .core import loss\n"
+    added = {
+        "__init__.py": start + "from . import _compat",
+        "_compat.py": "from .core import OPTIONS\nOPTIONS['eps'] = 4",
+    }
+    proof = releases(core | {"__init__.py": start}, core | added).find()
+    assert (proof.functions, proof.proved_by) == (("toy/__init__.py::_compat",), "old lines")
+    assert "+from . import _compat" in proof.diff
+
+
+def test_the_order_of_fields_is_proved_by_whole_files(releases):
+    text = "import typing\nclass C(typing.NamedTuple):\n    {}: int\n    {}: int\n"
+    text += "def loss(): return C(1, 2).a"
+    assert releases(text.format("a", "b"), text.format("b", "a")).culprits() <= {"C.a", "C.b"}
+
+
+def test_python_code_is_not_ruled_out_while_a_package_hides_an_old_module(releases):
+    start = {"__init__.py": "from .core import loss"}
+    code = "import os\ndef loss(): return os.path.basename(__file__)"
+    proof = releases(start | {"core.py": code}, start | {"core/__init__.py": code}).find()
+    assert "left open" in sentence(proof.evidence)
+
+
+def test_suspects_are_nearest_to_the_result_first_and_show_no_docstring(releases):
+    text = "".join(f"def {name}():\n    'DOC'\n    return N\n" for name in "bca")
+    text += "def loss(): return b(), c(), a()"
+    good, bad = (text.replace("N", n).replace("DOC", f"Doc {n}.") for n in "12")
+    proof = releases(good, bad).find(budget=0)
+    assert [name[-1] for name in proof.suspects] == ["a", "c", "b"]
+    assert "Doc" not in proof.diff
+
+
+def test_the_code_that_sets_a_hinted_name_comes_first(releases):
+    text = "def f():\n    kind = N\n    return kind\ndef g(): return 0.5 * N * 0\n"
+    text += "def loss(): return f() + g()"
+    proof = releases(text.replace("N", "1"), text.replace("N", "2")).find(Hint(name="kind"))
+    assert (proof.functions, proof.trials) == (("toy/__init__.py::f",), 2)
