@@ -71,6 +71,8 @@ def test_an_edit_that_changes_the_results_is_charged_to_no_release(index, projec
     assert (done.code, done.boundaries) == (3, [])
     assert edits_of(done) == [("remove the argument `warm`", "1.1", False)]
     assert "changes your results" in done.stdout
+    assert "train.py:3: remove the argument `warm` (from 1.1; CHANGES the results)" in done.stdout
+    assert "What to do\n  To make the edits" in done.stdout
 
 
 @pytest.mark.slow

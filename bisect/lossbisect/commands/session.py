@@ -52,11 +52,12 @@ from lossbisect.report.conclusions import outcome_of
 from lossbisect.report.edits import with_edits
 from lossbisect.report.folder import check_writable, write_outcome
 from lossbisect.report.manifest import own_files
+from lossbisect.report.run_lines import RunLines
 from lossbisect.report.scrub import scrub_result
 from lossbisect.result import Change, Outcome, Result, Status, TimelineEntry
 from lossbisect.runs.local import LocalExecutor
 from lossbisect.runs.machine import this_machine, usable_cores
-from lossbisect.runs.model import Executor, Run
+from lossbisect.runs.model import Executor
 from lossbisect.runs.probe import Probe
 from lossbisect.runs.runner import Runner
 from lossbisect.runs.safety import with_safety
@@ -95,7 +96,7 @@ class Session:
         self.reader = EndReader(self.catalog, options.repo, self.probe.folder)
         jobs = 1 if self.symptom.runs_alone else options.jobs
         executor_on = functools.partial(_executor, options, builder, self.probe, jobs)
-        self.runner = Runner(builder, executor_on, self.probe, self._describe, *limits)
+        self.runner = Runner(builder, executor_on, self.probe, RunLines(self.symptom), *limits)
         if not self.symptom.reuses_stored_runs:
             self.runner.store.ignore_earlier()
         chooser.requested = replace(
@@ -227,7 +228,7 @@ class Session:
         script = self.oracle.script
         runs, probe = run_records(history, self.probe, script), probe_record(history, self.probe)
         outcome = replace(outcome, result=result, runs=runs, probe=probe)
-        outcome = with_edits(outcome, script, self.options.folder or Path.cwd())
+        outcome = with_edits(outcome, script, self.options.folder or Path.cwd(), self.options.out)
         if self.options.out is not None and not self.options.dry_run:
             write_outcome(outcome, self.options.out)
         return outcome
@@ -237,12 +238,6 @@ class Session:
             log.info("%s", headlines.of_guess(found))
         elif self.options.explain:  # Otherwise the answer follows at once.
             log.info("%s", headlines.of_change(found, self.symptom) + " Finding out why.")
-
-    def _describe(self, run: Run) -> str:
-        if run.failure is None:
-            return self.symptom.summary(run)
-        verb = "fails" if self.symptom.is_shown_by(run.failure) else "can't be tested"
-        return f"{verb}: {run.failure.cause}"
 
     def _prefetch(self) -> Prefetch:
         if self.symptom.runs_alone:

@@ -26,7 +26,7 @@ _RESULTS = {
 def _pin(requirements: list[str], ran: list[str], yanked: bool) -> str:
     command = quoted(shlex.join(["uv", "add", *requirements]))
     but = " It is yanked, and no other release was found to be as good." if yanked else ""
-    return f"Use {' and '.join(ran)}, as was run: {command}, or the same with `pip install`.{but}"
+    return f"Use {' and '.join(ran)}, which was tested: {command} (or `pip install`).{but}"
 
 
 def _undone(release: str, how: str, results: str, over: str) -> str:
@@ -58,7 +58,7 @@ def _patch(file: str, release: str, minimal: bool, how: str, results: str, over:
     fewer = "" if minimal else " Fewer of its hunks may do."
     return (
         f"On {release}, {file} {how.format(over=over)}{_RESULTS[results]}. Apply it with "
-        f"`patch -p1` in site-packages. It was tested on this probe alone.{fewer}"
+        f"`patch -p1` in site-packages. It was tested on this script alone.{fewer}"
     )
 
 
@@ -83,7 +83,8 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
         + " ".join(advice_in_words(advice, ""))
     ),
     "newest won't run": lambda newest, cause: (
-        f"The newest, {newest}, can't be tried with what is held: {quoted(_first_line(cause))}."
+        f"The newest, {newest}, can't be tried with the other packages as they are: "
+        f"{quoted(_first_line(cause))}."
     ),
     "no setting": lambda tried: (
         f"These settings didn't help: {listed(list(map(quoted, dict.fromkeys(tried))), 8)}."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -25,8 +26,8 @@ from lossbisect.symptoms.numbers import Results
 PATCH = "script.patch"
 
 
-def with_edits(outcome: Outcome, script: EditedScript, folder: Path) -> Outcome:
-    """`folder` is the one that lossbisect was run in."""
+def with_edits(outcome: Outcome, script: EditedScript, folder: Path, out: Path | None) -> Outcome:
+    """`folder` is the one that lossbisect was run in, and `out` the one that it writes."""
     if not script.edits:
         return outcome
     edited = script.texts([one.edit for one in script.edits])
@@ -52,10 +53,18 @@ def with_edits(outcome: Outcome, script: EditedScript, folder: Path) -> Outcome:
             "files outside this folder, lines with a secret, and notebooks in an unusual layout."
         )
     result = outcome.result
-    summary, (first, *rest) = _summary(edits, script), result.message.split("\n")
-    message = "\n".join([f"{first} {summary}", *rest])
+    # The edits have the message's last paragraph, under whose first line the screen lists them.
+    summary, (answer, *behind) = _summary(edits, script), result.message.split("\n\n")
+    message = "\n".join([answer, "", summary, *behind])
     if not result.changes:  # It would be taken to hold for the script as it is.
         message = f"{summary}\nWith the script edited: {result.message}"
+    if any(patches.values()):
+        command = quoted(f"patch -p1 < {shlex.quote(os.path.join(out or '', PATCH))}")
+        notes.append(f"To make the edits, run this in the present folder: {command}")
+        all_is_kept = all(edit.keeps_results for edit in edits) and len(result.changes) == 1
+        if result.status == "no-change" or (all_is_kept and result.changes[0].failure):
+            others = tuple(note for note in result.notes if note != result.next_step)
+            result = replace(result, notes=others, next_step=notes[-1])
     result = replace(result, message=message, edits=edits, notes=(*notes, *result.notes))
     return replace(outcome, result=result, patch="".join(patches.values()))
 
@@ -68,9 +77,10 @@ def with_numbers_behind(failure: Conclusion, symptom: Symptom, behind: Conclusio
         return replace(first, result=replace(first.result, notes=(note, *first.result.notes)))
     then = outcome_of(behind, "run", Results(), *headlines.of_search(behind, Results()))
     result, count = first.result, len(first.result.changes)
+    headline = then.result.message.partition("\n")[0]
     result = replace(
         result,
-        message=f"{result.message}\nWith the script edited: {then.result.message}",
+        message=f"{result.message}\n\nWith the script edited: {headline}",
         changes=(*result.changes, *then.result.changes),
         notes=(*result.notes, *then.result.notes),
     )

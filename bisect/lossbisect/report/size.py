@@ -60,10 +60,19 @@ def in_words(shift: Shift) -> str:
 
 
 def _parts(shift: Shift) -> tuple[str, str, str]:
-    name, unit = _COSTS.get(shift.metric, (shift.metric.removeprefix(PRINTED), ""))
+    name, unit = _name_and_unit(shift.metric)
     digits = digits_that_differ(shift)
     good, bad = (value_in_words(value, digits) + unit for value in (shift.good, shift.bad))
-    return clip(name, 60), good, bad
+    return name, good, bad
+
+
+def reading(metric: str, value: float | None, digits: int = 3) -> str:
+    name, unit = _name_and_unit(metric)
+    return f"{name} {value_in_words(value, digits)}{unit}"
+
+
+def _name_and_unit(metric: str) -> tuple[str, str]:
+    return _COSTS.get(metric, (clip(metric.removeprefix(PRINTED), 60), ""))
 
 
 def digits_that_differ(shift: Shift) -> int:

@@ -12,7 +12,7 @@ from rich.text import Text
 from lossbisect.quoting import clip, listed, quoted, split_code
 from lossbisect.report import columns, size, wording
 from lossbisect.report.scrub import scrub
-from lossbisect.result import Change, Outcome
+from lossbisect.result import Change, Outcome, Result
 
 # Of 40. The rest are for the line that names the report.
 _ROWS = 37
@@ -20,6 +20,7 @@ _ROWS = 37
 _LOG_WIDTH = 110
 # What the runs could reach and what wasn't compared come last among the notes, and always show.
 _LAST_NOTES = 6
+_MOST_LISTED = 8
 _HUNK_LINES = 12
 _DIFF_STYLES = {"+": "green", "-": "red"}
 
@@ -80,8 +81,15 @@ def _of_search(outcome: Outcome) -> Iterator[Block]:
     """How large the change is, the release, the cause and what to do."""
     result, index = outcome.result, size.leading_change(outcome.result)
     message, lead = wording.answer(result), size.size_lines(outcome)
+    if result.edits:
+        message, _, of_edits = message.rpartition("\n\n")
+        summary, *behind = of_edits.split("\n")
+        edits = Block(summary, [*_edits(result), *(_sentence(line) for line in behind)])
+    else:
+        edits = Block("", [])
     if index is None:
-        yield Block("", [_sentence(message, "bold")])
+        yield Block("", [_sentence(message, "bold")] if message else [])
+        yield edits
         yield Block("What to do", _indented([result.next_step]))
         return
     change = result.changes[index]
@@ -91,6 +99,7 @@ def _of_search(outcome: Outcome) -> Iterator[Block]:
     yield Block("", [_sentence(line, "bold") for line in lead])
     yield Block("", [_sentence(release, "bold")])
     yield Block("Why", _indented([*cause, *_where(change)]))
+    yield edits
     patch = wording.patch_name(result, index)
     advice = [line.replace("fix.patch", patch) for line in change.advice]
     first, *others = [*filter(None, [result.next_step]), *advice] or [""]
@@ -121,6 +130,19 @@ def _of_check(outcome: Outcome) -> Iterator[Block]:
             yield _grid(wording.Grid(grid.title, rows[0], rows[1:]), 2, numbers=range(4))
 
 
+def _edits(result: Result) -> list[Text]:
+    """Those that change the results are the last to be left out."""
+    shown = sorted(result.edits, key=lambda edit: edit.keeps_results is True)[:_MOST_LISTED]
+    lines = [wording.edit_in_words(edit) for edit in result.edits if edit in shown]
+    return _bullets(_with_the_rest(lines, len(result.edits)))
+
+
+def _with_the_rest(lines: list[str], count: int) -> list[str]:
+    return (
+        [*lines, f"and {count - len(lines)} more, in report.html"] if count > len(lines) else lines
+    )
+
+
 def _where(change: Change) -> Iterator[str]:
     if change.location:
         yield f"It first shows in the {wording.place(change.location)}."
@@ -134,8 +156,7 @@ def _where(change: Change) -> Iterator[str]:
 
 def _changes(outcome: Outcome, title: str, but: int | None = None) -> Block:
     lines = [_in_short(outcome, n) for n in range(len(outcome.result.changes)) if n != but]
-    more = [f"and {len(lines) - 8} more, in report.html"] if len(lines) > 8 else []
-    return Block(title, _bullets([*lines[:8], *more]), rank=2)
+    return Block(title, _bullets(_with_the_rest(lines[:_MOST_LISTED], len(lines))), rank=2)
 
 
 def _in_short(outcome: Outcome, index: int) -> str:

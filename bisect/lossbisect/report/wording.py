@@ -10,7 +10,7 @@ from itertools import groupby
 
 from lossbisect.comparison.metrics import TEXT
 from lossbisect.quoting import clip, listed, quoted
-from lossbisect.result import Change, GradientRow, Location, Result, TimelineEntry
+from lossbisect.result import Change, GradientRow, Location, Result, ScriptEdit, TimelineEntry
 from lossbisect.runs.journal import PRINTED
 
 CAUSE, ADVICE, EVIDENCE = "Cause", "What to do", "Evidence"
@@ -117,6 +117,17 @@ def change_sections(result: Result, index: int) -> dict[str, list[Fact]]:
         return [fact for fact in found if fact.lines]
 
     return {title: found for title, facts in sections.items() if (found := kept(facts))}
+
+
+def edit_in_words(edit: ScriptEdit) -> str:
+    effects = {
+        True: "keeps the results",
+        False: "CHANGES the results",
+        None: "may change the results",
+    }
+    return (
+        f"{edit.path}:{edit.line}: {edit.what} (from {edit.release}; {effects[edit.keeps_results]})"
+    )
 
 
 def changed_lines(diff: str) -> str:

@@ -39,7 +39,7 @@ class Runner:
         builder: Builder,
         executor_on: Callable[[str | None], Executor],
         probe: Probe,
-        describe: Callable[[Run], str],
+        describe: Callable[[Job, Run], str],
         max_runs: int | None = None,
         max_seconds: float | None = None,
     ) -> None:
@@ -180,10 +180,9 @@ class Runner:
         with self._lock:
             if (label, run.folder) not in self._shown and run not in (SPENT, OUT_OF_TIME):
                 self._shown.add((label, run.folder))
-                count = "" if stored or not run.folder else self.estimate.count(run.seconds)
-                origin = "" if self.is_fresh(run) else " (stored)"
-                log.info("  %s%s: %s%s", count, label, self._describe(run), origin)
-                self.estimate.tell()
+                origin = "" if self.is_fresh(run) else ", from an earlier run"
+                seconds = None if stored or not run.folder else run.seconds
+                self.estimate.count(self._describe(job, run) + origin, seconds)
         return run
 
     def _executor_for(self, device: str | None) -> Executor:

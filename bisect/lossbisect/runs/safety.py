@@ -34,6 +34,7 @@ def with_safety(result: Result, runs: Collection[Run]) -> Result:
         result = replace(
             result,
             status="inconclusive",
+            next_step="",
             exit_code=Inconclusive.exit_code,
             message=f"No definite answer. The runs agree, but they read {_listed(left_over)}, "
             "which was written during a search, so one release's numbers may come from another's. "

@@ -13,7 +13,7 @@ from lossbisect.explanation.functions.contract import Trial
 from lossbisect.explanation.inspection import Inspection, hints_from
 from lossbisect.explanation.kind import Classification
 from lossbisect.result import Change
-from lossbisect.runs.model import WHOLE, Experiment, Failure, Run
+from lossbisect.runs.model import WHOLE, Experiment, Failure
 
 # The side of a cure's candidate, which follows the good and the bad one.
 CURE = 2
@@ -135,10 +135,6 @@ class Symptom(ABC):
         return found
 
     # The words.
-
-    def summary(self, run: Run) -> str:
-        """For the progress line of a run that succeeded."""
-        return f"succeeds, {run.seconds:.1f} s"
 
     def what_changes(self, change: Change) -> str:
         return f"the {self.name} changes"

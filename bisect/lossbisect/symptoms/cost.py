@@ -18,7 +18,7 @@ from lossbisect.evidence import Coverage, shown
 from lossbisect.explanation.functions.contract import Trial
 from lossbisect.result import Change, Curve
 from lossbisect.runs import costs
-from lossbisect.runs.model import WHOLE, Failure, Run
+from lossbisect.runs.model import WHOLE, Failure
 from lossbisect.symptoms.base import Symptom
 from lossbisect.symptoms.failure import Failing
 from lossbisect.trace import Trace
@@ -127,10 +127,6 @@ class Cost(Symptom):
     def share(self, seen: Observations, change: Verdict) -> float | None:
         part, whole = change.ratio, seen.target and seen.target.ratio
         return round(part.gap / whole.gap, 2) if part and whole and whole.gap else None
-
-    def summary(self, run: Run) -> str:
-        assert run.trace
-        return ", ".join(f"{series.metric} {series.values[0]:.4g}" for series in run.trace.series)
 
     def description(self, change: Change) -> str:
         if not (change.ratio and change.ratio_interval):

@@ -21,7 +21,7 @@ from lossbisect.explanation.inspection import Inspection, place_between
 from lossbisect.explanation.kind import Classification, classify
 from lossbisect.quoting import listed, quoted
 from lossbisect.result import Change
-from lossbisect.runs.model import Experiment, Run
+from lossbisect.runs.model import Experiment
 from lossbisect.symptoms.base import CURE, Gaps, Symptom
 
 # A candidate is taken for one end when it is this many times nearer to it than to the other.
@@ -207,14 +207,6 @@ class Results(Symptom):
 
     def classify(self, seen: Observations) -> Classification:
         return classify(seen, self.overrides.metrics)
-
-    def summary(self, run: Run) -> str:
-        if not (run.trace and run.trace.series):
-            count = len(run.text.lines)
-            return f"{count} line{'s' * (count != 1)} of text, {run.seconds:.1f} s"
-        first = run.trace.series[0]
-        steps = f"{len(first.steps)} step{'s' * (len(first.steps) != 1)}"
-        return f"first {first.metric} {first.values[0]:.9g}, {steps}, {run.seconds:.1f} s"
 
     def what_changes(self, change: Change) -> str:
         return "the text changes" if change.metric == TEXT else "the numbers change"

@@ -1,0 +1,78 @@
+"""A finished run in one line of the progress: what it tried, and the result that moved."""
+
+from __future__ import annotations
+
+from lossbisect.comparison.difference import differ
+from lossbisect.comparison.metrics import metrics_of
+from lossbisect.comparison.shifts import largest_shifts
+from lossbisect.quoting import clip
+from lossbisect.report import size
+from lossbisect.runs import costs
+from lossbisect.runs.model import Mode, Run
+from lossbisect.runs.runner import Job
+from lossbisect.symptoms.base import Symptom
+from lossbisect.trace import Trace
+
+_MOST_KEPT = 6
+
+
+class RunLines:
+    def __init__(self, symptom: Symptom) -> None:
+        self._symptom = symptom
+        # The first few candidates that ran, each with its longest run. The ends are among them.
+        self._earliest: dict[str, Trace] = {}
+
+    def __call__(self, job: Job, run: Run) -> str:
+        purpose = _purpose(job.experiment.mode)
+        title = ", ".join(filter(None, [job.candidate.label, purpose]))
+        if run.failure:
+            verb = "fails" if self._symptom.is_shown_by(run.failure) else "can't be tested"
+            return f"{title}: {verb}: {clip(run.failure.cause, 300)}"
+        trace = run.trace or Trace(())
+        if not (purpose or job.experiment.mode.measure):
+            self._remember(job.candidate.label, trace)
+        return f"{title}: {self._result(job, run, trace)} ({run.seconds:.1f} s)"
+
+    def _remember(self, label: str, trace: Trace) -> None:
+        known = self._earliest.get(label)
+        if trace.last_step >= known.last_step if known else len(self._earliest) < _MOST_KEPT:
+            self._earliest[label] = trace
+
+    def _result(self, job: Job, run: Run, trace: Trace) -> str:
+        if trace.metrics == (costs.FAILED,):
+            return "runs to its end"
+        if job.experiment.mode.is_costed:
+            return ", ".join(size.reading(one.metric, one.values[0]) for one in trace.series)
+        if not trace.series:
+            return _count(len(run.text.lines), "line") + " of text"
+        return self._what_moved(trace) or _count(trace.last_step, "step")
+
+    def _what_moved(self, trace: Trace) -> str:
+        """Of what tells the ends apart, as far as this run went."""
+        last = None if trace.complete else trace.last_step
+        first, *others = [one.until(last) for one in self._earliest.values()] or [trace]
+        apart = (differ(first, b, metrics_of(first, b).results, gaps_count=False) for b in others)
+        for shift in (shift for one in apart for shift in largest_shifts(one.curves)):
+            for series in (one for one in trace.series if one.metric == shift.metric):
+                value = trace.values_of(series).get(shift.step or series.steps[-1])
+                figure = size.reading(shift.metric, value, size.digits_that_differ(shift))
+                return figure + (f" at step {shift.step}" if shift.step else "")
+        return ""
+
+
+def _purpose(mode: Mode) -> str:
+    words = {
+        "again": mode.repeat,
+        "with the weights nudged, to measure rounding": mode.perturb,
+        f"in {mode.precision}": mode.precision,
+        "with the random numbers aligned": mode.align,
+        "with deterministic kernels": mode.deterministic,
+        f"with the seeds shifted by {mode.seed}": mode.seed,
+        "to see each operation's dtype": mode.operations,
+        "to see which code runs": mode.inspect,
+    }
+    return ", ".join(phrase for phrase, applies in words.items() if applies)
+
+
+def _count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'s' * (number != 1)}"
