@@ -164,3 +164,15 @@ def test_a_release_that_lacks_a_name_for_a_while_is_tested_with_an_edit(index, p
         ("set `pad` after the call, in place of the argument `pad`", "1.1", True)
     ]
     assert "+net = toy.Net()\n+net.pad = 2\n" in (done.out / "script.patch").read_text()
+
+
+@pytest.mark.slow
+def test_the_newest_release_is_tried_on_the_stack_of_its_own_day(index, project, bisect_toy):
+    index.release("base", "1.0", "")
+    index.release("base", "2.0", "NEW = 1", day="2025-06-01")
+    index.history([1.0, 2.0])
+    index.release("toy", "1.2", "from base import NEW\n" + release(""), day="2025-07-01")
+    done = bisect_toy("1.0", "1.1", "--with", "base")
+    advice = " ".join(done.answer["advice"])
+    assert "base 2.0" in advice and "Upgrading to 1.2 brings the good numbers back" in advice
+    assert done.answer["pin"] == "toy<1.1" and "can't be tried" not in advice

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from lossbisect.explanation.edits.guesses import find_stop, guesses
+from lossbisect.explanation.edits.guesses import guesses
 from lossbisect.explanation.edits.library import Library
 from lossbisect.explanation.edits.rewriting import Edit, tidied
+from lossbisect.explanation.edits.stops import find_stop
 from lossbisect.runs.tracebacks import Origin
 
 FILE = Path("train.py")
@@ -63,6 +64,20 @@ CASES = {
         "class A:\n  jit: bool = field(help='Save on a signal')\n  x: int = 1\n  y: int = 2",
         ["toy.A()\n"],
     ),
+    "an argument that another call on the line has too": (
+        "Run(Pad(tok=t), tok=t)\n",
+        REFUSED.format("Run.__init__", "tok"),
+        "class Run:\n  def __init__(self, pad, tok=None): pass",
+        "class Run:\n  def __init__(self, pad, prep=None): pass",
+        ["Run(Pad(tok=t), prep=t)\n", "Run(Pad(tok=t))\n"],
+    ),
+    "an argument that the object still reads": (
+        "net = toy.load(1, pad=t.id)\n",
+        REFUSED.format("Net.__init__", "pad"),
+        "",
+        "class Net:\n  def forward(self): return self.config.pad",
+        ["net = toy.load(1)\nnet.config.pad = t.id\n", "net = toy.load(1)\n"],
+    ),
     "a key of a dictionary": (
         "given = {'lr': 2, 'y': 1}\ntoy.fit(**given)\n",
         REFUSED.format("fit", "lr"),
@@ -113,12 +128,12 @@ CASES = {
         ["import toy\nimport toy.tools\ny = toy.tools.f(1)\n"],
     ),
     "an attribute of an object": (
-        "print(run.tok)\n",
+        "self.tok = other.tok or run.tok\n",
         "'Run' object has no attribute 'tok'",
         "class Run:\n  def __init__(self): self.prep = 1\n  @property\n"
         "  def tok(self): return self.prep",
         "class Run:\n  def __init__(self): self.prep = 1",
-        ["print(run.prep)\n"],
+        ["self.tok = other.tok or run.prep\n"],
     ),
     "a method that is gone": (
         "if x:\n    run.tidy(\n        1)\n",
@@ -161,7 +176,7 @@ def test_an_edit_keeps_the_lines_in_place_and_the_patch_drops_the_blank_one(endi
     script = "\ufefff(\n    'é', old=(1 +\n      2),\n    gone=1,\n    x=2,\n)".replace(
         "\n", ending
     )
-    once = Edit(FILE, 2, "argument", "old").applied_to(script)
-    twice = Edit(FILE, 4, "argument", "gone").applied_to(once)
+    once = Edit(FILE, 2, "argument", "old", within="f").applied_to(script)
+    twice = Edit(FILE, 4, "argument", "gone", within="f").applied_to(once)
     assert twice.count(ending) == script.count(ending)
     assert "".join(tidied(script, twice)) == "\ufefff(\n    'é',\n    x=2,\n)".replace("\n", ending)

@@ -5,103 +5,23 @@ They are guesses from the source. Only a run can show that one works.
 
 from __future__ import annotations
 
-import ast
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from difflib import SequenceMatcher
-from pathlib import Path
 
 from lossbisect.explanation.edits.library import Library, Names, is_notice
-from lossbisect.explanation.edits.rewriting import Edit, arguments_named
-from lossbisect.explanation.functions.syntax import last_name
-from lossbisect.readers.python import parse
-from lossbisect.runs.tracebacks import Missing
+from lossbisect.explanation.edits.rewriting import Edit
+from lossbisect.explanation.edits.stops import Stop
 
 MOST_RENAMES = 3
 # From 0 to 1: how alike two names, or two definitions, must be to be tried for one another.
 _ALIKE_NAMES, _ALIKE_DEFINITIONS = 0.7, 0.8
 # What a notice marks as code: by quotes, by "use", or by its very shape.
 _CODE = re.compile(
-    r"""[`'"]([A-Za-z_][\w.]*)|(?i:\buse |\bto |favou?r of |\bby )([A-Za-z_][\w.]*)"""
+    r"""[`'"]([A-Za-z_][\w.]*)|(?i:\buse |ed (?:to|by) |favou?r of )([A-Za-z_][\w.]*)"""
     r"|\b([A-Za-z]\w*[_.A-Z][\w.]*)"
 )
-
-
-@dataclass(frozen=True)
-class Stop:
-    """A run that ended at a name which the user's own code uses."""
-
-    missing: Missing
-    # The edit that takes the name out, which says where it is.
-    site: Edit
-    # The call that the user wrote, which may pass an argument on to the one that refused it.
-    callee: str = ""
-    # The names that are imported from a missing module.
-    imported: tuple[str, ...] = ()
-
-
-def find_stop(
-    missing: Missing, lines: list[tuple[Path, int]], sources: Mapping[Path, str]
-) -> Stop | None:
-    """`lines` are the user's in the traceback, innermost first. `sources` are as they were run."""
-    trees = {file: parse(source) for file, source in sources.items()}
-    for file, line in lines:
-        here = [n for n in ast.walk(trees[file]) if line in _lines_of(n)]
-        if missing.kind == "argument":
-            stop = _of_argument(missing, file, here, trees)
-        else:
-            stop = _of_name(missing, file, here)
-        if stop:
-            return stop
-    function = missing.owner.rpartition(".")[2]
-    for file, tree in trees.items() if missing.kind == "argument" else ():
-        for owner in (n for n in ast.walk(tree) if isinstance(n, ast.Module | ast.ClassDef)):
-            prefix = f"{owner.name}." if isinstance(owner, ast.ClassDef) else ""
-            for node in (n for n in owner.body if isinstance(n, ast.FunctionDef)):
-                if missing.owner in (prefix + node.name, node.name) and function != "__init__":
-                    return Stop(missing, Edit(file, node.lineno, "parameter", missing.name))
-    return None
-
-
-def _lines_of(node: ast.AST) -> range:
-    if isinstance(node, ast.stmt | ast.expr):
-        return range(node.lineno, (node.end_lineno or 0) + 1)
-    return range(0)
-
-
-def _of_argument(
-    missing: Missing, file: Path, here: list[ast.AST], trees: Mapping[Path, ast.Module]
-) -> Stop | None:
-    name, calls = missing.name, [node for node in here if isinstance(node, ast.Call)][::-1]
-    for call in calls:
-        for keyword in (one for one in call.keywords if one.arg == name):
-            return Stop(missing, Edit(file, keyword.lineno, "argument", name), last_name(call.func))
-    # With `**settings`, the name is written wherever they were gathered.
-    for call in (one for one in calls if any(keyword.arg is None for keyword in one.keywords)):
-        for other in dict.fromkeys((file, *trees)):
-            for key, _ in arguments_named(trees[other], name):
-                return Stop(
-                    missing, Edit(other, key.lineno, "argument", name), last_name(call.func)
-                )
-    return None
-
-
-def _of_name(missing: Missing, file: Path, here: list[ast.AST]) -> Stop | None:
-    for node in here:
-        if isinstance(node, ast.Attribute) and (missing.kind, missing.name) == (
-            "attribute",
-            node.attr,
-        ):
-            return Stop(missing, Edit(file, node.end_lineno or 0, "attribute", node.attr))
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            names = tuple(alias.name for alias in node.names)
-            if missing.kind == "import" and missing.name in names:
-                return Stop(missing, Edit(file, node.lineno, "import", missing.name))
-            if missing.kind == "module" and missing.name in ast.unparse(node):
-                imported = names if isinstance(node, ast.ImportFrom) else ()
-                return Stop(missing, Edit(file, node.lineno, "module", missing.name), "", imported)
-    return None
 
 
 def guesses(stop: Stop, old: Library, new: Library, printed: str) -> list[Edit]:
@@ -122,7 +42,9 @@ def guesses(stop: Stop, old: Library, new: Library, printed: str) -> list[Edit]:
 def _hints_in(notice: str, name: str) -> Iterator[str]:
     """The names that follow this one."""
     for match in _CODE.finditer(notice.partition(name)[2]):
-        yield match[match.lastindex or 0].rstrip(".")
+        hint = match[match.lastindex or 0].rstrip(".")
+        if all(map(str.isidentifier, hint.split("."))):
+            yield hint
 
 
 def _successors(name: str, before: Names, after: Names) -> Iterator[str]:
@@ -188,6 +110,8 @@ def _definitions(stop: Stop, old: Library, new: Library, hints: list[str]) -> It
         return
 
     def places(name: str) -> list[str]:
+        if name != site.old and set(new.homes(name)) & set(old.homes(site.old)):
+            return [f"{owner}.{name}"]  # It is offered as its neighbour was.
         homes = [f"{new.public_home(module, name)}.{name}" for module in new.homes(name)]
         return list(dict.fromkeys(homes + new.modules_named(name)))
 

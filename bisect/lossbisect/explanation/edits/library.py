@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from lossbisect.environments.installed import Installed
 from lossbisect.explanation.functions.syntax import FUNCTIONS, last_name
@@ -17,7 +17,8 @@ Names = dict[str, str]
 _FORETELLS = r"(?i:deprecat|renamed|instead|in favou?r of|moved|replaced)"
 # A longer text is documentation, which mentions many names.
 _LONGEST_NOTICE = 500
-_MOST_FILES = 40
+# Of those that mention a name, only the outermost are parsed.
+_MOST_FILES = 20
 
 
 class Library:
@@ -82,9 +83,12 @@ class Library:
         """What it says of the name's future, in its warnings and decorators."""
         nearby = rf"(?s)\b{name}\b.{{0,300}}?{_FORETELLS}|(?i:deprecat)\w*\([^)]{{0,200}}\b{name}\b"
         for module in self._matching(name, nearby):
-            for node in ast.walk(self._tree(module)):
+            lines = enumerate(self._texts[module].split("\n"), 1)
+            mentions = [number for number, line in lines if name in line]
+            for node in _around(self._tree(module), mentions):
                 if _name_of(node) == name:
-                    texts = [f"{name} {text}" for text in _strings(node)]
+                    parts = (part for text in _strings(node) for part in text.split("\n\n"))
+                    texts = [f"{name} {part}" for part in parts]
                 elif isinstance(node, ast.Call):
                     words = [last_name(node.func), *_strings(node)]
                     texts = [" ".join(f"`{w}`" if w.isidentifier() else w for w in words)]
@@ -104,10 +108,11 @@ class Library:
         return self._trees[module]
 
     def _definitions(self, name: str) -> list[ast.AST]:
-        """At any depth, so methods too."""
-        modules = self._matching(name, rf"\b(?:class|def) {name}\b")
-        nodes = (node for module in modules for node in ast.walk(self._tree(module)))
-        return [node for node in nodes if getattr(node, "name", "") == name]
+        """Methods too."""
+        trees = map(self._tree, self._matching(name, rf"(?:class|def) {name}\b"))
+        tops = [node for tree in trees for node in tree.body]
+        inner = (node for top in tops for node in ast.iter_child_nodes(top))
+        return [node for node in (*tops, *inner) if getattr(node, "name", "") == name]
 
     def _lineage(self, name: str) -> list[ast.ClassDef]:
         """The classes of that name, after their bases."""
@@ -123,6 +128,15 @@ class Library:
 def is_notice(text: str, name: str) -> bool:
     mentions = len(text) <= _LONGEST_NOTICE and re.search(rf"\b{name}\b", text)
     return bool(mentions and re.search(_FORETELLS, text))
+
+
+def _around(node: ast.AST, lines: Sequence[int]) -> Iterator[ast.AST]:
+    """The nodes under this one that hold any of these lines."""
+    for child in ast.iter_child_nodes(node):
+        first = min(getattr(n, "lineno", 0) for n in (child, *getattr(child, "decorator_list", ())))
+        if any(first <= line <= getattr(child, "end_lineno", line) for line in lines):
+            yield child
+            yield from _around(child, lines)
 
 
 def _strings(node: ast.AST) -> list[str]:

@@ -32,6 +32,8 @@ class Edit:
     new: str | None = None
     # Source that takes the place of an argument's value.
     value: str | None = None
+    # The source of the function that an argument goes to, or of the object that has an attribute.
+    within: str = ""
     # Whether the very name has moved, and there is only one place that it can have moved to.
     only_moves: bool = False
 
@@ -71,12 +73,14 @@ def _meaning(source: str) -> str | None:
         return None
 
 
-def arguments_named(tree: ast.AST, name: str) -> Iterator[tuple[ast.keyword | ast.expr, ast.expr]]:
-    """Each keyword and each dictionary's key of that name, with its value."""
+def arguments_named(
+    tree: ast.AST, name: str, callee: str
+) -> Iterator[tuple[ast.keyword | ast.expr, ast.expr]]:
+    """Each with its value. A dictionary's keys count as the arguments of `dict`."""
     for node in ast.walk(tree):
-        if isinstance(node, ast.keyword) and node.arg == name:
-            yield node, node.value
-        elif isinstance(node, ast.Dict):
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == callee:
+            yield from ((one, one.value) for one in node.keywords if one.arg == name)
+        elif isinstance(node, ast.Dict) and callee == "dict":
             for key, value in zip(node.keys, node.values, strict=True):
                 if isinstance(key, ast.Constant) and key.value == name:
                     yield key, value
@@ -114,7 +118,7 @@ class _Code:
 
 
 def _argument(code: _Code, edit: Edit) -> Iterator[_Replacement]:
-    for key, value in arguments_named(code.tree, edit.old):
+    for key, value in arguments_named(code.tree, edit.old, edit.within):
         if key.lineno != edit.line:
             continue
         name, given = code.span(key), code.span(value)
@@ -138,9 +142,12 @@ def _assignment(code: _Code, edit: Edit) -> Iterator[_Replacement]:
 
 
 def _attribute(code: _Code, edit: Edit) -> Iterator[_Replacement]:
+    wanted = edit.within, edit.old, edit.line
+
     def is_it(node: ast.AST) -> bool:
-        named = isinstance(node, ast.Attribute) and (node.attr, node.end_lineno)
-        return named == (edit.old, edit.line)
+        if not (isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load)):
+            return False
+        return (ast.unparse(node.value), node.attr, node.end_lineno) == wanted
 
     for node in ast.walk(code.tree):
         if edit.new is None:  # Only a call whose result isn't used can be done without.
@@ -150,7 +157,8 @@ def _attribute(code: _Code, edit: Edit) -> Iterator[_Replacement]:
         elif isinstance(node, ast.Attribute) and is_it(node):
             span = code.span(node)
             start = span.start if "." in edit.new else span.stop - len(edit.old.encode())
-            yield start, span.stop, edit.new
+            is_a_call = edit.new == "__call__" and code.data[:start].endswith(b".")
+            yield (start - 1, span.stop, "") if is_a_call else (start, span.stop, edit.new)
     if edit.new and "." in edit.new:
         yield from code.adding_import(edit.new.rpartition(".")[0], before=edit.line)
 

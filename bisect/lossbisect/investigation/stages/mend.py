@@ -17,9 +17,10 @@ from lossbisect.environments.build import Builder
 from lossbisect.environments.installed import find_installed, owners
 from lossbisect.environments.model import Candidate
 from lossbisect.evidence import shown
-from lossbisect.explanation.edits.guesses import Stop, find_stop, guesses
+from lossbisect.explanation.edits.guesses import guesses
 from lossbisect.explanation.edits.library import Library
 from lossbisect.explanation.edits.rewriting import Edit
+from lossbisect.explanation.edits.stops import Stop, find_stop
 from lossbisect.investigation.edited import EditedScript, Since, TestedEdit
 from lossbisect.investigation.finding import Finding
 from lossbisect.investigation.judge import Judge
@@ -147,6 +148,8 @@ class _Mender:
     def along(self, line: Sequence[Candidate], last: Candidate | None = None) -> None:
         good = line[0]
         while len(self.edits) < MOST_EDITS and self.stop_of(line[-1]):
+            # A bisection, and a few runs to test what it finds.
+            self.judge.oracle.expect(len(line).bit_length() + 5)
             boundary = self._first_stop(line)
             if boundary is None or not (made := self._mend(_since(line, boundary, last))):
                 break
@@ -209,9 +212,10 @@ class _Mender:
             if edit.applied_to(texts[edit.file]) == texts[edit.file]:
                 continue
             then = self.stop_of(since.first, edits)
-            # A name that the edit itself brought in is no progress.
-            if then and (then == stop or then.missing.name in (edit.new or "").split(".")):
+            if then and (then.missing, then.lines) == (stop.missing, stop.lines):
                 continue
+            if then and then.missing.name in (edit.new or "").split("."):
+                continue  # It is the edit itself that brought this name in.
             tested = self._judge_before(since, edit)
             # The release may go on to fail for a reason of its own.
             if then or _succeeded(self.run(since.first, edits)) or tested.keeps_results:
