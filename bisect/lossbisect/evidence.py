@@ -25,6 +25,7 @@ Agreement = Literal[
     # Advice that was run.
     "undone",
     "setting",
+    "setting holds",
     "patch",
 ]
 Observation = Literal[
@@ -129,6 +130,7 @@ Observation = Literal[
     "newest won't run",
     "newer stack",
     "no setting",
+    "setting falls short",
     "announced",
     "may be a fix",
     "no advice",

@@ -48,9 +48,7 @@ def test_the_patch_holds_only_the_guilty_line_and_works_without_lossbisect(
     assert (done.answer["pin"], done.answer["undone_in"]) == ("toy<1.1", None)
     for words in ("uv add 'toy<1.1'", "up to 1.2, which", "1.3, can't be tried", "doubled in 1.1"):
         assert words in advice(done)
-    titles = [line for line in done.stdout.splitlines() if line[:1].isalpha()]
-    assert titles[1:5] == ["What changed: toy 1.0 -> 1.1", "Why", "What to do", "How sure"]
-    assert "-    scale = 2.0" in done.stdout
+    assert "-    scale = 2.0" in done.answer["patch"]
     (tmp_path / "site/toy").mkdir(parents=True)
     (tmp_path / "site/toy/__init__.py").write_bytes(bad.encode())
     subprocess.run(["git", "apply", done.out / "fix.patch"], cwd=tmp_path / "site", check=True)

@@ -69,6 +69,12 @@ def _first_line(cause: str) -> str:
 _WORDS: dict[Claim, str | Callable[..., str]] = {
     "undone": _undone,
     "setting": _setting,
+    "setting holds": "With that setting, {end} agrees with {release} {over}.",
+    "setting falls short": lambda end, sure: (
+        f"That setting isn't enough on {end}, which has a further change."
+        if sure
+        else f"Whether that setting is enough on {end} couldn't be told."
+    ),
     "pin": _pin,
     "patch": _patch,
     "still there": lambda newest, following=None: (

@@ -11,7 +11,7 @@ from lossbisect.investigation.stages.conclude import Conclusion
 from lossbisect.quoting import quoted
 from lossbisect.report.sentences import sentence
 from lossbisect.report.set_aside import was_and_now
-from lossbisect.report.wording import share_of_gap
+from lossbisect.report.wording import share_of_gap, swapped
 from lossbisect.result import Change
 from lossbisect.symptoms.base import Symptom
 
@@ -225,7 +225,7 @@ def _cause(found: Finding, symptom: Symptom) -> Iterator[str]:
     if change.functions:
         names = [quoted(name.partition("::")[2]) for name in change.functions]
         which = ", ".join(names) if len(names) <= 6 else f"{len(names)} definitions"
-        yield f"Restoring {which} {symptom.restoring(change)}."
+        yield f"{swapped(change, which, symptom.restoring(change))}."
     elif found.proof:
         yield sentence(found.proof.evidence)
     yield from (sentence(shown[claim]) for claim in _ELSEWHERE if claim in shown)

@@ -62,6 +62,13 @@ def setting(variant: str | None, condition: str | None) -> str:
     return ", ".join(part for part in (variant, condition) if part)
 
 
+def swapped(change: Change, names: str, restoring: str) -> str:
+    """What the proof showed of its functions. `restoring` says what their old code does."""
+    if change.proved_by == "new code":
+        return f"Putting {names} from the bad side into the good one brings it about"
+    return f"Restoring {'some lines of ' * (change.proved_by == 'old lines')}{names} {restoring}"
+
+
 def change_title(change: Change) -> str:
     title = f"{', '.join(change.packages)} {change.last_good} -> {change.first_bad}".strip()
     variant = None if change.variant == change.first_bad else change.variant
@@ -96,7 +103,7 @@ def change_sections(result: Result, index: int) -> dict[str, list[Fact]]:
             "Commit": _commit(change),
             "Kind": [has_a_kind and f"{KINDS[change.kind]} ({change.kind})"],
             "First differs in": [change.location and f"the {place(change.location)}"],
-            "Restoring this undoes it": [quoted(name) for name in change.functions],
+            swapped(change, "this", "undoes it"): [quoted(name) for name in change.functions],
             "Lines": [listed([quoted(lines) for lines in change.lines], 4)],
             "Suspects, not proved": [quoted(name) for name in change.suspects],
             "Packages that moved with it": [listed(change.moved_with)],

@@ -34,6 +34,13 @@ def test_old_code_that_names_a_renamed_class_is_given_the_new_one(releases):
     assert (pair.culprits(), "crashed" in pair.outcomes) == ({"loss"}, False)
 
 
+def test_old_code_is_given_a_name_that_is_now_imported_only_for_typing(releases):
+    good = "from fractions import Fraction\ndef loss(): return Fraction(1, 2)"
+    bad = "import typing\nif typing.TYPE_CHECKING:\n    from fractions import Fraction\n"
+    pair = releases(good, bad + "def loss(): return 2")
+    assert (pair.culprits(), "crashed" in pair.outcomes) == ({"loss"}, False)
+
+
 # Stands for another package, whose version for one release won't serve the other's code.
 ONLY_ON = "assert (pathlib.Path(__file__).parent / '{}').exists()"
 
@@ -62,6 +69,20 @@ def test_a_statement_is_restored_where_its_function_will_not_run(releases, good,
     assert (proof.functions, proof.proved_by) == (("toy/__init__.py::loss",), "old lines")
     assert "some lines of `loss`" in sentence(proof.evidence)
     assert ("pathlib" in proof.diff, bool(proof.patch)) == (False, True)
+
+
+def test_a_statement_is_preferred_to_many_definitions_that_only_run_together(releases):
+    chain = """
+        def a(ARG): return b(ARG=ARG)
+        def b(ARG): return c(ARG=ARG)
+        def c(ARG):
+            scale = N
+            return scale * ARG
+        def loss(): return a(ARG=3)
+    """
+    good, bad = (chain.replace("ARG", arg).replace("N", n) for arg, n in ("x1", "y2"))
+    proof = releases(good, bad).find()
+    assert (proof.functions, proof.proved_by) == (("toy/__init__.py::c",), "old lines")
 
 
 def test_new_code_is_tried_in_the_good_release_where_no_old_line_fits(releases):

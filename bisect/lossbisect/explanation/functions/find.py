@@ -20,6 +20,7 @@ from lossbisect.progress import log
 from lossbisect.result import ProvedBy
 
 _SUSPECTS = 5
+_TRIES_TO_UNTANGLE = 8
 _NOT_BACK: dict[str, Claim] = {"bad": "bad numbers stay", "other": "third numbers"}
 
 
@@ -67,7 +68,7 @@ def find_functions(
 
     def in_other_ways() -> Iterator[tuple[Trials, Swaps | None]]:
         """For old definitions that won't run in the bad release."""
-        lines = trials_of(difference, swaps_of_statements(difference))
+        lines = trials_of(difference, swaps_of_statements(difference, difference.swaps))
         yield lines, search.in_growing_groups(lines)
         if both_ways:
             backwards = Difference(difference.bad, difference.good)
@@ -85,6 +86,11 @@ def find_functions(
 
     whole = trials_of(difference, difference.swaps)
     trials, found = next((attempt for attempt in attempts() if attempt[1]), (whole, None))
+    # Definitions that only run together say less than the statement among them that matters.
+    if found and trials is whole and search.is_tangled(whole, found):
+        lines = trials_of(difference, swaps_of_statements(difference, whole.in_order(found)))
+        if fewer := search.in_growing_groups(lines, most=_TRIES_TO_UNTANGLE):
+            trials, found = lines, fewer
     proved = search.minimise(trials, found) if found else frozenset()
     # Until some patch has given the bad numbers, the way of running patches could be the cure.
     if len(proved) == 1 and not runner.left_as_it_was[trials.forwards] and trials.is_good(Swaps()):

@@ -174,10 +174,12 @@ class _Patcher:
         """Give `module` a name that the old file `home` had, and say from where on it is bound."""
         if (module.file, name) in self.placed:
             return self.placed[module.file, name]
-        if name in module.units:
+        unbound = name in module.only_for_typing
+        if name in module.units and not unbound:
             return module.units[name].ready
         old = self.good.unit(home, name) or self.good.resolve(home, name)
-        if not old or hasattr(builtins, name) or self.bad.resolve(module.file, name):
+        inherited = not unbound and self.bad.resolve(module.file, name)
+        if not old or inherited or hasattr(builtins, name):
             return 0
         new = self._successor(old)
         if new and new.module is module and new.name != name:

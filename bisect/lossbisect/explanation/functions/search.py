@@ -11,6 +11,7 @@ from lossbisect.search.subsets import by_prefixes, one_minimal
 _TRIED_ALONE = 3
 _FIRST_GROUP = 8
 _GROUP_STARTS = (0, 1, 2, 4, 8, 16, 24, 32, 48, 64)
+_FEW = 3
 _SMALL_SET = 5
 # A set of up to this many is reduced one by one, once halving it has crashed twice.
 _TANGLED_SET = 12
@@ -32,10 +33,10 @@ def each_that_stands_alone(trials: Trials) -> Swaps | None:
     return _first_mended(trials, islice(free, _FIRST_GROUP), pool, repairs=0)
 
 
-def in_growing_groups(trials: Trials) -> Swaps | None:
+def in_growing_groups(trials: Trials, most: int = _FRUITLESS) -> Swaps | None:
     """For swaps that need no other. A group that crashes or moves the numbers is halved."""
     waiting = [trials.ranked[start:end] for start, end in pairwise(_GROUP_STARTS)]
-    while waiting and trials.count < _FRUITLESS and not trials.out_of_runs:
+    while waiting and trials.count < most and not trials.out_of_runs:
         if not (group := waiting.pop(0)):
             continue
         if trials.is_good(swaps := frozenset(group)):
@@ -79,6 +80,11 @@ def _near(trials: Trials) -> list[Swap]:
 
 def mostly_crashed(trials: Trials) -> bool:
     return 2 * len(trials.that_gave("crashed")) > len(trials.results)
+
+
+def is_tangled(trials: Trials, swaps: Swaps) -> bool:
+    """Whether the likeliest of them seems to run only with several of the others."""
+    return len(trials.linked(by_evidence(trials, swaps)[:1], swaps)) > _FEW
 
 
 def _hopeless(trials: Trials) -> bool:

@@ -38,11 +38,11 @@ def changes_that_ran(swap: Swap, difference: Difference) -> list[Part] | None:
     ]
 
 
-def swaps_of_statements(difference: Difference) -> list[Swap]:
+def swaps_of_statements(difference: Difference, swaps: Sequence[Swap]) -> list[Swap]:
     """One for each change that ran, and that seems possible to undo by itself."""
     return [
         replace(swap, part=part)
-        for swap in difference.swaps
+        for swap in swaps
         for part in changes_that_ran(swap, difference) or ()
         if swap.old and swap.new and _has_its_names(part, swap.old, swap.new)
         if _suits_the_rest(part, swap, difference)

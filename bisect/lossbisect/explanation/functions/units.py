@@ -135,6 +135,13 @@ class Module:
             offset = self.after(node)
         return offset
 
+    @cached_property
+    def only_for_typing(self) -> set[str]:
+        """The names that are imported under `if TYPE_CHECKING`, and so are unbound in a run."""
+        blocks = (node for node in self._body if isinstance(node, ast.If) and not node.orelse)
+        bodies = [node for node in blocks if syntax.last_name(node.test) == "TYPE_CHECKING"]
+        return syntax.local_names(list(syntax.walk(bodies)))
+
     def members(self, owner: str) -> list[Unit]:
         return [unit for unit in self.units.values() if unit.owner == owner]
 

@@ -51,7 +51,7 @@ def _cause(change: Change) -> Iterator[str]:
         yield f"It is {wording.KINDS[change.kind]}."
     if change.functions:
         names = [quoted(name.partition("::")[2]) for name in change.functions]
-        yield f"Restoring {listed(names, 6)} undoes it."
+        yield wording.swapped(change, listed(names, 6), "undoes it") + "."
 
 
 def with_advice(change: Change) -> Change:
