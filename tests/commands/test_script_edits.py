@@ -176,3 +176,11 @@ def test_the_newest_release_is_tried_on_the_stack_of_its_own_day(index, project,
     advice = " ".join(done.answer["advice"])
     assert "base 2.0" in advice and "Upgrading to 1.2 brings the good numbers back" in advice
     assert done.answer["pin"] == "toy<1.1" and "can't be tried" not in advice
+
+
+@pytest.mark.slow
+def test_a_search_for_edits_that_runs_out_of_runs_is_left_open(index, project, bisect_toy):
+    index.history([release("quiet=0"), release("x=0, y=0")])
+    script(project, "toy.loss(step, quiet=1)")
+    done = bisect_toy("1.0", "1.1", "--max-runs", "2")
+    assert (done.code, done.result["edits"]) == (4, [])

@@ -10,13 +10,14 @@ from lossbisect.commands.session import Session, open_session
 from lossbisect.comparison.verdict import Blocked
 from lossbisect.environments.model import Candidate
 from lossbisect.errors import UsageError
-from lossbisect.investigation.finding import obstacle_in
+from lossbisect.investigation.finding import Finding, obstacle_in
 from lossbisect.investigation.pipeline import investigate
 from lossbisect.investigation.spaces import Space
-from lossbisect.investigation.stages.conclude import Conclusion
+from lossbisect.investigation.stages.conclude import Conclusion, conclude
 from lossbisect.investigation.stages.mend import judging_results
 from lossbisect.report import edits, headlines
 from lossbisect.result import Outcome
+from lossbisect.runs.model import Failure
 
 
 def run(good: str, bad: str, options: Options | None = None, *, edit: bool = True) -> Outcome:
@@ -41,11 +42,13 @@ def _run(session: Session, space: Space, edit: bool) -> Outcome:
     if session.options.prepare:
         return prepare_search(session, space)
     conclusion = investigate(space, session.judge(), session.stages)
-    editor = session.stages.editor
-    if edit and _stops_at_a_name(conclusion) and editor.mend_the_bad_end(space, session.judge()):
-        if conclusion.status != "error":
-            return _with_the_numbers_behind(session, space, conclusion)
-        conclusion = investigate(space, session.judge(), session.stages)
+    if edit and _stops_at_a_name(conclusion):
+        if session.stages.editor.mend_the_bad_end(space, session.judge()):
+            if conclusion.status != "error":
+                return _with_the_numbers_behind(session, space, conclusion)
+            conclusion = investigate(space, session.judge(), session.stages)
+        if conclusion.status == "error" and session.oracle.out_of_runs:
+            conclusion = _left_open(conclusion.findings[0], session.oracle.stopped_by)
     if conclusion.status == "error" and (blocked := obstacle_in(conclusion.findings)):
         raise _offering_the_search(session, blocked, conclusion.findings[0].bad).error()
     session.suggest_repo(conclusion)
@@ -56,6 +59,12 @@ def _stops_at_a_name(conclusion: Conclusion) -> bool:
     verdicts = [found.verdict for found in conclusion.findings]
     failures = (one.blocked.failure if one.blocked else one.failure for one in verdicts)
     return any(failure and failure.origin and failure.origin.missing for failure in failures)
+
+
+def _left_open(ends: Finding, why: str) -> Conclusion:
+    """The search for edits was cut short, so the bad end may yet run."""
+    spent = Blocked(ends.bad, Failure("spent", why))
+    return conclude("first change", [replace(ends, verdict=spent.verdict)])
 
 
 def _with_the_numbers_behind(session: Session, space: Space, failure: Conclusion) -> Outcome:
