@@ -28,8 +28,8 @@ def test_each_run_shows_the_result_that_moved_and_not_the_first(memory, caplog):
 
     with caplog.at_level(logging.INFO, "lossbisect"):
         memory.run([1.0, 1.0, 1.0, late, late])
-    assert "] 1.2: loss 0.189 at step 5 (" in caplog.text
-    assert "] 1.3: loss 1.7 at step 5 (" in caplog.text
+    assert "] 1.2: loss 0.189 at step 5, like 1.0 (" in caplog.text
+    assert "] 1.3: loss 1.7 at step 5, like 1.4 (" in caplog.text
 
 
 def test_the_live_display_keeps_the_latest_runs_and_prints_the_rest_above_it(caplog):

@@ -21,12 +21,18 @@ class RunLines:
         self._symptom = symptom
         # The first few candidates that ran, each with its longest run. The ends are among them.
         self._earliest: dict[str, Trace] = {}
+        # A failure is quoted once.
+        self._first_to_fail: dict[str, str] = {}
 
     def __call__(self, job: Job, run: Run) -> str:
         purpose = _purpose(job.experiment.mode)
         title = ", ".join(filter(None, [job.candidate.label, purpose]))
         if run.failure:
             verb = "fails" if self._symptom.is_shown_by(run.failure) else "can't be tested"
+            label = job.candidate.label
+            if (first := self._first_to_fail.get(run.failure.cause)) is not None:
+                return f"{title}: {verb}, " + ("as before" if first == label else f"like {first}")
+            self._first_to_fail[run.failure.cause] = label
             return f"{title}: {verb}: {clip(run.failure.cause, 300)}"
         trace = run.trace or Trace(())
         if not (purpose or job.experiment.mode.measure):
@@ -45,18 +51,22 @@ class RunLines:
             return ", ".join(size.reading(one.metric, one.values[0]) for one in trace.series)
         if not trace.series:
             return _count(len(run.text.lines), "line") + " of text"
-        return self._what_moved(trace) or _count(trace.last_step, "step")
+        return self._what_moved(job.candidate.label, trace) or _count(trace.last_step, "step")
 
-    def _what_moved(self, trace: Trace) -> str:
+    def _what_moved(self, label: str, trace: Trace) -> str:
         """Of what tells the ends apart, as far as this run went."""
         last = None if trace.complete else trace.last_step
-        first, *others = [one.until(last) for one in self._earliest.values()] or [trace]
-        apart = (differ(first, b, metrics_of(first, b).results, gaps_count=False) for b in others)
-        for shift in (shift for one in apart for shift in largest_shifts(one.curves)):
-            for series in (one for one in trace.series if one.metric == shift.metric):
-                value = trace.values_of(series).get(shift.step or series.steps[-1])
-                figure = size.reading(shift.metric, value, size.digits_that_differ(shift))
-                return figure + (f" at step {shift.step}" if shift.step else "")
+        earliest = [(name, one.until(last)) for name, one in self._earliest.items()]
+        for other, second in earliest[1:]:
+            name, first = earliest[0]
+            apart = differ(first, second, metrics_of(first, second).results, gaps_count=False)
+            for shift in largest_shifts(apart.curves):
+                for series in (one for one in trace.series if one.metric == shift.metric):
+                    value = trace.values_of(series).get(shift.step or series.steps[-1])
+                    words = size.reading(shift.metric, value, size.digits_that_differ(shift))
+                    words += f" at step {shift.step}" if shift.step else ""
+                    like = {shift.good: name, shift.bad: other}.get(value, label)
+                    return words if like == label else f"{words}, like {like}"
         return ""
 
 
