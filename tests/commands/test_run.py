@@ -184,4 +184,4 @@ def test_a_secret_in_a_failure_reaches_neither_stream(index, bisect_toy):
 def test_seeds_that_run_out_of_runs_say_so(index, bisect_toy):
     index.history([1.0, 2.0])
     done = bisect_toy("1.0", "1.1", "--no-explain", "--seeds=5", "--max-runs=5")
-    assert "couldn't be made: --max-runs was spent." in done.answer["evidence"][-1]
+    assert "couldn't be made: --max-runs was reached." in done.answer["evidence"][-1]

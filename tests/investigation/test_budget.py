@@ -39,7 +39,7 @@ def test_max_time_ends_the_run_under_way_and_keeps_what_is_known(
         f"import os, time\nwhile not os.listdir({str(shared)!r}):\n    time.sleep(0.1)\n{TRAIN}"
     )
     done = bisect_toy("1.0", "1.1", "--no-explain", "--max-time", "3s")
-    assert (done.code, done.result["message"][:27]) == (4, "--max-time was spent before")
+    assert (done.code, done.result["message"][:29]) == (4, "--max-time was reached before")
     (shared / "go").touch()
     assert bisect_toy("1.0", "1.1", "--no-explain", "--max-time", "1h").code == 0
 

@@ -88,7 +88,9 @@ def test_no_budget_makes_a_wrong_accusation_or_a_false_no_change(memory, command
     if result.status == "found":
         assert boundaries(result) == [("1.4", "1.5")]
     else:
-        assert "--max-runs was spent. The same command again carries on from here." in result.notes
+        assert (
+            "--max-runs was reached. The same command again carries on from here." in result.notes
+        )
 
 
 def test_max_runs_ends_with_the_range_reached_and_a_rerun_carries_on(memory):

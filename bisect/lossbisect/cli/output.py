@@ -22,5 +22,6 @@ def show(outcome: Outcome, out: Path | None, as_json: bool) -> None:
     """Print an outcome, and end with its exit code."""
     print_answer(outcome, as_json)
     if out is not None and outcome.result.status != "dry-run":
-        log.info("\nThe evidence is in %s. For an issue, paste report.md.", out / "report.html")
+        issue = " For an issue, paste report.md." if outcome.result.answer is not None else ""
+        log.info("\nThe evidence is in %s.%s", out / "report.html", issue)
     raise typer.Exit(outcome.result.exit_code)

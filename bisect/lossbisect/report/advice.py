@@ -106,4 +106,6 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
 def advice_in_words(advice: Sequence[Evidence], patch_file: str) -> tuple[str, ...]:
     words: dict[Claim, str | Callable[..., str]] = _WORDS | {"patch": partial(_patch, patch_file)}
     ranked = sorted(advice, key=lambda one: list(words).index(one.claim))
+    if ranked and ranked[0].claim == "undone":  # The pin has the command that upgrades.
+        ranked.sort(key=lambda one: one.claim != "pin")
     return tuple(sentence(one, words) for one in ranked)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 
 from lossbisect.evidence import Claim
@@ -11,7 +10,7 @@ from lossbisect.investigation.stages.conclude import Conclusion
 from lossbisect.quoting import quoted
 from lossbisect.report.sentences import sentence
 from lossbisect.report.set_aside import was_and_now
-from lossbisect.report.wording import share_of_gap, swapped
+from lossbisect.report.wording import share_of_gap, short, swapped
 from lossbisect.result import Change
 from lossbisect.symptoms.base import Symptom
 
@@ -120,10 +119,14 @@ def of_scan(conclusion: Conclusion, symptom: Symptom) -> Words:
 
 def of_change(found: Finding, symptom: Symptom, which: str = "First") -> str:
     change = found.change
-    name, good, bad = _subject(change), _short(change.last_good), _short(change.first_bad)
+    name, good, bad = _subject(change), short(change.last_good), short(change.first_bad)
     what = symptom.what_changes(change)
     if found.status != "found":
-        reason = "couldn't be tested" if found.status == "ambiguous" else "remain to be told apart"
+        reason = (
+            "couldn't be tested"
+            if found.status == "ambiguous"
+            else "can't be called good or bad yet"
+        )
         between = f": {_span(change.untested)} {reason}" if change.untested else ""
         return f"No definite answer. {what.capitalize()} between {name} {good} and {bad}{between}."
     first = f"The cause is {name}: {what} from {good} to {bad}"
@@ -171,7 +174,7 @@ def _of_changes(conclusion: Conclusion, symptom: Symptom) -> Words:
         gone = "" if answer.stands else ", and is gone by the bad end"
         words += [
             largest and f"It makes {largest} of the gap.",
-            f"The first change is at {_subject(first)} {_short(first.first_bad)} "
+            f"The first change is at {_subject(first)} {short(first.first_bad)} "
             f"({_before(first)}){f', and makes {least}' if least else gone}.",
         ]
     undone = next((one.facts for one in main.advice if one.claim == "undone"), {})
@@ -180,7 +183,7 @@ def _of_changes(conclusion: Conclusion, symptom: Symptom) -> Words:
     elif main.change.undone_in:
         verb = "takes that back" if main.change.after_another and not main.stands else "undoes it"
         words.append(f"{main.change.undone_in} {verb}.")
-    if nearer := [_short(f.change.first_bad) for f in conclusion.changes if _eases(f)]:
+    if nearer := [short(f.change.first_bad) for f in conclusion.changes if _eases(f)]:
         words.append(f"The results change again at {_span(nearer)}, to nearer the good end's.")
     notes = [stopped(answer.experiment.steps)] if answer.experiment.steps else []
     return " ".join(filter(None, words)), notes
@@ -232,7 +235,7 @@ def _cause(found: Finding, symptom: Symptom) -> Iterator[str]:
 
 
 def _before(change: Change) -> str:
-    name = _short(change.last_good)
+    name = short(change.last_good)
     return (
         f"after {name}, which isn't good either" if change.after_another else f"last good: {name}"
     )
@@ -249,10 +252,6 @@ def _extent(guess: Finding) -> str:
 
 def _subject(change: Change) -> str:
     return " and ".join(change.packages) if len(change.packages) <= 3 else "several packages"
-
-
-def _short(end: str) -> str:
-    return re.sub(r"^([0-9a-f]{10})[0-9a-f]{30,}$", r"\1", end)
 
 
 def _span(names: Sequence[str]) -> str:

@@ -20,7 +20,7 @@ _COSTS = {
 }
 _STATUSES: dict[Status, str] = {
     "found": "Changes were found",
-    "no-change": "No change for the worse",
+    "no-change": "No change",
     "same": "The sides agree",
     "diverged": "The sides diverge",
     "error": "It ended with an error",
@@ -102,6 +102,10 @@ def _by_how_much(good: float | None, bad: float | None) -> str:
 def title(outcome: Outcome) -> str:
     result, index = outcome.result, leading_change(outcome.result)
     status = _STATUSES.get(result.status, "No definite answer")
+    if result.status == "no-change" and result.symptom != "numbers":
+        status = "Nothing got worse"
+    if result.status == "no-change" and result.edits:
+        status = "The script needs edits"
     if index is None or result.status not in ("found", "diverged"):
         pairs = [wording.change_title(change) for change in result.changes] or [
             f"{table.good_version} -> {table.bad_version}" for table in outcome.tables
@@ -116,5 +120,5 @@ def title(outcome: Outcome) -> str:
         what = "changes {} from {} to {}".format(*_parts(shifts[0]))
     else:
         what = "changes the output"
-    name = change.first_bad[:10] if change.first_bad == change.commit else change.first_bad
+    name = wording.short(change.first_bad)
     return clip(f"{listed(change.packages, 2)} {name} {what}".strip(), 100)

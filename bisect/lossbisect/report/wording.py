@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -69,8 +70,14 @@ def swapped(change: Change, names: str, restoring: str) -> str:
     return f"Restoring {'some lines of ' * (change.proved_by == 'old lines')}{names} {restoring}"
 
 
+def short(label: str) -> str:
+    """A commit's hash is cut to ten digits."""
+    return re.sub(r"^([0-9a-f]{10})[0-9a-f]{30,}$", r"\1", label)
+
+
 def change_title(change: Change) -> str:
-    title = f"{', '.join(change.packages)} {change.last_good} -> {change.first_bad}".strip()
+    sides = f"{short(change.last_good)} -> {short(change.first_bad)}"
+    title = f"{', '.join(change.packages)} {sides}".strip()
     variant = None if change.variant == change.first_bad else change.variant
     under = setting(variant, change.condition)
     return f"{title} ({under})" if under else title

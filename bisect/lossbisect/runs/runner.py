@@ -22,8 +22,8 @@ from lossbisect.runs.process import Interrupted
 from lossbisect.runs.store import Store
 from lossbisect_probes.recorder.arguments import EDITS
 
-SPENT = Run(failure=Failure("spent", "--max-runs was spent"))
-OUT_OF_TIME = Run(failure=Failure("spent", "--max-time was spent"))
+SPENT = Run(failure=Failure("spent", "--max-runs was reached"))
+OUT_OF_TIME = Run(failure=Failure("spent", "--max-time was reached"))
 INTERRUPTED = Run(failure=Failure("spent", "the search was interrupted"))
 
 

@@ -21,6 +21,7 @@ from lossbisect.explanation.inspection import Inspection, place_between
 from lossbisect.explanation.kind import Classification, classify
 from lossbisect.quoting import listed, quoted
 from lossbisect.result import Change
+from lossbisect.runs.journal import PRINTED
 from lossbisect.runs.model import Experiment
 from lossbisect.symptoms.base import CURE, Gaps, Symptom
 
@@ -230,7 +231,9 @@ class Results(Symptom):
                 "They give no number to compare."
             )
         names = dict.fromkeys(
-            quoted(metric.partition("[")[0]) for metric in metrics if metric != TEXT
+            quoted(metric.removeprefix(PRINTED).partition("[")[0])
+            for metric in metrics
+            if metric != TEXT
         )
         also = ", and in their text" * (TEXT in metrics)
         count = "their one step" if steps == 1 else f"all {steps} steps"
