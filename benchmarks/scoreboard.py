@@ -1,6 +1,6 @@
 """Run the real regressions under cases/, and score the answers.
 
-python benchmarks/scoreboard.py [NAME ...] [--no-explain] [--no-advice] [--clones DIR] [--dry-run]
+python benchmarks/scoreboard.py [NAME ...] [--no-explain] [--no-advice] [--neighbours]
 
 A case's `functions` are model-labelled from the two releases' diff. A proved set is a smallest
 one and not the only one, so it is right if it holds any of them. Where none is proved although
@@ -27,7 +27,8 @@ from plain_patch import check_patch
 
 CASES = Path(__file__).parent / "cases"
 COLUMNS = ("Case", "Score", "First bad", "Commit", "Kind", "Proved by swapping", "Runs")
-COLUMNS += ("Undone in", "Setting", "Lines", "Patch, run plainly", "Runs for advice", "Seconds")
+COLUMNS += ("Undone in", "Setting", "Lines", "Patch, run plainly", "Runs for advice")
+COLUMNS += ("minimal.py lines", "Runs of the job", "Runs of the script", "Seconds")
 
 
 def bisect(case: dict[str, Any], out: Path, extra: list[str]) -> dict[str, Any]:
@@ -71,6 +72,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*")
     parser.add_argument("--no-explain", action="store_true")
     parser.add_argument("--no-advice", action="store_true")
+    parser.add_argument("--neighbours", action="store_true", help="Start from the true boundary.")
     parser.add_argument("--jobs", help="1 makes no run on a guess.")
     parser.add_argument("--dry-run", action="store_true", help="Only resolve each case's range.")
     parser.add_argument("--clones", type=Path)
@@ -84,6 +86,8 @@ def main() -> int:
     for case in cases:
         if arguments.names and case["name"] not in arguments.names:
             continue
+        if arguments.neighbours:
+            case |= {"good": case["last_good"], "bad": case["first_bad"]}
         commits = bool(arguments.clones and case["commits"])
         extra = ["--no-explain"] * arguments.no_explain + ["--dry-run"] * arguments.dry_run
         extra += ["--no-advice"] * arguments.no_advice
@@ -99,7 +103,9 @@ def main() -> int:
         functions = [f"`{name.partition('::')[2]}`" for name in answer.get("functions", ())]
         few = int(0 < len(functions) <= 5)
         before = re.search(r"what to do .* after (\d+) runs", out.with_suffix(".log").read_text())
-        runs = int(before[1]) if before else result.get("runs", 0)
+        of_the_job = result.get("runs", 0) - result.get("reduced_runs", 0)
+        runs = int(before[1]) if before else of_the_job
+        minimal = out / "repro" / "minimal.py"
         spans = (map(int, place.rpartition(":")[2].split("-")) for place in answer.get("lines", ()))
         patched = "not checked" if answer.get("patch") else ""
         if patched and "symptom" not in case:
@@ -117,15 +123,20 @@ def main() -> int:
             f"`{answer['setting']}`" if answer.get("setting") else "",
             sum(last - first + 1 for first, last in spans) or "",
             patched,
-            result.get("runs", 0) - runs,
+            of_the_job - runs,
+            len(minimal.read_text().splitlines()) if minimal.exists() else "",
+            of_the_job,
+            result.get("reduced_runs", 0),
             seconds,
         )
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
         totals.update({mark: 1, "few": few, "runs": runs, "seconds": seconds})
+        totals["minimal"] += minimal.exists()
     print(
         f"\n{totals['right']} right, {totals['unproved']} right but unproved, "
         f"{totals['wrong']} wrong, {totals['no answer']} no answer; "
         f"{totals['few']} proved to five functions or fewer; "
+        f"{totals['minimal']} with a minimal script; "
         f"{totals['runs']} runs before the advice; {totals['seconds']} seconds in all."
     )
     return 1 if totals["wrong"] else 0

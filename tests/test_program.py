@@ -12,9 +12,9 @@ from lossbisect.cli.main import execute
 
 ROOT = Path(__file__).parents[1]
 # Each may import only from those after it.
-LAYERS = """__main__ alias __init__ cli commands report investigation symptoms explanation search
-comparison runs environments candidates readers cache storage errors result trace evidence quoting
-progress"""
+LAYERS = """__main__ alias __init__ cli commands report investigation symptoms explanation
+reduction search comparison runs environments candidates readers cache storage errors result trace
+evidence quoting progress"""
 
 
 def python(*words, cwd):

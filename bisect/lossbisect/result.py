@@ -201,6 +201,8 @@ class Result:
     main: int | None = None
     symptom: str = "numbers"
     set_aside: tuple[SetAside, ...] = ()
+    # How many of `runs` were of the minimal script. The rest were of the user's job.
+    reduced_runs: int = 0
     # The results that moved most between the two ends of a search.
     shifts: tuple[Shift, ...] = ()
     # Where the answer is open, or is that nothing changed: the one of the notes to act on.
@@ -298,6 +300,25 @@ class ProbeRecord:
 
 
 @dataclass(frozen=True)
+class MinimalSide:
+    """What the minimal script ran on, and the lines that it printed there."""
+
+    python: str
+    # Lines that install from the default index, such as "torch==2.13.0".
+    packages: tuple[str, ...]
+    printed: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class MinimalScript:
+    """It changes where the answer does, and the answer's proof mends it too."""
+
+    source: str
+    good: MinimalSide
+    bad: MinimalSide
+
+
+@dataclass(frozen=True)
 class Outcome:
     """All that the output folder is drawn from."""
 
@@ -306,5 +327,6 @@ class Outcome:
     gradients: tuple[GradientRow, ...] = ()
     runs: tuple[RunRecord, ...] = ()
     probe: ProbeRecord | None = None
+    minimal: MinimalScript | None = None
     # A unified diff that makes the result's `edits`.
     patch: str = ""

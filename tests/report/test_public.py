@@ -27,6 +27,8 @@ KEY = "7d41c0aa93be52f6d8170c3e9b64a5f2e0c1d9b8"
 TAKEN_WHOLE = {
     "packages", "functions", "suspects", "lines", "diff", "patch", "commit", "commit_details",
     "command", "symptom", "group", "good_dtype", "bad_dtype",
+    # The minimal script and its output, which tests/reduction holds to its own list.
+    "source", "printed",
 }  # fmt: skip
 
 

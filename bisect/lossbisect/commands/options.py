@@ -117,6 +117,7 @@ class Options:
     exact: Annotated[bool, Flag("Count any difference, even rounding.")] = False
     explain: Annotated[bool, Flag("Only name the release or commit, which is quicker.")] = True
     advice: Annotated[bool, Flag("Find the cause, but try no fix, setting or patch.")] = True
+    reduce: Annotated[bool, Flag("Make no minimal script, and search on the job alone.")] = True
     deterministic: Annotated[bool, Flag("Ask torch for repeatable kernels.")] = False
     allow_uploads: Annotated[
         bool, Flag("Let runs upload to the hub and to trackers such as W&B.")

@@ -14,6 +14,7 @@ from pathlib import Path
 from lossbisect.cache import Cache, disk_errors
 from lossbisect.candidates.repository.source import repository_of
 from lossbisect.candidates.sources import read_sources
+from lossbisect.commands.minimal import open_scripts, wants_a_script
 from lossbisect.commands.nearby import nearby_settings
 from lossbisect.commands.options import Options, check_numbers, time_limit
 from lossbisect.commands.requested import package_name, read_requested, with_project
@@ -44,6 +45,7 @@ from lossbisect.investigation.stages.conclude import Conclusion
 from lossbisect.investigation.stages.ends import patience_for
 from lossbisect.investigation.stages.explain import Explainer
 from lossbisect.investigation.stages.mend import Editor
+from lossbisect.investigation.stages.reduce import Reducer
 from lossbisect.investigation.stages.resolve import resolve
 from lossbisect.progress import log
 from lossbisect.quoting import quoted
@@ -106,8 +108,15 @@ class Session:
         self.explain = Explainer(builder, options.explain, options.seeds)
         advise = Adviser(self.catalog, self.probe, _scrubbed, options.explain and options.advice)
         editor = Editor(builder, self.probe)
-        self.stages = Stages(self.reader, self.explain, advise, editor, self._announce)
+        self.scripts = open_scripts(options, builder, self.runner)
+        # Of a few allowed runs, the job needs every one.
+        reduce = Reducer(self.scripts, wants_a_script(options), options.max_runs is None)
+        self.stages = Stages(self.reader, reduce, self.explain, advise, editor, self._announce)
         self._spaces: dict[tuple[str, str, Requested], Space] = {}
+
+    def close(self) -> None:
+        self.scripts.close()
+        self.runner.close()
 
     def judge(self) -> Judge:
         """A new one, since a judge remembers its verdicts and a restart makes those void."""
@@ -212,7 +221,8 @@ class Session:
             )
         result = replace(
             result,
-            runs=self.runner.started,
+            runs=self.runner.started + self.scripts.runs_started,
+            reduced_runs=self.scripts.runs_started,
             notes=tuple(dict.fromkeys((*notes, *result.notes))),
             symptom=self.options.symptom,
             invocation=tuple(self.options.invocation),
@@ -304,7 +314,7 @@ def open_session(
             # Made later, it would alter a listing of the project, and so outdate these very runs.
             options.out.mkdir(parents=True, exist_ok=True)
         try:
-            with contextlib.closing(session.runner), disk_errors(cache.root):
+            with contextlib.closing(session), disk_errors(cache.root):
                 try:
                     yield session
                 except KeyboardInterrupt:
@@ -315,7 +325,7 @@ def open_session(
                     hint = f"{error.hint}\n    LOSSBISECT_ISOLATION=links {typed}"
                     raise NoShield(error.message, hint) from None
         except LossbisectError as error:
-            error.runs = session.runner.started
+            error.runs = session.runner.started + session.scripts.runs_started
             status: Status = "inconclusive" if isinstance(error, Inconclusive) else "error"
             with contextlib.suppress(OSError, LossbisectError):  # The first error matters more.
                 session.finish(Outcome(Result(command, status, str(error), error.exit_code)))

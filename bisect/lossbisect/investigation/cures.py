@@ -11,6 +11,7 @@ from lossbisect.environments.build import Builder
 from lossbisect.environments.installed import find_installed
 from lossbisect.environments.model import Candidate
 from lossbisect.explanation.functions.contract import Patch, Trial
+from lossbisect.investigation.guide import Guide
 from lossbisect.investigation.judge import Judge
 from lossbisect.symptoms.numbers import Results
 
@@ -29,6 +30,20 @@ class CureTester:
         return self.judge.shortened(
             self.good, self.judge.target.step if self.judge.target else None
         )
+
+    @property
+    def guide(self) -> Guide | None:
+        """The job's, unless it was cut down to show another change."""
+        guide = self.judge.guide
+        return guide if guide and guide.proved_at in (None, (self.good, self.bad)) else None
+
+    def unguided(self) -> CureTester:
+        return replace(self, judge=replace(self.judge, guide=None))
+
+    def is_likely_cure(self, candidate: Candidate) -> bool:
+        """By the guide alone, where there is one. So it is never enough to offer it."""
+        trials = self.guide.trials(self.good, self.bad, [candidate]) if self.guide else None
+        return (trials[0] if trials else self.cure(candidate, proving=False)).is_cure
 
     def patched(self, patch: Patch) -> Candidate:
         release = traced(self.bad if patch.into_bad else self.good, self.package)

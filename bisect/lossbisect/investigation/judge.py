@@ -9,6 +9,7 @@ from typing import TypeVar
 from lossbisect.comparison.observations import Observations
 from lossbisect.comparison.verdict import Blocked, Verdict
 from lossbisect.environments.model import Candidate
+from lossbisect.investigation.guide import Guide
 from lossbisect.investigation.oracle import Oracle
 from lossbisect.runs.model import Experiment
 from lossbisect.symptoms.base import Symptom
@@ -26,6 +27,8 @@ class Judge:
     patience: float | None = None
     # The difference that the search is after, once its ends have shown one.
     target: Verdict | None = None
+    # For a slow job: a small script that is tried first, and says which runs to make.
+    guide: Guide | None = None
     _verdicts: dict[object, Verdict] = field(default_factory=dict, init=False, repr=False)
 
     def targeting(self, verdict: Verdict) -> Judge:

@@ -159,7 +159,7 @@ class Oracle:
 
     def begin(self, candidates: Iterable[Candidate], experiment: Experiment) -> None:
         """Start runs that will be wanted, without waiting for them."""
-        self._runner.start(Job(self.script.on(one), experiment) for one in candidates)
+        self._runner.start(self._shared(Job(one, experiment)) for one in candidates)
 
     def has_finished(self, candidate: Candidate, experiment: Experiment) -> bool:
         return (candidate, experiment.mode) in self._history
@@ -221,11 +221,16 @@ class Oracle:
         return runs
 
     def _shared(self, job: Job) -> Job:
-        """An aligned run that was inspected has the numbers of one that wasn't."""
+        """A run whose calls were recorded has the numbers of one whose calls weren't.
+
+        So has an aligned run that was inspected.
+        """
         wanted = job.experiment
-        for (candidate, mode), run in self._history.items() if wanted.mode.align else ():
-            alike = candidate == job.candidate and replace(mode, inspect=0) == wanted.mode
-            if alike and mode.inspect and run.trace and length(run) >= (wanted.steps or math.inf):
+        for (candidate, mode), run in self._history.items():
+            if candidate != job.candidate or not (mode.calls or (mode.align and mode.inspect)):
+                continue
+            alike = replace(mode, inspect=0, calls=False) == wanted.mode
+            if alike and run.trace and length(run) >= (wanted.steps or math.inf):
                 return Job(self.script.on(candidate), replace(wanted, mode=mode))
         return Job(self.script.on(job.candidate), wanted)
 

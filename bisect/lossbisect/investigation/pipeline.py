@@ -28,6 +28,7 @@ from lossbisect.investigation.stages.ends import Ends, confirm_ends, run_ends
 from lossbisect.investigation.stages.explain import Explainer
 from lossbisect.investigation.stages.mend import Editor, unless_edits_differ
 from lossbisect.investigation.stages.packages import guilty_packages
+from lossbisect.investigation.stages.reduce import Reducer
 from lossbisect.investigation.stages.walk import walk
 
 
@@ -37,6 +38,7 @@ class Stages:
 
     # It knows the repository, if there is one.
     reader: EndReader
+    reduce: Reducer
     explain: Explainer
     advise: Adviser
     editor: Editor
@@ -63,7 +65,7 @@ class Stages:
 def investigate(space: Space, judge: Judge, stages: Stages) -> Conclusion:
     """What makes the space's two ends differ, why, and what to do about it."""
     stages.foresee_search(judge, space)
-    ends = run_ends(space, judge, searching=True)
+    ends = stages.reduce.guided(run_ends(space, judge, searching=True))
     guess = bisect_quickly(ends, stages.announce)
     ends = confirm_ends(ends, guess)
     findings = locate(ends, guess)
@@ -81,12 +83,13 @@ def investigate(space: Space, judge: Judge, stages: Stages) -> Conclusion:
         findings = with_hidden(findings, aligned, stages.explain.each(aligned.judge, hidden))
 
     findings = against_the_good_end(ends.judge, ends.line.ends[0], findings)
+    ends, minimal = stages.reduce(ends, findings)
 
     # With --repo, another search goes from the two releases to their commits.
     by_commit = to_commits(stages.reader, ends.judge, findings, stages.explain)
     advised = stages.advise(ends, findings, with_shares(ends.judge, ends.line, by_commit))
     note_what_was_held(ends.judge, ends.line)
-    return conclude_search(ends, advised, guess)
+    return replace(conclude_search(ends, advised, guess), minimal=minimal)
 
 
 def locate(ends: Ends, guess: Finding | None = None) -> list[Finding]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from lossbisect.evidence import Evidence
 from lossbisect.investigation.finding import Finding
 from lossbisect.investigation.stages.conclude import Conclusion
-from lossbisect.report import headlines
+from lossbisect.report import headlines, minimal
 from lossbisect.report.advice import advice_in_words
 from lossbisect.report.sentences import sentence
 from lossbisect.report.set_aside import for_the_record, left_out
@@ -40,6 +40,8 @@ def outcome_of(
         shifts=conclusion.shifts,
         next_step=next_step,
     )
+    if conclusion.minimal:
+        result = replace(result, notes=(*result.notes, minimal.NOTE))
     changes: list[Change] = []
     tables = []
     for found in conclusion.findings:
@@ -49,7 +51,8 @@ def outcome_of(
         if found.table.curves:
             tables.append(replace(found.table, change=position))
     gradients = tuple(row for found in conclusion.findings for row in found.gradients)
-    return Outcome(replace(result, changes=tuple(changes)), tuple(tables), gradients)
+    result = replace(result, changes=tuple(changes))
+    return Outcome(result, tuple(tables), gradients, minimal=conclusion.minimal)
 
 
 def _worded(found: Finding, symptom: Symptom, patch_file: str) -> Change:

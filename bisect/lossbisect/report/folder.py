@@ -173,7 +173,7 @@ def _all_intact(folder: Path, manifest: Manifest) -> bool:
 
 def _describe(outcome: Outcome) -> Manifest:
     """Notes, logs and the like may differ between two results that found the same."""
-    result = replace(outcome.result, runs=0)
+    result = replace(outcome.result, runs=0, reduced_runs=0)
     found = replace(outcome, result=replace(result, notes=(), timeline=(), system={}), runs=())
     findings = storage.digest(storage.to_plain(found))
     rest = storage.to_plain(Outcome(result, runs=outcome.runs))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from lossbisect.quoting import clip
-from lossbisect.report import columns, markup, size, wording
+from lossbisect.report import columns, markup, minimal, size, wording
 from lossbisect.report.setup_facts import system_information, two_sides
 from lossbisect.result import Outcome, Result
 
@@ -54,8 +54,10 @@ def _bullets(lines: list[str], limit: int) -> str:
 
 
 def _findings(outcome: Outcome) -> Iterator[str]:
-    """What a maintainer reads first: the leading change, and its numbers."""
+    """What a maintainer reads first: the minimal script, the leading change, and its numbers."""
     result, lead = outcome.result, size.leading_change(outcome.result)
+    if outcome.minimal:
+        yield minimal.section(outcome.minimal)
     if lead is not None:
         yield from _change(result, lead, "### {}")
     if result.command == "scan":

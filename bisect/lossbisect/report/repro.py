@@ -10,7 +10,7 @@ from pathlib import Path
 import tomli_w
 
 from lossbisect.quoting import quoted
-from lossbisect.report import markup
+from lossbisect.report import markup, minimal
 from lossbisect.report.scrub import REDACTED
 from lossbisect.report.setup_facts import two_sides
 from lossbisect.result import Outcome, ProbeRecord, Result, RunRecord
@@ -24,11 +24,12 @@ _FOLDER, _BAD_FOLDER = "probe", "probe-bad"
 def repro_files(outcome: Outcome) -> dict[str, str]:
     """Text by path within repro/. Empty when nothing was run, as with two logs."""
     sides, probe = two_sides(outcome), outcome.probe
+    small = {minimal.FILE: minimal.file_text(outcome.minimal)} if outcome.minimal else {}
     if sides is None or probe is None:
-        return {}
+        return small
     folders = _FOLDER, _FOLDER if sides[0].sources == sides[1].sources else _BAD_FOLDER
-    files = {
-        "README.md": _readme(probe, *sides),
+    files = small | {
+        "README.md": _readme(probe, *sides, bool(small)),
         "good.py": _script(probe, sides[0], outcome.result, folders[0]),
         "bad.py": _script(probe, sides[1], outcome.result, folders[1]),
         "launch.py": (_STANDALONE / "launch.py").read_text("utf-8"),
@@ -71,7 +72,7 @@ def _script(probe: ProbeRecord, run: RunRecord, result: Result, folder: str) -> 
         "/// script",
         *([f'requires-python = "=={minor[0]}.*"'] if minor else []),
         "dependencies = [",
-        *(f"    {json.dumps(line, ensure_ascii=False)}," for line in run.packages),
+        *(f"    {json.dumps(line, ensure_ascii=False)}," for line in _installable(run)),
         "]",
         *_sources(run),
         "///",
@@ -84,6 +85,17 @@ def _script(probe: ProbeRecord, run: RunRecord, result: Result, folder: str) -> 
         + f"\nfrom launch import launch\n\nprint({f'== {run.label} =='!r}, flush=True)\n"
         + f"launch(\n{settings})\n"
     )
+
+
+def _installable(run: RunRecord) -> list[str]:
+    """Without a build's name, as in torch==2.13.0+cpu, unless the header says where that is."""
+    sourced = {name for name, _, _ in run.origins}
+    return [
+        line
+        if line.partition("==")[0] in sourced
+        else re.sub(r"^([\w.-]+==[^+]+)\+.*", r"\1", line)
+        for line in run.packages
+    ]
 
 
 def _sources(run: RunRecord) -> list[str]:
@@ -130,7 +142,7 @@ def _settings(
     return settings | {"max_steps": probe.max_steps}
 
 
-def _readme(probe: ProbeRecord, good: RunRecord, bad: RunRecord) -> str:
+def _readme(probe: ProbeRecord, good: RunRecord, bad: RunRecord, has_minimal: bool) -> str:
     sides = [
         f"- `uv run {name}.py` shows {markup.code(run.label)}, recorded on Python "
         f"{markup.text(run.python)}."
@@ -143,6 +155,8 @@ def _readme(probe: ProbeRecord, good: RunRecord, bad: RunRecord) -> str:
         "marked [repro] come from `hook/`, which watches torch. The last digits vary with the "
         "hardware.",
     ]
+    if has_minimal:
+        parts.append("`minimal.py` shows the change in a few lines. Its top says how to run it.")
     if probe.kind != "built-in":
         parts.append(
             "The script starts in `probe/`. As in the search, what it writes is thrown away and "
@@ -168,7 +182,7 @@ def _readme(probe: ProbeRecord, good: RunRecord, bad: RunRecord) -> str:
         ),
         ("Hub models, and the revisions that were read:", models),
         ("Secrets to set yourself:", [k for k, v in probe.variables.items() if v == REDACTED]),
-        ("These builds may not be on your index. If so, edit their lines:", dict.fromkeys(local)),
+        ("The search ran on these builds, which another index may lack:", dict.fromkeys(local)),
     ):
         if items:
             parts += [heading, "\n".join(f"- {markup.code(item)}" for item in items)]

@@ -80,6 +80,7 @@ def _purpose(mode: Mode) -> str:
         f"with the seeds shifted by {mode.seed}": mode.seed,
         "to see each operation's dtype": mode.operations,
         "to see which code runs": mode.inspect,
+        "to record its calls": mode.calls,
     }
     return ", ".join(phrase for phrase, applies in words.items() if applies)
 

@@ -35,6 +35,8 @@ class Mode:
     seed: int = 0
     # Record fingerprints around this step, and the functions that run.
     inspect: int = 0
+    # Write the probe's calls into libraries as a draft of the minimal script.
+    calls: bool = False
     # Ask a built-in probe to keep its whole gradients.
     tensors: bool = False
     # Distinguishes otherwise equal runs.
@@ -65,6 +67,7 @@ class Mode:
             "deterministic": self.deterministic,
             f"seed {self.seed}": self.seed,
             "inspected": self.inspect,
+            "calls recorded": self.calls,
             f"repeat {self.repeat}": self.repeat,
         }
         return ", ".join(word for word, applies in words.items() if applies)

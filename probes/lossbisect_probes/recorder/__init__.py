@@ -57,6 +57,11 @@ def start(settings_file: str) -> None:
 
         randomness.steer_python_and_numpy(journal)
     arguments.add(settings, lambda file, line: journal.write("edited", file=file, line=line))
+    listeners = []
+    if settings.calls:
+        from lossbisect_probes.recorder import calls
+
+        listeners.append(calls.watch(journal))
     if settings.precision:  # NVIDIA's libraries obey this, whatever torch asks of them.
         os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
     after_import("torch", lambda torch: _set_up_torch(torch, journal))
@@ -69,7 +74,7 @@ def start(settings_file: str) -> None:
             from lossbisect_probes.recorder import clock
 
             clock.slow_down()
-        after_import("torch", lambda torch: _watch_torch(torch, journal))
+        after_import("torch", lambda torch: _watch_torch(torch, journal, listeners))
     if settings.max_steps or settings.measure:
         signal.signal(signal.SIGUSR2, lambda number, frame: _stop(journal, frame))
     atexit.register(journal.summarise)
@@ -92,12 +97,13 @@ def _set_up_torch(torch: Any, journal: Journal) -> None:
         determinism.ask_for(torch, journal.note)
 
 
-def _watch_torch(torch: Any, journal: Journal) -> None:
+def _watch_torch(torch: Any, journal: Journal, listeners: list[Any]) -> None:
     from lossbisect_probes.recorder import modules, steps
 
     settings = journal.settings
     journal.write("torch")
     watcher = modules.ModuleWatcher(torch, journal)
+    watcher.listeners += listeners
     observers: list[steps.Observer] = [watcher]
     if settings.inspect:
         from lossbisect_probes.recorder import fingerprints

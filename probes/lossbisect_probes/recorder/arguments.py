@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import ast
-import io
 import json
 import os
-import sys
 import zlib
 from collections.abc import Callable
-from importlib.machinery import SourceFileLoader
 from typing import Any
 
-from lossbisect_probes.hooks import after_import, wrap
-from lossbisect_probes.recorder import imports
+from lossbisect_probes.hooks import after_import
+from lossbisect_probes.recorder import imports, sources
 from lossbisect_probes.recorder.settings import Settings
 
 # A statement that follows `import torch`, or else text to replace within some lines.
@@ -35,9 +31,7 @@ def add(settings: Settings, record: Callable[[str, int], None]) -> None:
     def concerns(path: Any) -> bool:
         return stem(str(path)) in stems and imports.is_probe_code(settings, str(path))
 
-    def edited(path: Any) -> bytes:
-        with open(path, "rb") as stream:
-            source = stream.read()
+    def edited(path: Any, source: bytes) -> bytes:
         lines = source.splitlines(keepends=True)
         for file, checksum, changed in needed:
             for number, line in changed.items() if checksum == zlib.crc32(source) else ():
@@ -51,36 +45,7 @@ def add(settings: Settings, record: Callable[[str, int], None]) -> None:
                 record(file, number)
         return b"".join(lines)
 
-    def for_an_import(original: Any, loader: SourceFileLoader, name: str) -> Any:
-        if concerns(loader.path):
-            return loader.source_to_code(edited(loader.path), loader.path)
-        return original(loader, name)
-
-    def for_runpy(original: Any, path: str) -> Any:
-        return io.BytesIO(edited(path)) if concerns(path) else original(path)
-
-    def for_pytest(rewrite: Any) -> None:
-        """It parses a test file itself, unless it has the bytecode already."""
-
-        def parse(original: Any, source: Any, *args: Any, **kwargs: Any) -> Any:
-            path = kwargs.get("filename", "")
-            return original(edited(path) if concerns(path) else source, *args, **kwargs)
-
-        wrap(ast, "parse", parse)
-        rewrite._read_pyc = rewrite._write_pyc = lambda *args: None
-
-    def for_the_script(event: str, arguments: tuple[Any, ...]) -> None:
-        """The interpreter reads the main script in C, and this event is the only way in."""
-        if event == "cpython.run_file" and concerns(path := arguments[0]):
-            names = vars(sys.modules["__main__"])
-            names["__file__"] = path
-            exec(compile(edited(path), path, "exec", dont_inherit=True), names)
-            raise SystemExit
-
-    wrap(SourceFileLoader, "get_code", for_an_import)
-    wrap(io, "open_code", for_runpy)
-    after_import("_pytest.assertion.rewrite", for_pytest)
-    sys.addaudithook(for_the_script)
+    sources.rewrite(concerns, edited)
 
 
 def stem(file: str) -> str:

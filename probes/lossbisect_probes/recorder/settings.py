@@ -46,3 +46,4 @@ class Settings:
         # Arguments to add to the probe's calls. See `arguments`.
         self.setting: str = given["setting"]
         self.inspect: int = given["inspect"]
+        self.calls: bool = given["calls"]

@@ -50,15 +50,17 @@ def bisect_quickly(ends: Ends, announce: Callable[[Finding], None]) -> Finding |
     if needed:
         judge.oracle.begin([good], needed)
 
+    likely = _where_the_guide_changes(judge, candidates)
+
     def relate(_: int, index: int, move: Move, seen: Known) -> Outcome:
-        _start(judge, candidates, move, seen)
+        _start(judge, candidates, move, seen, likely)
         end = judge.evaluate(judge.symptom.nearer_end, (good, bad, candidates[index]))
         if isinstance(end, Blocked):
             return "stop" if end.out_of_runs else "untestable"
         return "stop" if end is None else "agree" if end == "good" else "differ"
 
     move, _ = bisection.bisect(
-        len(candidates), _telling(judge, candidates, relate), first_only=True
+        len(candidates), _telling(judge, candidates, relate), likely, first_only=True
     )
     boundary = move.found[0] if move.found else move.narrowing
     assert boundary
@@ -86,8 +88,11 @@ def bisect(
     if ends.blocked:
         return [Suspect(Boundary(0, last), narrowed=False)]
     short_runs = judge.shortened(candidates[0], ends.step)
+    guided = _where_the_guide_changes(judge, candidates)
     if guess and guess.settled and guess.bad in candidates:
-        likely = [candidates.index(guess.bad)]
+        likely = [candidates.index(guess.bad), *guided]
+    elif guided:
+        likely = [*likely, *guided]
     elif short_runs is not judge and len(candidates) > 3:
         # Short runs can't show agreement, but they say where whole ones should look.
         move, _ = _bisect(short_runs, short_runs.quick_compare, candidates, likely)
@@ -103,6 +108,10 @@ def bisect(
         suspects.append(Suspect(boundary, anchor, narrowed, noise_follows))
         anchor = boundary.first_bad
     return suspects
+
+
+def _where_the_guide_changes(judge: Judge, candidates: Sequence[Candidate]) -> list[int]:
+    return judge.guide.changes(candidates) if judge.guide and len(candidates) > 3 else []
 
 
 def _holds(judge: Judge, candidates: Sequence[Candidate], boundary: Boundary) -> bool:

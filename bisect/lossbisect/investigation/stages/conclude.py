@@ -19,7 +19,7 @@ from lossbisect.investigation.judge import Judge
 from lossbisect.investigation.oracle import History
 from lossbisect.investigation.spaces import Line
 from lossbisect.investigation.stages.ends import Ends
-from lossbisect.result import Shift, Status, TimelineEntry
+from lossbisect.result import MinimalScript, Shift, Status, TimelineEntry
 
 # What a command is after: that of `run`, of `scan`, and of `compare`, `repeat` and `nightly`.
 Goal = Literal["first change", "every change", "agreement"]
@@ -50,6 +50,7 @@ class Conclusion:
     remarks: tuple[Evidence, ...] = ()
     # A guess that the user was told of, and that the answer doesn't bear out.
     corrects: Finding | None = None
+    minimal: MinimalScript | None = None
     shifts: tuple[Shift, ...] = ()
 
 

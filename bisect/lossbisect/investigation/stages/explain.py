@@ -18,6 +18,7 @@ from lossbisect.investigation.cures import CureTester, root_of, traced
 from lossbisect.investigation.finding import Finding, choose_answer
 from lossbisect.investigation.judge import Judge
 from lossbisect.investigation.stages.advise.setting import with_likely_setting
+from lossbisect.investigation.steered_proof import steered_proof
 from lossbisect.progress import log
 
 
@@ -116,7 +117,8 @@ def _proof(tester: CureTester, difference: Difference, look: Inspection, found: 
     log.info("Swapping old code into %s", tester.bad.label)
     # One noisy run that is nearer to the bad side would be no proof.
     both_ways = not found.verdict.noisy
-    return find_functions(difference, hints, try_patches, width=oracle.width, both_ways=both_ways)
+    search = partial(find_functions, difference, width=oracle.width, both_ways=both_ways)
+    return steered_proof(tester, search, hints, try_patches)
 
 
 def _may_have_missed_code(proof: Proof) -> bool:

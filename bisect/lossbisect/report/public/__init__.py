@@ -21,6 +21,8 @@ from lossbisect.result import (
     Curve,
     GradientRow,
     Location,
+    MinimalScript,
+    MinimalSide,
     Outcome,
     ProbeRecord,
     Result,
@@ -34,9 +36,10 @@ _Record = TypeVar("_Record")
 _WHOLE = None
 # For each record, the fields that go in, and the rule that their text passes through.
 _FIELDS: dict[type, dict[str, Callable[[Names, str], str | None] | None]] = {
-    Outcome: {"result tables gradients runs probe": _WHOLE},
+    Outcome: {"result tables gradients runs probe minimal": _WHOLE},
     Result: {
         "command status exit_code runs answer main symptom changes timeline shifts": _WHOLE,
+        "reduced_runs": _WHOLE,
         "notes": Names.sentence,
     },
     Change: {
@@ -74,6 +77,9 @@ _FIELDS: dict[type, dict[str, Callable[[Names, str], str | None] | None]] = {
         "packages": Names.requirement,
         "deterministic": _WHOLE,
     },
+    # It was itself built from a list of what may go in, and prints only made-up data's numbers.
+    MinimalScript: {"source good bad": _WHOLE},
+    MinimalSide: {"printed": _WHOLE, "python": Names.label, "packages": Names.requirement},
     ProbeRecord: {"name kind max_steps": _WHOLE},
 }
 _SYSTEM = ("platform", "processor", "device", "threads", "isolation", "lossbisect")

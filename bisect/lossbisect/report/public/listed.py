@@ -12,7 +12,7 @@ PACKAGES = _words(
     transformers tokenizers safetensors accelerate peft trl optimum diffusers datasets evaluate
     sentence-transformers sentencepiece tiktoken huggingface-hub kernels jax jaxlib flax tensorflow
     keras onnx onnxruntime numpy scipy pandas pyarrow scikit-learn pillow protobuf fsspec jinja2
-    packaging pydantic regex requests setuptools sympy"""
+    packaging pydantic regex requests setuptools sympy xgboost lightgbm"""
 )
 # Nor does an address say whether its repository is public. Those of these owners on GitHub are.
 REPOSITORY_OWNERS = _words("huggingface pytorch numpy deepspeedai lightning-ai")
@@ -46,8 +46,8 @@ LABELS = _words(
 COMMAND_WORDS = _words(
     """run scan compare repeat nightly --package --good --bad --from --to --probe --cmd --symptom
     --with --with-file --env --python --base --repo --device --metric --vary --across --json
-    --full --exact --deterministic --no-explain --no-advice --max-steps --seeds --rtol --atol
-    --times --threads --gpus-per-run latest auto cpu cuda numbers failure time memory"""
+    --full --exact --deterministic --no-explain --no-advice --no-reduce --max-steps --seeds --rtol
+    --atol --times --threads --gpus-per-run latest auto cpu cuda numbers failure time memory"""
 )
 NUMERIC_OPTIONS = _words("--max-steps --seeds --rtol --atol --times --threads --gpus-per-run")
 

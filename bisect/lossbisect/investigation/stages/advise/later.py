@@ -90,14 +90,16 @@ def _on_its_stack(
     return found.advising(shown("newer stack", stack=stack.describe(), advice=there))
 
 
-def _first(line: Sequence[Candidate], holds: Callable[[Candidate], bool | None]) -> tuple[int, int]:
+def _first(
+    line: Sequence[Candidate], holds: Callable[[Candidate], bool | None], likely: Sequence[int] = ()
+) -> tuple[int, int]:
     """The last for which it fails and the first for which it holds, as it does at the end."""
 
     def relate(_: int, index: int, *__: object) -> Outcome:
         answer = holds(line[index])
         return "untestable" if answer is None else "differ" if answer else "agree"
 
-    boundary = bisect(len(line), relate, first_only=True)[0].found[0]
+    boundary = bisect(len(line), relate, likely, first_only=True)[0].found[0]
     return boundary.last_good, boundary.first_bad
 
 
@@ -112,9 +114,14 @@ def _searched(
     bad, newest = line[0], line[-1]
     if newest == bad:
         return found
-    if tester.trial(newest).outcome == "good":
-        _, index = _first(line, lambda release: _is_good(tester, release))
+    outcome, guide = tester.trial(newest).outcome, tester.guide
+    likely = guide.changes(line, first_only=True) if guide and outcome != "bad" else []
+    if outcome == "good":
+        _, index = _first(line, lambda release: _is_good(tester, release), likely)
         return _reached(gap, tester, found, line[index], newest, is_last=following is None)
+    if likely:  # A slow job is run on an earlier release only if that cures the guide's script.
+        release = line[likely[0]] if tester.is_likely_cure(line[likely[0]]) else newest
+        return _reached(gap, tester, found, release, newest, is_last=False)
     if (moved := _differ(tester, bad, newest)) is False and _differ(tester, tester.good, newest):
         return found.advising(shown("still there", newest=newest.label, following=following))
     # The first release that differs from the bad one may be good, or nearer than the newest.

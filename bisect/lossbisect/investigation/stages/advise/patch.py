@@ -37,7 +37,7 @@ def with_patch(
     def cure(files: hunks.Files) -> bool:
         count = len(hunks.hunks_between(before, files))
         fewer = tester.patched(Patch(files, f"{count} of the patch's {len(every)} hunks"))
-        return tester.cure(fewer, proving=False).is_cure
+        return tester.is_likely_cure(fewer)
 
     every = hunks.hunks_between(before, whole)
     kept, minimal = hunks.fewest(before, every, cure, BUDGET)
@@ -45,12 +45,15 @@ def with_patch(
     text = scrub(hunks.patch_file(before, hunks.applied(before, kept)))
     files = _apply(builder.cache, text, root)
     trial = tester.cure(tester.patched(Patch(files, "fix.patch"))) if files else None
+    if tester.guide and not (trial and trial.is_cure):  # The job needs more than the script does.
+        return with_patch(builder, scrub, tester.unguided(), found)
     if trial is None or not trial.is_cure:
         blocked = trial.blocked if trial else None
         cause = blocked.failure.cause if blocked else "the file didn't pass its own test"
         return found.advising(shown("no advice", what="A patch", cause=cause))
     lines = _joined(hunk.place for hunk in kept if before[hunk.file])
-    minimal = minimal and not tester.judge.oracle.out_of_runs
+    # A hunk that the guide's script needs, the job may not.
+    minimal = minimal and not (tester.judge.oracle.out_of_runs or (tester.guide and len(kept) > 1))
     facts = {"release": found.bad.label, "how": trial.how, "results": trial.results}
     why = shown("patch", trial.covered, minimal=minimal, **facts)
     return found.changed(lines=lines, patch=text).advising(why)

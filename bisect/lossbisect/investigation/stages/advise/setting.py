@@ -62,7 +62,7 @@ def _with_first_that_works(
     sources = _sources(tester)
     useless = []
     for guess in guesses:
-        if not (tried := _tried(tester, sources, guess)):
+        if _is_ruled_out(tester, guess) or not (tried := _tried(tester, sources, guess)):
             continue
         setting, trial = tried
         if trial.blocked:
@@ -81,6 +81,14 @@ def _with_first_that_works(
 def _described(setting: Setting, sources: Mapping[str, str]) -> str:
     edits = setting.edits(sources)
     return json.dumps({"edits": edits} if setting.sites else {"statement": str(setting)})
+
+
+def _is_ruled_out(tester: CureTester, setting: Setting) -> bool:
+    """Whether it doesn't cure the guide's script, and so isn't worth a run of a slow job."""
+    if not (tester.guide and setting.sites):
+        return False
+    callee = setting.sites[0].callee.rpartition(".")[2]
+    return tester.guide.rules_out(tester.good, tester.bad, callee, setting.name, setting.value)
 
 
 def _tried(
