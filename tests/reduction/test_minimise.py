@@ -1,6 +1,6 @@
 from lossbisect.reduction.minimise import minimised
 from lossbisect.reduction.outputs import Output, brought_back, gaps
-from lossbisect.reduction.parts import Part, parts_of, with_argument, without
+from lossbisect.reduction.parts import Part, parts_of, renumbered, with_argument, without
 
 DRAFT = """import tempfile
 import torch
@@ -42,6 +42,13 @@ def test_sizes_and_the_first_seed_are_never_left_out():
 def test_what_needs_a_statement_goes_with_it():
     assert "print" not in without(DRAFT, [Part(8)])
     assert "Model(config)" in without(DRAFT, [Part(7)])
+
+
+def test_a_configuration_that_nothing_uses_leaves_no_trace():
+    script = "config = TinyConfig()\nconfig2 = TinyConfig(bias=True)\nprint(Model(config2))"
+    assert (
+        renumbered(without(script, ())) == "config = TinyConfig(bias=True)\nprint(Model(config))\n"
+    )
 
 
 def test_an_argument_is_added_only_where_there_is_such_a_call():

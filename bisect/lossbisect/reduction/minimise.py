@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
-from lossbisect.reduction.parts import Part, parts_of, without
+from lossbisect.reduction.parts import Part, parts_of, renumbered, without
 from lossbisect.search.subsets import one_minimal
 
 # Whether each of some scripts still shows the change. However many they are, it takes one round.
@@ -47,4 +47,4 @@ def minimised(script: str, show_change: ShowChange) -> str:
             yield from sets
             spare.remove(left[0])
 
-    return text(one_minimal(whole, has_effect, smaller))
+    return renumbered(text(one_minimal(whole, has_effect, smaller)))

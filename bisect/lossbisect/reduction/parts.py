@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from lossbisect_probes.draft.sizes import is_size
 _DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef)
 # Without one of these, a script could print other numbers each time, or look for a tracker.
 _ALWAYS_KEPT = ("seed", "random_state", "report_to")
+_ONLY_MAKES_DATA = re.compile(r"(torch|np|tempfile)\.|\w+\.clone\(\)|\w+Config\(")
 
 
 class Part(NamedTuple):
@@ -59,6 +61,18 @@ def ending_at(script: str, last: int, but_for: Collection[Part]) -> str:
     return without(script, {*map(Part, later), *but_for})
 
 
+def renumbered(script: str) -> str:
+    """With `config` for `config3`, where the first two have been left out."""
+    tree = ast.parse(script)
+    variables = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+    assigned = _names(tree, ast.Store)
+    for old in sorted(name for name in assigned if name[-1].isdigit()):
+        if (new := old.rstrip("0123456789")) not in {node.id for node in variables}:
+            for node in variables:
+                node.id = new if node.id == old else node.id
+    return laid_out(tree.body)
+
+
 def with_argument(script: str, callee: str, name: str, value: str) -> str | None:
     """With a keyword argument in each call of a function of this name. None if there is none."""
     tree = ast.parse(script)
@@ -99,8 +113,7 @@ def _data_made_by(statement: ast.stmt) -> str | None:
     target, value = statement.targets[0], ast.unparse(statement.value)
     if isinstance(target, ast.Subscript):
         return ast.unparse(target.value)
-    is_data = value.startswith(("torch.", "np.", "tempfile.")) or value.endswith(".clone()")
-    return ast.unparse(target) if is_data else None
+    return ast.unparse(target) if _ONLY_MAKES_DATA.match(value) else None
 
 
 def _without_unused_definitions(statements: list[ast.stmt]) -> list[ast.stmt]:

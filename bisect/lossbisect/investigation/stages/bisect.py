@@ -51,6 +51,8 @@ def bisect_quickly(ends: Ends, announce: Callable[[Finding], None]) -> Finding |
         judge.oracle.begin([good], needed)
 
     likely = _where_the_guide_changes(judge, candidates)
+    if likely:  # Unless it is wrong, the job needs both sides.
+        judge.oracle.begin(candidates[likely[0] - 1 : likely[0] + 1], judge.experiment)
 
     def relate(_: int, index: int, move: Move, seen: Known) -> Outcome:
         _start(judge, candidates, move, seen, likely)
