@@ -77,8 +77,8 @@ def follow(page: Path, folder: Path, out: Path) -> None:
                 stderr=progress,
             )
         log.with_suffix(".txt").write_bytes(done.stdout)
-        # Exit 1 is the answer of a check that diverged.
-        if done.returncode > bool(done.stdout):
+        # 1 and 3 are answers too: a check diverged, or the ends agree.
+        if done.returncode and not (done.returncode in (1, 3) and done.stdout):
             raise CommandFailed(f"exit {done.returncode}, see {log}, from: {command}")
         return done.stdout.decode().replace(f"{folder}/", "")
 

@@ -132,3 +132,10 @@ def test_format_1_files_still_open_and_still_belong_to_their_check():
         ("same", ()),
         ("new", ("toy 1.1",)),
     ]
+
+
+def test_a_switch_is_typed_only_against_its_default_and_reduce_measures_nothing(tmp_path):
+    plain, on, off = (
+        read(tmp_path, WHOLE + key) for key in ("", "reduce = true", "reduce = false")
+    )
+    assert (on.words, off.words, off.settings) == ((), ("--no-reduce",), plain.settings)

@@ -137,6 +137,7 @@ _NOT_MEASURED = (
     "max-time",
     "explain",
     "advice",
+    "reduce",
     "seeds",
 )
 

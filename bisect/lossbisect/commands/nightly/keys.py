@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from lossbisect.commands.options import FLAGS
+from lossbisect.commands.options import FLAGS, Options
 from lossbisect.errors import UsageError
 from lossbisect.readers.text import as_displayed
 from lossbisect.symptoms import SYMPTOMS
@@ -96,10 +96,9 @@ def as_fields(values: dict[str, Any]) -> dict[str, Any]:
 
 def command_line(values: dict[str, Any]) -> Iterator[str]:
     for key, value in values.items():
-        if key in ("explain", "advice"):
-            yield from [f"--no-{key}"] * (not value)
-        elif isinstance(value, bool):
-            yield from [f"--{key}"] * value
+        if isinstance(value, bool):
+            if value != getattr(Options, _FIELDS[key]):  # The default needs no word.
+                yield f"--{key}" if value else f"--no-{key}"
         elif key not in (*_NOT_OPTIONS, "args"):
             if isinstance(value, dict):
                 value = [f"{name}={text}" for name, text in sorted(value.items())]
