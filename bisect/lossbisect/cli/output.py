@@ -20,6 +20,7 @@ def print_answer(outcome: Outcome, as_json: bool) -> None:
 
 def show(outcome: Outcome, out: Path | None, as_json: bool) -> None:
     """Print an outcome, and end with its exit code."""
+    log.info("")  # It sets the answer off from the progress.
     print_answer(outcome, as_json)
     if out is not None and outcome.result.status != "dry-run":
         issue = " For an issue, paste report.md." if outcome.result.answer is not None else ""

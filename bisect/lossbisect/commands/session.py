@@ -246,7 +246,7 @@ class Session:
     def _announce(self, found: Finding) -> None:
         if found.verdict.is_open:
             log.info("%s", headlines.of_guess(found))
-        elif self.options.explain:  # Otherwise the answer follows at once.
+        elif self.options.explain and found.settled:  # Otherwise the answer follows at once.
             log.info("%s", headlines.of_change(found, self.symptom) + " Finding out why.")
 
     def _prefetch(self) -> Prefetch:

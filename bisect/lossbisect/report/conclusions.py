@@ -24,7 +24,7 @@ def outcome_of(
     conclusion: Conclusion, command: str, symptom: Symptom, message: str, notes: Sequence[str] = ()
 ) -> Outcome:
     set_aside = tuple(one for found in conclusion.findings for one in found.verdict.set_aside)
-    next_step = headlines.next_step(conclusion, symptom) if command == "run" else ""
+    next_step = headlines.next_step(conclusion) if command == "run" else ""
     notes = [*notes, next_step] if next_step else notes
     result = Result(
         command,

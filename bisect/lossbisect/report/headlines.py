@@ -68,7 +68,7 @@ def of_search(conclusion: Conclusion, symptom: Symptom) -> Words:
     return message, notes
 
 
-def next_step(conclusion: Conclusion, symptom: Symptom) -> str:
+def next_step(conclusion: Conclusion) -> str:
     """For a search that names nothing. Empty where no step is known to help."""
     found = _leading(conclusion) if conclusion.changes else conclusion.findings[0]
     if conclusion.status == "inconclusive":
@@ -79,10 +79,9 @@ def next_step(conclusion: Conclusion, symptom: Symptom) -> str:
         return ""
     if not conclusion.timeline:
         return _OTHER_CONDITIONS
-    option = "" if symptom.name == "numbers" else f" --symptom {symptom.name}"
     return (
-        f"{_OTHER_CONDITIONS} A change may also come and go between the two: `lossbisect scan "
-        f"--from {found.good.label} --to {found.bad.label}{option}` tries every release."
+        f"{_OTHER_CONDITIONS} A change may also come and go between releases: `lossbisect scan "
+        f"--from {found.good.label} --to {found.bad.label}`, with your other options, tries each."
     )
 
 

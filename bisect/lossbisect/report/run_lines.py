@@ -7,7 +7,6 @@ from lossbisect.comparison.metrics import metrics_of
 from lossbisect.comparison.shifts import largest_shifts
 from lossbisect.quoting import clip
 from lossbisect.report import size
-from lossbisect.runs import costs
 from lossbisect.runs.model import Mode, Run
 from lossbisect.runs.runner import Job
 from lossbisect.symptoms.base import Symptom
@@ -45,13 +44,12 @@ class RunLines:
             self._earliest[label] = trace
 
     def _result(self, job: Job, run: Run, trace: Trace) -> str:
-        if trace.metrics == (costs.FAILED,):
-            return "runs to its end"
         if job.experiment.mode.is_costed:
             return ", ".join(size.reading(one.metric, one.values[0]) for one in trace.series)
         if not trace.series:
             return _count(len(run.text.lines), "line") + " of text"
-        return self._what_moved(job.candidate.label, trace) or _count(trace.last_step, "step")
+        extent = _count(trace.last_step, "step") if trace.last_step > 1 else "runs to its end"
+        return self._what_moved(job.candidate.label, trace) or extent
 
     def _what_moved(self, label: str, trace: Trace) -> str:
         """Of what tells the ends apart, as far as this run went."""
