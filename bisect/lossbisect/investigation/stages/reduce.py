@@ -60,7 +60,9 @@ class Reducer:
             drafts = _drafts(run)
             outputs = self.scripts.outputs(drafts, ends.line.ends) if drafts else []
             for draft, (before, after) in zip(drafts, outputs, strict=True):
-                if gaps(before, after) and SLOWER_BY * after.seconds < min(seconds, run.seconds):
+                # The quickest of each, since a first run also compiles and downloads.
+                own = min(before.seconds, after.seconds)
+                if gaps(before, after) and SLOWER_BY * own < min(seconds, run.seconds):
                     log.info("A small script differs too, so it shows the job where to look")
                     script = without(draft, _failing(before, after))
                     return replace(ends, judge=replace(judge, guide=Guide(self.scripts, script)))

@@ -108,6 +108,7 @@ class Names:
     def sentence(self, text: str) -> str | None:
         if any(re.fullmatch(rf"{form}\.", text) for form in listed.SENTENCES):
             return text
+        text = re.sub(r" Your line is `[^`]*`\.$", "", text)
         frame = re.fullmatch(r"The \w+ side failed .*`, at (`(\w+)/[\w/]+\.py:\d+ in \w+`)\.", text)
         return f"It fails at {frame[1]}." if frame and self._is_package(frame[2]) else None
 
