@@ -204,3 +204,37 @@ def test_hunks_that_are_needed_together_are_both_kept():
     assert ([hunk.place for hunk in kept], finished) == (["a.py:4-4", "a.py:10-10"], True)
     kept, finished = hunks.fewest(before, every, cures, budget=2)
     assert (cures(hunks.applied(before, kept)), finished) == (True, False)
+
+
+def test_a_likely_setting_precedes_the_swaps_and_the_search_goes_on_behind_it(bisect_toy, index):
+    library = "def loss(step, frozen={}):\n    return 0.5 if frozen else {} / (step + 0.3)\n"
+    index.history([library.format(*one) for one in ((False, 1), (True, 1), (True, 1), (True, 2))])
+    done = bisect_toy("1.0", "1.3")
+    assert done.stderr.index("frozen=False") < done.stderr.index("1.1 with the old loss")
+    assert done.boundaries == [("1.0", "1.1"), ("1.2", "1.3")]
+    masked = done.result["changes"][1]
+    assert masked["condition"] == done.answer["setting"] == "loss(..., frozen=False)"
+    assert masked["functions"] == ["toy/__init__.py::loss"]
+    assert "That setting isn't enough on 1.3" in advice(done)
+
+
+def test_an_option_for_a_default_outside_python_goes_into_the_users_dictionary(
+    bisect_toy, index, project
+):
+    library = """import pathlib
+def fit(options):
+    method = options.get("method") or pathlib.Path(__file__).with_name("default").read_text()
+    return len(method) / 7
+class Model:
+    def __init__(self, depth, rate, method):
+        assert method
+"""
+    checked = library + "        if method == 'exact': pass\n"
+    sides = ((library, "exact"), (checked, "hist"), (checked, "hist"))
+    index.history([{"toy/__init__.py": code, "toy/default": text} for code, text in sides])
+    script = "import toy\nparams = {'depth': 3, 'rate': 1}\nprint('loss:', toy.fit(params))\n"
+    (project / "train.py").write_text(script)
+    done = bisect_toy("1.0", "1.2")
+    assert (done.answer["functions"], done.answer["setting"]) == ([], "dict(..., method='exact')")
+    assert "to `params` (train.py:2) brings" in advice(done)
+    assert "With that setting, 1.2 agrees with 1.1 over the whole run" in advice(done)

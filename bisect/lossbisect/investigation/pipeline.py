@@ -14,6 +14,7 @@ from lossbisect.investigation.spaces.packages import Packages
 from lossbisect.investigation.stages.advise import Adviser
 from lossbisect.investigation.stages.aligned import aligned_ends, not_among, with_hidden
 from lossbisect.investigation.stages.attribute import attribute
+from lossbisect.investigation.stages.behind_setting import ends_with_setting, with_masked
 from lossbisect.investigation.stages.bisect import bisect, bisect_quickly
 from lossbisect.investigation.stages.commits import guilty_commits, to_commits
 from lossbisect.investigation.stages.conclude import (
@@ -88,6 +89,12 @@ def investigate(space: Space, judge: Judge, stages: Stages) -> Conclusion:
     # With --repo, another search goes from the two releases to their commits.
     by_commit = to_commits(stages.reader, ends.judge, findings, stages.explain)
     advised = stages.advise(ends, findings, with_shares(ends.judge, ends.line, by_commit))
+
+    # A change can also hide behind one that a setting undoes, so another search has that setting.
+    if cured := ends_with_setting(ends, advised):
+        masked = stages.explain.each(cured.judge, not_among(advised, locate(cured)))
+        advised = with_masked(ends, advised, cured, masked)
+
     note_what_was_held(ends.judge, ends.line)
     return replace(conclude_search(ends, advised, guess), minimal=minimal)
 
