@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from lossbisect.explanation.fingerprints import read_events
 from lossbisect.explanation.functions.contract import Hint, Side
 from lossbisect.explanation.functions.find import Proof
 from lossbisect.explanation.location import Place, locate
@@ -28,12 +29,19 @@ class Inspection:
 
     def sides(self, roots: Sequence[Path]) -> list[Side]:
         """`roots` are the folders in which the good and the bad release lie."""
-        called = self.place.called if self.place else (0, 0)
-        return [
+        sides = []
+        for index, (root, run) in enumerate(zip(roots, self.runs, strict=True)):
             # A run that was killed has left no record, so the other's has to do.
-            Side(root, frozenset(run.imported or self.runs[0].imported), run.executed, run.lines, n)
-            for root, run, n in zip(roots, self.runs, called, strict=True)
-        ]
+            side = Side(
+                root, frozenset(run.imported or self.runs[0].imported), run.executed, run.lines
+            )
+            if self.place:
+                sides.append(replace(side, called_before_difference=self.place.called[index]))
+            else:
+                events = read_events(_fingerprints_of(run))
+                outputs = (e.called for e in events if e.what == "module output" and not e.callers)
+                sides.append(replace(side, called_for_same_output=next(outputs, 0)))
+        return sides
 
     def for_kind(self, kind: Kind) -> Inspection:
         """Another random state that no tensor shows is no place, unless the change is of that."""
@@ -54,8 +62,12 @@ class Inspection:
 
 
 def place_between(runs: Sequence[Run], rounding: bool) -> Place | None:
-    good, bad = (Path(run.folder or "") / "fingerprints.jsonl" for run in runs)
+    good, bad = map(_fingerprints_of, runs)
     return locate(good, bad, rounding)
+
+
+def _fingerprints_of(run: Run) -> Path:
+    return Path(run.folder or "") / "fingerprints.jsonl"
 
 
 def hints_from(good: Run, bad: Run) -> list[Hint]:

@@ -1,5 +1,7 @@
 """Causes that lie behind code which was moved, renamed or rewritten."""
 
+from dataclasses import replace
+
 import pytest
 
 from lossbisect.explanation.functions.contract import Hint
@@ -128,6 +130,21 @@ def test_suspects_are_nearest_to_the_result_first_and_show_no_docstring(releases
     proof = releases(good, bad).find(budget=0)
     assert [name[-1] for name in proof.suspects] == ["a", "c", "b"]
     assert "Doc" not in proof.diff
+
+
+def test_code_after_a_model_whose_outputs_agree_comes_before_the_models_own(releases):
+    text = "def model(): return 0.5 * 3 ** POWER\ndef after(x): return x if 'WORD' < 'b' else -x\n"
+    text += "def loss(): return after(model())"
+    sides = (("1", "a"), ("1.0 / 1", "c"))
+    pair = releases(*(text.replace("POWER", n).replace("WORD", word) for n, word in sides))
+    assert pair.find(budget=0).suspects[0] == "toy/__init__.py::model"
+    pair.good, pair.bad = (replace(s, called_for_same_output=3) for s in (pair.good, pair.bad))
+    assert pair.find(budget=0).suspects[0] == "toy/__init__.py::after"
+
+
+def test_a_removed_statement_brings_the_one_that_binds_what_it_rebinds(releases):
+    pair = rewritten(releases, "y = [1]\n    y = y * 2\n    x = len(y)\n    return x", "return x")
+    assert "-    y = [1]" in pair.find().diff
 
 
 def test_the_code_that_sets_a_hinted_name_comes_first(releases):

@@ -21,6 +21,8 @@ class Side:
     """The lines that were seen to run. Not every function's were watched."""
     called_before_difference: int = 0
     """How many of `executed` came before the first difference. 0 if it lies in the result."""
+    called_for_same_output: int = 0
+    """How many of them it took to get the model's first output, if all its outputs agree."""
 
 
 @dataclass(frozen=True)

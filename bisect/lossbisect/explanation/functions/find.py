@@ -81,7 +81,7 @@ def find_functions(
         if search.mostly_crashed(whole):
             yield from others
         yield whole, search.in_larger_sets(whole)
-        if whole.that_gave("crashed"):
+        if whole.that_gave("crashed") and not search.all_are_cleared(whole):
             yield from others
 
     whole = trials_of(difference, difference.swaps)
@@ -176,9 +176,8 @@ def _by_files(whole: Trials, runner: _Budgeted) -> Proof:
     if trial.outcome in _NOT_BACK and old.complete:
         return _unproved(whole, shown(_NOT_BACK[trial.outcome], unreadable=unreadable), True)
     crashed, count = runner.outcomes.count("crashed"), len(runner.outcomes)
-    near = frozenset(swap for swap in whole.ranked if not swap.remote)
-    cleared = any(swaps >= near for swaps in whole.that_gave("bad"))
-    return _unproved(whole, shown("swaps crash", crashed=crashed, trials=count), cleared)
+    why = shown("swaps crash", crashed=crashed, trials=count)
+    return _unproved(whole, why, search.all_are_cleared(whole))
 
 
 def _unproved(trials: Trials, evidence: Evidence, all_were_tried: bool = False) -> Proof:

@@ -19,11 +19,11 @@ _NUMERIC = re.compile(
 )
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.MatMult)
 _MESSAGES = re.compile(r"warn\w*|info|debug|error|print")
-# How many times its score the last changed function before the difference gains, and how many
-# functions further back that gain is halved.
+# The last changed function before the difference gains this much, and this many times its score.
+# The second figure is how many functions further back that gain is halved.
 _JUST_BEFORE, _HALVED_AFTER = 2, 5
 # What is left of the score of a change that was seen to have had no chance to matter.
-_UNLIKELY = 0.3
+_UNLIKELY = 0.15
 
 
 def looks_numeric(name: str) -> bool:
@@ -37,7 +37,8 @@ def rank(difference: Difference, swaps: Sequence[Swap], hints: Sequence[Hint]) -
     earlier = sorted({lead for lead in leads.values() if lead is not None and lead >= 0})
     for swap, lead in leads.items():
         if lead is not None and lead >= 0:
-            scores[swap] *= 1 + _JUST_BEFORE / (1 + earlier.index(lead) / _HALVED_AFTER)
+            gain = _JUST_BEFORE / (1 + earlier.index(lead) / _HALVED_AFTER)
+            scores[swap] += gain * (1 + scores[swap])
     for index, hint in enumerate(hints):
         release = difference.good if hint.side == "good" else difference.bad
         module = release.module(hint.file) if hint.file else None
@@ -46,8 +47,10 @@ def rank(difference: Difference, swaps: Sequence[Swap], hints: Sequence[Hint]) -
         around = [pointed] if pointed else in_class
         for swap in scores:
             scores[swap] += hint.weight * _closeness(swap, hint, pointed, around) / (1 + index)
+    longest = max(side.longest_likely_lead for side in (difference.good, difference.bad))
     for swap, lead in leads.items():
-        if (lead or 0) < 0 or _changed_lines_never_ran(swap, difference):
+        timely = lead is None or 0 <= lead <= longest
+        if not timely or _changed_lines_never_ran(swap, difference):
             scores[swap] *= _UNLIKELY
     return sorted(scores, key=lambda swap: (swap.remote, -scores[swap], swap.label))
 

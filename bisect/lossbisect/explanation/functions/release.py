@@ -23,6 +23,7 @@ class Release:
         # For each call, how many other functions were first called between it and the difference.
         self._called: dict[str, dict[tuple[int, str], int]] = defaultdict(dict)
         before = side.called_before_difference or len(side.executed)
+        self.longest_likely_lead = before - side.called_for_same_output - 1
         for position, (file, line, name) in enumerate(side.executed, start=1):
             if name != "<module>":
                 self._called[file][line, name] = before - position

@@ -37,6 +37,8 @@ def in_growing_groups(trials: Trials, most: int = _FRUITLESS) -> Swaps | None:
     """For swaps that need no other. A group that crashes or moves the numbers is halved."""
     waiting = [trials.ranked[start:end] for start, end in pairwise(_GROUP_STARTS)]
     while waiting and trials.count < most and not trials.out_of_runs:
+        if len(trials.that_gave("crashed")) == trials.count >= _FIRST_GROUP:
+            break
         if not (group := waiting.pop(0)):
             continue
         if trials.is_good(swaps := frozenset(group)):
@@ -65,7 +67,7 @@ def in_larger_sets(trials: Trials) -> Swaps | None:
             return tried
         if _hopeless(trials):
             return None
-    if trials.results.get(pool) and trials.results[pool].outcome == "bad":
+    if all_are_cleared(trials):
         return None
     rest = takewhile(lambda _: not _hopeless(trials), [*islice(_by_file(near), 4), *alone])
     if good := _first_mended(trials, rest, pool, repairs=1):
@@ -80,6 +82,11 @@ def _near(trials: Trials) -> list[Swap]:
 
 def mostly_crashed(trials: Trials) -> bool:
     return 2 * len(trials.that_gave("crashed")) > len(trials.results)
+
+
+def all_are_cleared(trials: Trials) -> bool:
+    """Whether the bad numbers stayed with every swap made that is seen to be used."""
+    return any(swaps.issuperset(_near(trials)) for swaps in trials.that_gave("bad"))
 
 
 def is_tangled(trials: Trials, swaps: Swaps) -> bool:

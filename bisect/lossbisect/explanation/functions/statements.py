@@ -122,7 +122,7 @@ def _with_its_inputs(node: ast.stmt, gone: Block, kept: set[str]) -> tuple[ast.s
     """A removed statement, after the removed ones before it that bind the names which it reads."""
     chosen = [node]
     for earlier in reversed(gone[: gone.index(node)]):
-        if _bound([earlier]) & (syntax.loaded(syntax.walk(chosen)) - _bound(chosen) - kept):
+        if _bound([earlier]) & (_inputs(chosen) - kept):
             chosen.insert(0, earlier)
     return tuple(chosen)
 
@@ -132,6 +132,19 @@ def _bound(nodes: Sequence[ast.AST]) -> set[str]:
     return syntax.local_names(inside) | {
         n.name for n in inside if isinstance(n, syntax.DEFINITIONS)
     }
+
+
+def _inputs(nodes: Sequence[ast.AST]) -> set[str]:
+    """The names that these read before they bind them, as `x = x + 1` does."""
+    wanted: set[str] = set()
+    bound: set[str] = set()
+    for node in nodes:
+        if isinstance(node, ast.AugAssign):
+            wanted |= syntax.stored([node.target]) - bound
+        reads = [node.value] if isinstance(node, ast.Assign) else [node]
+        wanted |= syntax.loaded(syntax.walk([node])) - _bound(reads) - bound
+        bound |= _bound([node])
+    return wanted
 
 
 def _acted(node: ast.stmt | ast.expr, function: Unit, release: Release) -> bool:
@@ -149,14 +162,14 @@ def _has_its_names(part: Part, old: Unit, new: Unit) -> bool:
     kept = [node for node in new.parts if node not in removed]
     last = (part.new.end_lineno or 0) if part.place == "after" else part.new.lineno - 1
     earlier = [n for n in kept if isinstance(n, ast.arg) or getattr(n, "lineno", 0) <= last]
-    given = syntax.local_names(earlier) | _bound(part.old)
+    given = syntax.local_names(earlier)
     given |= {node.name for node in earlier if isinstance(node, syntax.DEFINITIONS)}
-    wanted = syntax.loaded(syntax.walk(part.old)) & _bound(old.nodes)
-    still_wanted = syntax.loaded(kept) & _bound([part.new] if removed else [])
+    wanted = _inputs(part.old) & _bound(old.nodes)
+    lost = _bound([part.new] if removed else []) - given - _bound(part.old)
     # An assignment to a name that only the old code read would change nothing.
     only_binds = not removed and isinstance(part.old[-1], ast.Assign) and _bound(part.old[-1:])
     idle = only_binds and not only_binds & syntax.loaded(kept)
-    return wanted <= given and still_wanted <= given | syntax.local_names(kept) and not idle
+    return wanted <= given and not (idle or lost & syntax.loaded(kept))
 
 
 def _suits_the_rest(part: Part, swap: Swap, difference: Difference) -> bool:
