@@ -66,6 +66,8 @@ from lossbisect.runs.safety import with_safety
 from lossbisect.symptoms import symptom_named
 from lossbisect.symptoms.base import Symptom
 
+_SKIPPING_ADVICE = ("--no-explain", "--no-advice")
+
 
 class Session:
     """One command's set-up. A stage is given only the part of it that the stage needs."""
@@ -190,7 +192,13 @@ class Session:
         return f": {quoted(shlex.join(command))}"
 
     def report(self, conclusion: Conclusion, words: headlines.Words) -> Outcome:
-        return self.finish(outcome_of(conclusion, self.command, self.symptom, *words))
+        outcome = outcome_of(conclusion, self.command, self.symptom, *words)
+        skipped = [word for word in self.options.invocation if word in _SKIPPING_ADVICE]
+        if skipped and (self.command, conclusion.status) == ("run", "found"):
+            step = f"To look for a fix, run the same command without {' and '.join(skipped)}."
+            notes = (*outcome.result.notes, step)
+            outcome = replace(outcome, result=replace(outcome.result, notes=notes, next_step=step))
+        return self.finish(outcome)
 
     def finish(self, outcome: Outcome) -> Outcome:
         """Add what the runs left behind, and write the output folder."""

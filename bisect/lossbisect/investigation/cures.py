@@ -13,6 +13,7 @@ from lossbisect.environments.model import Candidate
 from lossbisect.explanation.functions.contract import Patch, Trial
 from lossbisect.investigation.guide import Guide
 from lossbisect.investigation.judge import Judge
+from lossbisect.progress import passing
 from lossbisect.symptoms.numbers import Results
 
 
@@ -69,6 +70,8 @@ class CureTester:
 
         answer = self.judge.evaluate(judged, (self.good, self.bad, candidate), quick=True)
         if not isinstance(answer, Blocked):
+            if answer.outcome == "good" and not proving:
+                passing(f"  {candidate.label} is good.")
             return answer
         if answer.out_of_runs:
             return Trial("blocked", blocked=answer)

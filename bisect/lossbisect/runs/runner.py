@@ -180,9 +180,9 @@ class Runner:
         with self._lock:
             if (label, run.folder) not in self._shown and run not in (SPENT, OUT_OF_TIME):
                 self._shown.add((label, run.folder))
-                origin = "" if self.is_fresh(run) else ", from an earlier run"
+                origin = "" if self.is_fresh(run) else "[stored] "
                 seconds = None if stored or not run.folder else run.seconds
-                self.estimate.count(self._describe(job, run) + origin, seconds)
+                self.estimate.count(origin + self._describe(job, run), seconds)
         return run
 
     def _executor_for(self, device: str | None) -> Executor:
