@@ -51,7 +51,7 @@ example: $(READY)
 	$(BIN)/lossbisect run --good 4.35.1 --bad 4.36.0 --out results/example
 
 guides: $(READY)
-	$(BIN)/python benchmarks/guides.py $(if $(PEFT),--peft $(PEFT))
+	$(BIN)/python benchmarks/guides.py
 
 clean:
 	rm -rf .venv .mypy_cache .pytest_cache .ruff_cache .hypothesis dist

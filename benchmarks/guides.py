@@ -1,11 +1,11 @@
 """Run the commands that the manual shows, and write what they print into its pages.
 
-python benchmarks/guides.py [NAME ...] [--peft CLONE] [--out DIR]
+python benchmarks/guides.py [NAME ...] [--out DIR]
 
 NAME is a page without its folder and `.md`. Each page starts in a fresh copy of cases/. In a
 `console` block, a line that starts with `$ ` is a command, and the lines up to the next are its
 output. A command with no output stays so. Output that ends in a line `...` keeps its number of
-paragraphs. A page that needs a clone of huggingface/peft is passed over without one.
+paragraphs.
 """
 
 import argparse
@@ -88,7 +88,6 @@ def follow(page: Path, folder: Path, out: Path) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--peft", type=Path, help="a clone of huggingface/peft")
     parser.add_argument("--out", type=Path, default=Path("results/guides"), help="for the logs")
     arguments = parser.parse_args()
     manual = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -100,12 +99,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as name:
         # One path for all pages, so that they share their stored runs.
         folder = Path(name, "project")
-        if arguments.peft:
-            Path(name, "peft").symlink_to(arguments.peft.resolve())
         for page in map(pages.__getitem__, arguments.names or pages):
-            if "../peft" in "".join(_BLOCK.findall(page.read_text())) and not arguments.peft:
-                print(f"{page.name}: not run, since it needs --peft", flush=True)
-                continue
             shutil.copytree(ROOT / "benchmarks/cases", folder)
             try:
                 follow(page, folder, arguments.out)
