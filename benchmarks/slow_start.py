@@ -1,55 +1,51 @@
 """Time a search on a job that is slow to start, with the minimal script and with --no-reduce.
 
-python benchmarks/slow_start.py [--wait SECONDS] [--good VERSION] [--bad VERSION] [OPTION ...]
+python benchmarks/slow_start.py [CASE] [--wait SECONDS] [--out DIR]
 
-The job is cases/llama_cls_pooling.py after a wait, which stands for loading its data. Each search
-gets a copy in a folder of its own, so that neither finds a stored run. Other options go to
-`lossbisect run`. The second search finds the environments built, so the steered one goes first.
+The job is one of the scoreboard's cases after a wait, which stands for loading its data. Each
+search gets a copy in a folder of its own, so that neither finds a stored run. The second search
+finds the environments built, so the steered one goes first.
 """
 
 import argparse
 import json
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
-CASE = Path(__file__).parent / "cases" / "llama_cls_pooling.py"
+from scoreboard import CASES, bisect
 
 
-def search(wait: float, options: list[str]) -> float:
+def search(case: dict[str, Any], wait: float, out: Path, options: list[str]) -> float:
+    name = "no-reduce" if options else "default"
     with tempfile.TemporaryDirectory() as folder:
-        (Path(folder) / "job.py").write_text(f"import time\ntime.sleep({wait})\n{CASE.read_text()}")
-        command = [sys.executable, "-m", "lossbisect", "run", "--json", "--probe", "job.py"]
+        job = Path(folder) / "job.py"
+        job.write_text(f"import time\ntime.sleep({wait})\n{(CASES / case['script']).read_text()}")
         started = time.monotonic()
-        done = subprocess.run([*command, *options], cwd=folder, stdout=subprocess.PIPE, check=True)
+        result = bisect(case | {"script": str(job)}, out.resolve() / name, options)
         seconds = time.monotonic() - started
-    result = json.loads(done.stdout)
-    answer = result["changes"][result["answer"]]
-    functions = ", ".join(f"`{name.partition('::')[2]}`" for name in answer["functions"])
-    cells = (
-        "--no-reduce" if "--no-reduce" in options else "default",
-        answer["first_bad"],
-        functions,
-        result["runs"] - result["reduced_runs"],
-        result["reduced_runs"],
-        round(seconds),
-    )
+    answer, reduced = result["changes"][result["answer"]], result["reduced_runs"]
+    functions = ", ".join(f"`{one.partition('::')[2]}`" for one in answer["functions"])
+    cells = name, answer["first_bad"], functions, result["runs"] - reduced, reduced, round(seconds)
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
     return seconds
 
 
 def main() -> int:
+    cases = {case["name"]: case for case in json.loads((CASES / "cases.json").read_text())}
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", nargs="?", default="sklearn_kmeans", choices=cases)
     parser.add_argument("--wait", type=float, default=30)
-    parser.add_argument("--good", default="4.46.3")
-    parser.add_argument("--bad", default="4.51.3")
-    arguments, options = parser.parse_known_args()
-    options += ["--good", arguments.good, "--bad", arguments.bad]
+    parser.add_argument("--out", type=Path, default=Path("results/slow_start"))
+    arguments = parser.parse_args()
     print("| Search | First bad | Proved | Runs of the job | Runs of the script | Seconds |")
     print("|---" * 6 + "|")
-    steered, plain = (search(arguments.wait, options + more) for more in ([], ["--no-reduce"]))
+    steered, plain = (
+        search(cases[arguments.case], arguments.wait, arguments.out, options)
+        for options in ([], ["--no-reduce"])
+    )
     print(f"\nWith the minimal script it is {plain / steered:.1f} times as fast.")
     return 0 if plain >= 2 * steered else 1
 
