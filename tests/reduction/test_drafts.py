@@ -42,6 +42,7 @@ def values(monkeypatch):
         ("seed", 19870412, "0"),
         ("eos_token_id", [50256, 7], "[0, 1]"),
         ("", [15496, 995], "data.tolist()"),
+        ("", [[1.5, 2.5], [3.5, 4.5]], "data.tolist()"),
         ("input_ids", [464, 3290], "input_ids.tolist()"),
         ("num_attention_heads", 3, "2"),
         ("vocab_size", 49152, "64"),
@@ -54,7 +55,15 @@ def test_a_value_is_written_in_its_public_form(values, name, value, written):
 
 @pytest.mark.parametrize(
     "value",
-    [object(), b"text", [[1, 2], [3, 4]], [{"indent": 41}], {"ann": 3}, numpy.array(["text"])],
+    [
+        object(),
+        b"text",
+        [[1, 2], [3]],
+        [["a"]],
+        [{"indent": 41}],
+        {"ann": 3},
+        numpy.array(["text"]),
+    ],
 )
 def test_what_is_not_listed_is_not_written(values, value):
     with pytest.raises(Unwritable):

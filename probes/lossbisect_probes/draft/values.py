@@ -6,7 +6,6 @@ import enum
 import math
 import os
 import re
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -133,13 +132,18 @@ class Values:
                 return f"{self._array(name, _as_array(values))}.tolist()"
         elif values and data.is_array(values[0]):
             values = values[: data.BATCH_ROWS]
+        elif values and isinstance(values[0], (list, tuple)):
+            return f"{self._array(name, _as_array(values))}.tolist()"
         elif len(values) > _MOST_ITEMS or any(isinstance(v, (list, tuple, dict)) for v in values):
             raise Unwritable  # Rows of data.
         written = ", ".join(self.source(name, value) for value in values)
         return f"({written}{',' * bool(values)})" if isinstance(items, tuple) else f"[{written}]"
 
 
-def _as_array(numbers: list[float]) -> Any:
-    if "numpy" not in sys.modules:
-        raise Unwritable
-    return sys.modules["numpy"].asarray(numbers)
+def _as_array(numbers: list[Any]) -> Any:
+    try:
+        import numpy
+
+        return numpy.asarray(numbers)
+    except (ImportError, ValueError):  # Its rows may differ in length.
+        raise Unwritable from None

@@ -119,7 +119,7 @@ def _proved_draft(scripts: Scripts, judge: Judge, found: Finding) -> tuple[str, 
     if run.failure:
         raise _NoScript(f"the job's calls couldn't be recorded: {run.failure.cause}")
     if not (drafts := _drafts(run)):
-        raise _NoScript("the job makes no call into the package that could be replayed")
+        raise _NoScript("none of the job's calls that give numbers could take made-up data")
     log.info("Making a minimal script")
     tester = CureTester(judge, found.good, found.bad, found.change.packages[0])
     restored = tester.patched(Patch(found.proof.patch, "the proved code restored"))
