@@ -184,3 +184,21 @@ def test_a_search_for_edits_that_runs_out_of_runs_is_left_open(index, project, b
     script(project, "toy.loss(step, quiet=1)")
     done = bisect_toy("1.0", "1.1", "--max-runs", "2")
     assert (done.code, done.result["edits"]) == (4, [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("call", "edits"), [("toy.fit(quiet=1)", 1), ("toy.work()", 0)])
+def test_a_failure_is_found_in_a_script_without_results(index, project, bisect_toy, call, edits):
+    index.history(["def fit(quiet=0): pass\ndef work(): pass\n", "def fit(): pass\n"])
+    (project / "train.py").write_text(f"import toy\n{call}\n")
+    done = bisect_toy("1.0", "1.1", "--no-explain", "--symptom", "failure")
+    assert (done.code, done.boundaries) == (0, [("1.0", "1.1")])
+    assert [edit["keeps_results"] for edit in done.result["edits"]] == [None] * edits
+
+
+@pytest.mark.slow
+def test_a_setting_is_tried_on_a_line_that_was_edited(index, project, bisect_toy):
+    signatures = "quiet=0, scale=1", "scale=1", "scale=2"
+    index.history([release(signature, factor="scale") for signature in signatures])
+    script(project, "toy.loss(step, quiet=1)")
+    assert bisect_toy("1.0", "1.2").answer["setting"] == "loss(..., scale=1)"

@@ -70,7 +70,10 @@ def _left_open(ends: Finding, why: str) -> Conclusion:
 def _with_the_numbers_behind(session: Session, space: Space, failure: Conclusion) -> Outcome:
     """The failure stays the answer. A change of the results that it hid is a further change."""
     judge = judging_results(session.judge())
-    behind = investigate(space, judge, replace(session.stages, announce=lambda found: None))
+    stages = replace(session.stages, announce=lambda found: None)
+    behind = judge.obstacle(failure.findings[0].good) or investigate(space, judge, stages)
+    if isinstance(behind, Conclusion) and behind.status == "error":
+        behind = obstacle_in(behind.findings) or behind
     session.suggest_repo(failure)
     return session.finish(edits.with_numbers_behind(failure, session.symptom, behind))
 

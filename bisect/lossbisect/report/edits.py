@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from lossbisect.comparison.verdict import Blocked
 from lossbisect.explanation.edits.rewriting import Edit, lines_of, tidied
 from lossbisect.explanation.hunks import patch_file
 from lossbisect.investigation.edited import EditedScript, TestedEdit
-from lossbisect.investigation.finding import obstacle_in
 from lossbisect.investigation.stages.conclude import Conclusion
 from lossbisect.quoting import listed, quoted
 from lossbisect.readers.python import decoded
@@ -69,11 +69,13 @@ def with_edits(outcome: Outcome, script: EditedScript, folder: Path, out: Path |
     return replace(outcome, result=result, patch="".join(patches.values()))
 
 
-def with_numbers_behind(failure: Conclusion, symptom: Symptom, behind: Conclusion) -> Outcome:
+def with_numbers_behind(
+    failure: Conclusion, symptom: Symptom, behind: Conclusion | Blocked
+) -> Outcome:
     """A search for a failure, followed by what a search of the results found once it was mended."""
     first = outcome_of(failure, "run", symptom, *headlines.of_search(failure, symptom))
-    if behind.status == "error" and (blocked := obstacle_in(behind.findings)):
-        note = f"With the edits, no results could be compared: {blocked.failure.cause}."
+    if isinstance(behind, Blocked):
+        note = f"With the edits, no results could be compared: {behind.failure.cause}."
         return replace(first, result=replace(first.result, notes=(note, *first.result.notes)))
     then = outcome_of(behind, "run", Results(), *headlines.of_search(behind, Results()))
     result, count = first.result, len(first.result.changes)

@@ -47,14 +47,17 @@ class Editor:
 
     def mend_the_bad_end(self, space: Space, judge: Judge) -> bool:
         results = run_in_full(judging_results(judge), space.planned().ends)
-        good, bad = space.runnable(results).ends
+        # A probe that is only there to fail may give no results, which is no fault of a stack.
+        for_stacks = results if isinstance(judge.symptom, Results) else judge
+        good, bad = space.runnable(for_stacks).ends
         mender = _Mender(results, self.builder, self.probe, {})
+        mender.gives_results = mender.run(good).failure != SILENT
         if not mender.stop_of(bad):  # It may stop only after the training.
             mender = replace(mender, judge=results.running(WHOLE))
-        if not (mender.stop_of(bad) and _succeeded(mender.run(good))):
+        if not (mender.stop_of(bad) and mender.runs(good)):
             return False
         log.info("%s stops at a name that your code uses. Looking for edits", bad.label)
-        mender.along(space.step_by_step(mender.judge, mender.imported_by_the_user(bad)))
+        mender.along(space.step_by_step(for_stacks, mender.imported_by_the_user(bad)))
         judge.oracle.use_script(mender.script)
         return bool(mender.edits)
 
@@ -92,11 +95,6 @@ def unless_edits_differ(judge: Judge, found: Finding) -> Finding:
     return replace(found, settled=False).adding(shown("may be the edit", name=doubtful[0].old))
 
 
-def _succeeded(run: Run) -> bool:
-    """A probe that is only there to fail may give no results."""
-    return run.failure in (None, SILENT)
-
-
 @dataclass
 class _Mender:
     judge: Judge
@@ -105,6 +103,7 @@ class _Mender:
     # The user's files that have been met so far.
     sources: dict[Path, str]
     edits: tuple[TestedEdit, ...] = ()
+    gives_results: bool = True
 
     @property
     def script(self) -> EditedScript:
@@ -113,6 +112,10 @@ class _Mender:
     def run(self, candidate: Candidate, more: Sequence[Edit] = ()) -> Run:
         edited = self.script.on(candidate, more)
         return self.judge.oracle.observe([edited], self.judge.experiment)[0]
+
+    def runs(self, candidate: Candidate, more: Sequence[Edit] = ()) -> bool:
+        failure = self.run(candidate, more).failure
+        return failure is None or (failure == SILENT and not self.gives_results)
 
     def compare(self, first: Candidate, second: Candidate) -> Verdict:
         return compare_far_enough(self.judge, first, second)[1]
@@ -154,7 +157,7 @@ class _Mender:
             if boundary is None or not (made := self._mend(_since(line, boundary, last))):
                 break
             self.edits += tuple(self._spread(one, good) for one in made)
-            runs = _succeeded(self.run(line[boundary.first_bad]))
+            runs = self.runs(line[boundary.first_bad])
             line = line[boundary.first_bad if runs else boundary.last_good :]
 
     def _first_stop(self, line: Sequence[Candidate]) -> Boundary | None:
@@ -163,7 +166,7 @@ class _Mender:
                 return "differ"
             if self.judge.oracle.out_of_runs:
                 return "stop"
-            return "agree" if _succeeded(self.run(line[index])) else "untestable"
+            return "agree" if self.runs(line[index]) else "untestable"
 
         # Names are most often dropped with a new major version.
         majors = [candidate.label.partition(".")[0] for candidate in line]
@@ -173,7 +176,7 @@ class _Mender:
 
     def _spread(self, tested: TestedEdit, good: Candidate) -> TestedEdit:
         harmful = tested.runs_before and not tested.keeps_results
-        return replace(tested, everywhere=harmful and _succeeded(self.run(good, [tested.edit])))
+        return replace(tested, everywhere=harmful and self.runs(good, [tested.edit]))
 
     def _mend(self, since: Since) -> list[TestedEdit]:
         """The edits that one release makes necessary."""
@@ -217,8 +220,10 @@ class _Mender:
             if then and then.missing.name in (edit.new or "").split("."):
                 continue  # It is the edit itself that brought this name in.
             tested = self._judge_before(since, edit)
+            if edit.kind == "attribute" and edit.new is None and not tested.keeps_results:
+                continue  # To leave out work that counts is no way to mend a script.
             # The release may go on to fail for a reason of its own.
-            if then or _succeeded(self.run(since.first, edits)) or tested.keeps_results:
+            if then or self.runs(since.first, edits) or tested.keeps_results:
                 if tested.keeps_results is not False:
                     return tested
                 changing.append(tested)
@@ -226,7 +231,7 @@ class _Mender:
 
     def _judge_before(self, since: Since, edit: Edit) -> TestedEdit:
         """On the release before, where nothing but the edit differs."""
-        if not _succeeded(self.run(since.before, [edit])):
+        if not self.runs(since.before, [edit]):
             return TestedEdit(edit, since, _UNKNOWN, runs_before=False)
         sides = self.script.on(since.before), self.script.on(since.before, [edit])
         return TestedEdit(edit, since, self.compare(*sides), runs_before=True)

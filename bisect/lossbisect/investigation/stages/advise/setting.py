@@ -18,7 +18,7 @@ from lossbisect.explanation.settings import (
 )
 from lossbisect.investigation.cures import CureTester
 from lossbisect.investigation.finding import Finding
-from lossbisect.investigation.records import probe_record
+from lossbisect.investigation.records import by_name, probe_record
 from lossbisect.runs.tracebacks import frames_in
 from lossbisect_probes.recorder.arguments import VARIABLE, stem
 
@@ -52,8 +52,10 @@ def with_setting(tester: CureTester, found: Finding) -> Finding:
 
 def _sources(tester: CureTester) -> Mapping[str, str]:
     oracle = tester.judge.oracle
-    own = oracle.probe.kind != "built-in"
-    return probe_record(oracle.history(), oracle.probe).sources if own else {}
+    if oracle.probe.kind == "built-in":
+        return {}
+    edited = by_name(oracle.script.texts_on(tester.bad), oracle.probe)
+    return probe_record(oracle.history(), oracle.probe).sources | edited
 
 
 def _with_first_that_works(
