@@ -62,4 +62,6 @@ def _install() -> None:
     wrap(SourceFileLoader, "get_code", for_an_import)
     wrap(io, "open_code", for_runpy)
     after_import("_pytest.assertion.rewrite", for_pytest)
+    # Otherwise Python hides from a profiler all that an audit hook runs.
+    for_the_script.__cantrace__ = True  # type: ignore[attr-defined]
     sys.addaudithook(for_the_script)
