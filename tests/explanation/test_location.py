@@ -35,3 +35,9 @@ def test_an_output_that_changed_both_shape_and_dtype_is_the_place(tmp_path):
     bad = [output("rope", tensor(1), tensor(5, "bfloat16")), output("up", tensor(1), tensor(4))]
     found = place(tmp_path, good, bad)
     assert (found.name, found.good_dtype, found.bad_dtype) == ("rope", "float32", "bfloat16")
+
+
+def test_modules_that_agreed_before_the_place_are_known(tmp_path):
+    first = output("a", tensor(1), tensor(2), "Norm")
+    place(tmp_path, *([first, output("b", tensor(2), tensor(n))] for n in (3, 9)))
+    assert locate(tmp_path / "good", tmp_path / "bad", False).agreeing == {"Norm"}

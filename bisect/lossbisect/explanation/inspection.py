@@ -36,7 +36,8 @@ class Inspection:
                 root, frozenset(run.imported or self.runs[0].imported), run.executed, run.lines
             )
             if self.place:
-                sides.append(replace(side, called_before_difference=self.place.called[index]))
+                side = replace(side, called_before_difference=self.place.called[index])
+                sides.append(replace(side, agreeing_classes=self.place.agreeing))
             else:
                 events = read_events(_fingerprints_of(run))
                 outputs = (e.called for e in events if e.what == "module output" and not e.callers)

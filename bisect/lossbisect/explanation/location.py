@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
 
@@ -24,6 +24,8 @@ class Place:
     callers: tuple[str, ...] = ()
     # How many of the package's functions each side had called by then.
     called: tuple[int, int] = (0, 0)
+    # The classes of the modules that had run by then, and always with the same output.
+    agreeing: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,20 @@ def locate(good: Path, bad: Path, rounding: bool) -> Place | None:
     for threshold in (0.0,) if rounding else (_BEYOND_ROUNDING, 0.0):
         for match in used:
             if (match.distance > threshold or match.retyped) and not match.inherited:
-                return _source_of(match, used).place()
+                source = _source_of(match, used)
+                place = source.place()
+                agreeing = _agreeing(used[: used.index(source)]) - set(place.callers)
+                return replace(place, agreeing=agreeing)
     return next((match.place() for match in matches if match.distance), None)
+
+
+def _agreeing(matches: list[_Match]) -> frozenset[str]:
+    """Equal outputs clear no module of a difference in the backward pass."""
+    outputs = [match for match in matches if match.bad.what == "module output"]
+    if any(match.bad.what in ("loss", "gradient") for match in matches):
+        return frozenset()
+    differing = {match.bad.module_class for match in outputs if match.distance}
+    return frozenset(filter(None, {match.bad.module_class for match in outputs} - differing))
 
 
 def _source_of(match: _Match, matches: list[_Match]) -> _Match:

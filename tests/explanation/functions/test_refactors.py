@@ -87,6 +87,17 @@ def test_a_statement_is_preferred_to_many_definitions_that_only_run_together(rel
     assert (proof.functions, proof.proved_by) == (("toy/__init__.py::c",), "old lines")
 
 
+def test_an_old_statement_is_given_a_parameter_that_was_renamed(releases):
+    # As the user's script does once it is edited, the caller suits its own release.
+    caller = "import pathlib\nNAME = pathlib.Path(__file__).with_name('k').read_text()\n"
+    caller += "def loss(): return fit(**{NAME: 2})\n"
+    pair = releases(
+        {"__init__.py": caller + "def fit(lr):\n    return 1.0 * lr", "k": "lr"},
+        {"__init__.py": caller + "def fit(rate):\n    return 1.4 * rate", "k": "rate"},
+    )
+    assert pair.culprits() == {"fit"}
+
+
 def test_new_code_is_tried_in_the_good_release_where_no_old_line_fits(releases):
     good = "y = pathlib.Path(__file__).with_name('old').stat().st_size\n    return y"
     pair = rewritten(releases, good, "return 2", new_runs_in_the_old=True)
@@ -106,7 +117,7 @@ def test_a_side_effect_of_a_new_module_is_proved_by_whole_files(releases):
         "_compat.py": "from .core import OPTIONS\nOPTIONS['eps'] = 4",
     }
     proof = releases(core | {"__init__.py": start}, core | added).find()
-    assert (proof.functions, proof.proved_by) == (("toy/__init__.py::_compat",), "old lines")
+    assert (proof.functions, proof.proved_by) == (("toy/__init__.py::__init__.py",), "old lines")
     assert "+from . import _compat" in proof.diff
 
 

@@ -23,6 +23,8 @@ class Side:
     """How many of `executed` came before the first difference. 0 if it lies in the result."""
     called_for_same_output: int = 0
     """How many of them it took to get the model's first output, if all its outputs agree."""
+    agreeing_classes: frozenset[str] = frozenset()
+    """Those of the modules whose outputs agreed until the first difference."""
 
 
 @dataclass(frozen=True)

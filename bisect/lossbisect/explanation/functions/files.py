@@ -72,7 +72,7 @@ class OldFiles:
         return next(one for one in (fewer, files, self._old) if cures(one))
 
     def definitions_in(self, files: Mapping[str, str]) -> tuple[str, ...]:
-        """The labels of the definitions whose lines these texts change."""
+        """The labels of the definitions whose lines these texts change, or else of the file."""
         labels = []
         for file, text in files.items():
             old, new = Module(file, text), Module(file, self._new[file])
@@ -83,7 +83,9 @@ class OldFiles:
                 for module, lines in ((old, range(i, i_end)), (new, range(j, j_end)))
                 for line in (lines if tag != "equal" else ())
             ]
-            labels += [f"{file}::{unit.name}" for unit in units if unit] or [f"{file}::<module>"]
+            # To name an import would point at what it imports, which needn't have changed.
+            names = [unit.name for unit in units if unit and unit.kind != "import"]
+            labels += [f"{file}::{name}" for name in names or [file.rpartition("/")[2]]]
         return tuple(dict.fromkeys(labels))
 
     def diff(self, files: Mapping[str, str]) -> str:

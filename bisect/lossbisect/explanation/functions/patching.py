@@ -63,6 +63,7 @@ class _Patcher:
     def _put_part(self, part: Part, old: Unit, module: Module) -> None:
         indent, (start, end) = module.indent(part.new), module.span(part.new)
         text = self._source(old, part.old, module, indent) or "pass"
+        text = "".join(f"{before} = {after}\n{indent}" for before, after in part.renamed) + text
         if part.place == "before":
             end, text = start, f"{text}\n{indent}"
         elif part.place == "after":

@@ -50,7 +50,8 @@ def rank(difference: Difference, swaps: Sequence[Swap], hints: Sequence[Hint]) -
     longest = max(side.longest_likely_lead for side in (difference.good, difference.bad))
     for swap, lead in leads.items():
         timely = lead is None or 0 <= lead <= longest
-        if not timely or _changed_lines_never_ran(swap, difference):
+        cleared = swap.owner in difference.bad.agreeing_classes
+        if cleared or not timely or _changed_lines_never_ran(swap, difference):
             scores[swap] *= _UNLIKELY
     return sorted(scores, key=lambda swap: (swap.remote, -scores[swap], swap.label))
 
@@ -75,6 +76,10 @@ def _closeness(swap: Swap, hint: Hint, pointed: Unit | None, around: Sequence[Un
         return 6
     if hint.class_name and hint.class_name in (swap.owner, swap.name):
         return 5
+    # A configuration's constructor, say, that sets other attributes than before, for use here.
+    stored = swap.old.stores ^ swap.new.stores if swap.old and swap.new else frozenset()
+    if any(stored & unit.mentions for unit in around):
+        return 4
     if any(swap.name in unit.reads or swap.owner in unit.reads for unit in around):
         return 3
     files = {hint.file, *(unit.file for unit in around)}

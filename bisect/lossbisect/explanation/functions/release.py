@@ -15,6 +15,7 @@ class Release:
     def __init__(self, side: Side) -> None:
         self.root = side.root
         self.imported = side.imported
+        self.agreeing_classes = side.agreeing_classes
         self.unreadable: set[str] = set()
         self._packages = {file.split("/")[0].removesuffix(".py") for file in side.imported}
         self._modules: dict[str, Module | None] = {}

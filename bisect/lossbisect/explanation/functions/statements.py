@@ -31,7 +31,7 @@ def changes_that_ran(swap: Swap, difference: Difference) -> list[Part] | None:
         if name in after and syntax.shape(default) != syntax.shape(after[name])
     ]
     return parts + [
-        part
+        _with_renamed_parameters(part, old.args, new.args)
         for part in _changes(old.body, new.body, _bound([new]))
         if (part.old and _acted(part.old[-1], swap.old, difference.good))
         or (part.place == "instead" and _acted(part.new, swap.new, difference.bad))
@@ -47,6 +47,14 @@ def swaps_of_statements(difference: Difference, swaps: Sequence[Swap]) -> list[S
         if swap.old and swap.new and _has_its_names(part, swap.old, swap.new)
         if _suits_the_rest(part, swap, difference)
     ]
+
+
+def _with_renamed_parameters(part: Part, old: ast.arguments, new: ast.arguments) -> Part:
+    """A parameter is taken for renamed when its position has a name that is new."""
+    before, after = ([arg.arg for arg in (*a.args, *a.kwonlyargs)] for a in (old, new))
+    read = _inputs([node for node in part.old if isinstance(node, ast.stmt)]) - set(after)
+    pairs = zip(before, after, strict=False)
+    return replace(part, renamed=tuple((a, b) for a, b in pairs if a in read and b not in before))
 
 
 def _changes(old: Block, new: Block, kept: set[str]) -> Iterator[Part]:
@@ -162,7 +170,7 @@ def _has_its_names(part: Part, old: Unit, new: Unit) -> bool:
     kept = [node for node in new.parts if node not in removed]
     last = (part.new.end_lineno or 0) if part.place == "after" else part.new.lineno - 1
     earlier = [n for n in kept if isinstance(n, ast.arg) or getattr(n, "lineno", 0) <= last]
-    given = syntax.local_names(earlier)
+    given = syntax.local_names(earlier) | {name for name, _ in part.renamed}
     given |= {node.name for node in earlier if isinstance(node, syntax.DEFINITIONS)}
     wanted = _inputs(part.old) & _bound(old.nodes)
     lost = _bound([part.new] if removed else []) - given - _bound(part.old)

@@ -23,6 +23,8 @@ class Part:
     old: tuple[ast.stmt | ast.expr, ...]
     new: ast.stmt | ast.expr
     place: Literal["instead", "before", "after"] = "instead"
+    # The parameters that the old statements read, each with its new name.
+    renamed: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
