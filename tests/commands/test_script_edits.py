@@ -70,9 +70,10 @@ def test_an_edit_that_changes_the_results_is_charged_to_no_release(index, projec
     done = bisect_toy("1.0", "1.2", "--no-explain")
     assert (done.code, done.boundaries) == (3, [])
     assert edits_of(done) == [("remove the argument `warm`", "1.1", False)]
-    assert "changes your results" in done.stdout
+    assert "changes your results: loss 0.606 -> 0.303" in done.stdout
+    assert "uv add toy==1.0" in done.result["next_step"]
     assert "train.py:3: remove the argument `warm` (from 1.1; CHANGES the results)" in done.stdout
-    assert "What to do\n  To make the edits" in done.stdout
+    assert "What to do\n  To keep your present results" in done.stdout
 
 
 @pytest.mark.slow

@@ -171,6 +171,12 @@ def test_a_name_that_only_the_library_uses_is_no_stop_of_the_users():
     assert find_stop(missing, [(FILE, 1)], {FILE: "toy.fit(1)\n"}) is None
 
 
+def test_a_key_that_the_script_reads_too_is_left_alone():
+    script = "given = dict(lr=2)\ntoy.fit(**given)\nprint(given.get('lr', 1))\n"
+    missing = Origin("TypeError", REFUSED.format("fit", "lr")).missing
+    assert find_stop(missing, [(FILE, 2)], {FILE: script}) is None
+
+
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 def test_an_edit_keeps_the_lines_in_place_and_the_patch_drops_the_blank_one(ending):
     script = "\ufefff(\n    'é', old=(1 +\n      2),\n    gone=1,\n    x=2,\n)".replace(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
 
 from lossbisect.commands.options import Options
 from lossbisect.commands.prepare import prepare_search
@@ -85,5 +86,6 @@ def _offering_the_search(session: Session, blocked: Blocked, bad: Candidate) -> 
         return blocked
     offer = f"To find what makes it fail{session.again_with('symptom', 'failure')}"
     if session.oracle.script.edits:
-        offer = f"No edit mends that. First apply {edits.PATCH}, which gets it this far.\n{offer}"
+        patch = Path(session.options.out or "", edits.PATCH)
+        offer = f"No edit was found for that. First apply {patch}, which gets this far.\n{offer}"
     return replace(blocked, failure=replace(failure, hint=f"{failure.hint}\n{offer}".strip()))

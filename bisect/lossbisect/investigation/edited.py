@@ -70,6 +70,8 @@ class TestedEdit:
     cleared: bool = False
     # One that changes the results is made on every candidate, so that like is compared with like.
     everywhere: bool = False
+    # For one that changes the results: a version that doesn't need it, and gave the good end's.
+    avoided_by: str = ""
 
     @property
     def keeps_results(self) -> bool | None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from lossbisect.comparison.shifts import largest_shifts
 from lossbisect.comparison.verdict import Blocked
 from lossbisect.explanation.edits.rewriting import Edit, lines_of, tidied
 from lossbisect.explanation.hunks import patch_file
@@ -16,10 +17,10 @@ from lossbisect.investigation.edited import EditedScript, TestedEdit
 from lossbisect.investigation.stages.conclude import Conclusion
 from lossbisect.quoting import listed, quoted
 from lossbisect.readers.python import decoded
-from lossbisect.report import headlines
+from lossbisect.report import headlines, size
 from lossbisect.report.conclusions import outcome_of
 from lossbisect.report.scrub import scrub
-from lossbisect.result import Outcome, ScriptEdit
+from lossbisect.result import Outcome, Result, ScriptEdit
 from lossbisect.symptoms.base import Symptom
 from lossbisect.symptoms.numbers import Results
 
@@ -65,8 +66,33 @@ def with_edits(outcome: Outcome, script: EditedScript, folder: Path, out: Path |
         if result.status == "no-change" or (all_is_kept and result.changes[0].failure):
             others = tuple(note for note in result.notes if note != result.next_step)
             result = replace(result, notes=others, next_step=notes[-1])
+    result = _with_advice_on_edits(result, script)
     result = replace(result, message=message, edits=edits, notes=(*notes, *result.notes))
     return replace(outcome, result=result, patch="".join(patches.values()))
+
+
+def _with_advice_on_edits(result: Result, script: EditedScript) -> Result:
+    """The search's advice is about the edited script, which may not give the user's results."""
+    avoidable = next((one for one in script.edits if one.avoided_by), None)
+    if avoidable is None:
+        needs = any(not one.since.last for one in script.edits)
+        rider = " It ran with the edits that it needs." * needs
+        changes = (
+            replace(one, advice=(one.advice[0] + rider, *one.advice[1:])) if one.pin else one
+            for one in result.changes
+        )
+        return replace(result, changes=tuple(changes))
+    package, version = avoidable.since.package, avoidable.avoided_by
+    pin = f"{package}=={version}"
+    earlier = ", with the edits that it needs" * (avoidable is not script.edits[0])
+    step = (
+        f"To keep your present results, use {package} {version}, which was tested{earlier}: "
+        f"{quoted(shlex.join(['uv', 'add', pin]))} (or `pip install`)."
+    )
+    notes = (*(note for note in result.notes if note != result.next_step), step)
+    # Whatever cures a change gives the results of the edited script, and not the user's.
+    changes = (replace(one, pin=None, advice=()) for one in result.changes)
+    return replace(result, changes=tuple(changes), notes=notes, next_step=step)
 
 
 def with_numbers_behind(
@@ -176,7 +202,14 @@ def _summary(edits: tuple[ScriptEdit, ...], script: EditedScript) -> str:
         releases = listed(list(dict.fromkeys(edit.release for edit in edits)))
         words = f"Your script runs on both ends, but needs {count} on {releases}: see {PATCH}."
     if changing:
-        words += f" {_some(changing, edits)} change{'s' * (changing == 1)} your results."
+        words += f" {_some(changing, edits)} change{'s' * (changing == 1)} your results"
+        first = next(one for one in script.edits if one.keeps_results is False)
+        shifts = largest_shifts(first.verdict.difference.curves)
+        words += f": {size.in_words(shifts[0])}." if shifts else "."
+    if any(one.everywhere for one in script.edits):
+        words += " Every other figure here is of the script with that edit."
+    elif changing:
+        words += " That may be the edit's doing alone, so its release isn't accused."
     if unknown:
         words += f" {_some(unknown, edits)} may change your results."
     if not (changing or unknown):
@@ -190,6 +223,7 @@ def _some(count: int, edits: tuple[ScriptEdit, ...]) -> str:
 
 def _notes(script: EditedScript) -> Iterator[str]:
     yield "Each release ran with the edits that it needs. Your own files were not changed."
+    yield "Only lines that ran were edited. Others may use the same names."
     if everywhere := [quoted(one.edit.old) for one in script.edits if one.everywhere]:
         yield (
             f"The edit of {listed(everywhere)} was made on every release, the good one too, so "

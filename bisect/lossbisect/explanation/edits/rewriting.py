@@ -145,7 +145,7 @@ def _attribute(code: _Code, edit: Edit) -> Iterator[_Replacement]:
     wanted = edit.within, edit.old, edit.line
 
     def is_it(node: ast.AST) -> bool:
-        if not (isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load)):
+        if not isinstance(node, ast.Attribute):
             return False
         return (ast.unparse(node.value), node.attr, node.end_lineno) == wanted
 

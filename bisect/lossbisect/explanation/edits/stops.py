@@ -60,7 +60,11 @@ def _arguments(missing: Missing, lines: Lines, trees: Trees) -> Iterator[Stop]:
     # With `**settings`, the name is in the dictionary that holds them.
     for file, call in calls:
         for other in (file, *trees) if any(one.arg is None for one in call.keywords) else ():
-            for key, _ in arguments_named(trees[other], name, "dict"):
+            keys = [key for key, _ in arguments_named(trees[other], name, "dict")]
+            strings = (n for n in ast.walk(trees[other]) if isinstance(n, ast.Constant))
+            # If the script reads the key itself, to rename it would change what the script does.
+            is_read = any(string.value == name and string not in keys for string in strings)
+            for key in () if is_read else keys:
                 site = Edit(other, key.lineno, "argument", name, within="dict")
                 yield Stop(missing, lines, site, last_name(call.func))
 
@@ -85,7 +89,8 @@ def _attributes(missing: Missing, lines: Lines, trees: Trees) -> Iterator[Stop]:
             if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load)
             if node.attr == missing.name
         ]
-        sites.sort(key=lambda site: -SequenceMatcher(None, site.within, missing.owner).ratio())
+        owner = missing.owner.lower()
+        sites.sort(key=lambda site: -SequenceMatcher(None, site.within.lower(), owner).ratio())
         yield from (Stop(missing, lines, site) for site in sites)
 
 

@@ -176,7 +176,13 @@ class _Mender:
 
     def _spread(self, tested: TestedEdit, good: Candidate) -> TestedEdit:
         harmful = tested.runs_before and not tested.keeps_results
-        return replace(tested, everywhere=harmful and self.runs(good, [tested.edit]))
+        tested = replace(tested, everywhere=harmful and self.runs(good, [tested.edit]))
+        since = tested.since
+        if tested.keeps_results is not False or since.commits:
+            return tested
+        is_good = since.before == good or self.compare(good, self.script.on(since.before)).agrees
+        versions = (since.before if is_good else good).environment().versions
+        return replace(tested, avoided_by=versions.get(since.package, ""))
 
     def _mend(self, since: Since) -> list[TestedEdit]:
         """The edits that one release makes necessary."""
