@@ -108,7 +108,7 @@ class Session:
         )
         self.oracle = Oracle(self.runner, self.symptom.overrides, self.note, self._prefetch())
         self.explain = Explainer(builder, options.explain, options.seeds)
-        advise = Adviser(self.catalog, self.probe, _scrubbed, options.explain and options.advice)
+        advise = Adviser(self.catalog, _scrubbed, options.explain and options.advice)
         editor = Editor(builder, self.probe)
         self.scripts = open_scripts(options, builder, self.runner)
         # Of a few allowed runs, the job needs every one.

@@ -20,13 +20,11 @@ from lossbisect.investigation.stages.advise.pin import with_good_pin
 from lossbisect.investigation.stages.advise.setting import with_setting
 from lossbisect.investigation.stages.ends import Ends
 from lossbisect.progress import log
-from lossbisect.runs.probe import Probe
 
 
 @dataclass(frozen=True)
 class Adviser:
     catalog: Catalog
-    probe: Probe
     # Takes secrets out of a patch, as happens when it is written.
     scrub_patch: Callable[[str], str]
     enabled: bool = True
