@@ -33,7 +33,10 @@ def with_likely_setting(tester: CureTester, difference: Difference, found: Findi
     near = [swap for swap in difference.swaps if not swap.remote]
     place = found.change.location
     seen = "dtype" if found.dtype_changed else (place and place.module_class) or ""
-    guesses = likely_settings(near, Calls(difference, _sources(tester)), seen)
+    calls = Calls(difference, _sources(tester))
+    guesses = likely_settings(near, calls, seen)
+    if place is None and tester.judge.symptom.has_a_place:  # No tensor shows where to look.
+        guesses += newly_tested_options(calls)
     tried = _with_first_that_works(tester, guesses[:MOST_BEFORE_SWAPS], found)
     return tried if tried.change.setting else found
 
