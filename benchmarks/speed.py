@@ -95,7 +95,7 @@ def ours(cache: Path, *words: object, explain: bool = False) -> Timing:
     finished = time.monotonic() - started
     profile = "".join(f"{seconds:7.1f} {line}" for seconds, line in lines)
     assert run.returncode == 0, profile
-    print(profile.partition("What changed")[0].rpartition("\n")[0], file=sys.stderr)
+    print(profile, file=sys.stderr)
     shown = next(seconds for seconds, line in lines if line.startswith("First bad "))
     result = json.loads((out / "result.json").read_text())
     return Timing(shown, finished, result["changes"][result["answer"]])

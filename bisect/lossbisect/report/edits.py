@@ -110,7 +110,7 @@ def with_numbers_behind(
         result,
         message=f"{result.message}\n\nWith the script edited: {headline}",
         changes=(*result.changes, *then.result.changes),
-        notes=(*result.notes, *then.result.notes),
+        notes=(*result.notes, *(one for one in then.result.notes if one != then.result.next_step)),
     )
     tables = (replace(t, change=t.change + count) for t in then.tables if t.change is not None)
     return replace(first, result=result, tables=(*first.tables, *tables))
