@@ -15,6 +15,7 @@ from lossbisect.runs.machine import Machine
 from lossbisect.runs.model import Failure, Run
 from lossbisect.trace import Series, Trace
 
+METRICS = ("loss", "grad_norm")
 BROKEN = Failure("crash", "TypeError: this release is broken")
 
 
@@ -77,7 +78,7 @@ class InMemory:
             return Run(failure=release)
         loss = release if callable(release) else lambda step: release / (step + 0.3)
         steps = tuple(range(1, last + 1))
-        series = [Series(name, steps, tuple(map(loss, steps))) for name in ("loss", "grad_norm")]
+        series = [Series(name, steps, tuple(map(loss, steps))) for name in METRICS]
         return Run(
             Trace(tuple(series), complete=last == self.steps),
             stopped_at=last if last < self.steps else None,

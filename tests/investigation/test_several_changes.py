@@ -41,3 +41,8 @@ def test_the_first_sentence_says_how_far_the_last_good_release_was_run(memory):
     first = "First bad release: toy 1.2 (last good: 1.1), over the first 100 steps only."
     assert result.message.startswith(first)
     assert max(last for version, _, last in memory.made if version == "1.1") == 100
+
+
+def test_a_share_names_its_metric_where_several_results_moved(memory, monkeypatch):
+    monkeypatch.setattr("in_memory.METRICS", ("loss", "grad_norm", "eval_loss"))
+    assert "of the gap in `loss`." in memory.run([1.0, 2.0, 2.0, 9.0]).message

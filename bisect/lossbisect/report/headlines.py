@@ -12,6 +12,7 @@ from lossbisect.report.sentences import sentence
 from lossbisect.report.set_aside import was_and_now
 from lossbisect.report.wording import share_of_gap, short, swapped
 from lossbisect.result import Change
+from lossbisect.runs.journal import PRINTED
 from lossbisect.symptoms.base import Symptom
 
 # A message, and its notes.
@@ -32,6 +33,7 @@ _OTHER_CONDITIONS = (
 _RETYPED: tuple[Claim, ...] = ("other dtype", "retyped", "dtype changed")
 # Evidence that the cause lies, or may lie, outside the package's own code.
 _ELSEWHERE: tuple[Claim, ...] = (
+    "may be the edit",
     "other devices",
     "dependencies guilty",
     "stack guilty",
@@ -63,8 +65,8 @@ def of_search(conclusion: Conclusion, symptom: Symptom) -> Words:
             f" This corrects the earlier line, which named {_subject(guess.change)} "
             f"{guess.change.first_bad} going by {_extent(guess)}."
         )
-    if conclusion.changes and (found := _leading(conclusion)).status == "found":
-        message = "\n".join([message, *_cause(found, symptom)])
+    if conclusion.changes:
+        message = "\n".join([message, *_cause(_leading(conclusion), symptom)])
     return message, notes
 
 
@@ -171,11 +173,16 @@ def _of_changes(conclusion: Conclusion, symptom: Symptom) -> Words:
         changes, first = [found.change for found in conclusion.changes], answer.change
         largest, least = (share_of_gap(one, changes) for one in (main.change, first))
         gone = "" if answer.stands else ", and is gone by the bad end"
+        metric = (conclusion.shared_metric or "").removeprefix(PRINTED)
+        where = f" in {quoted(metric)}" if len(conclusion.shifts) > 1 else ""
         words += [
-            largest and f"It makes {largest} of the gap.",
+            largest and f"It makes {largest} of the gap{where}.",
             f"The first change is at {_subject(first)} {short(first.first_bad)} "
             f"({_before(first)}){f', and makes {least}' if least else gone}.",
         ]
+        if answer.status != "found":
+            doubts = (sentence(one) for one in answer.evidence if one.claim in _ELSEWHERE)
+            words += ["What makes that first change is open.", *doubts]
     undone = next((one.facts for one in main.advice if one.claim == "undone"), {})
     if undone.get("results") == "changed":
         words.append(f"{undone['release']} no longer has it, but gives other results.")

@@ -347,8 +347,11 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
         "Restoring all of the imported Python files doesn't undo the change; "
         + _elsewhere(unreadable)
     ),
-    "swaps crash": "{crashed} of {trials} patched releases would not run, and no other undid the "
-    "change. Whether the cause lies in the package's Python files is left open.",
+    "swaps crash": lambda crashed, trials: (
+        "No swap of old code undid the change"
+        + (f", and {crashed} of {trials} would not run." if crashed else ".")
+        + " Whether the cause lies in the package's Python files is left open."
+    ),
 }
 
 

@@ -44,11 +44,11 @@ def shifts_of(outcome: Outcome, change: int | None) -> tuple[Shift, ...]:
 def size_lines(outcome: Outcome) -> list[str]:
     """Between the ends of a search. Other commands have only the change's own two sides."""
     result, index = outcome.result, leading_change(outcome.result)
-    if result.shifts or index is None:
-        return list(map(in_words, result.shifts))
-    lines = list(map(in_words, shifts_of(outcome, index)))
-    if lines and len(result.changes) > 1:
+    lines = list(map(in_words, result.shifts or shifts_of(outcome, index)))
+    if lines and index is not None and not result.shifts and len(result.changes) > 1:
         lines[0] += f", in {wording.change_title(result.changes[index])}"
+    if lines and any(edit.keeps_results is False for edit in result.edits):
+        lines[0] += ", with the edits below, which change the results too"
     return lines
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -147,7 +148,8 @@ def _where(change: Change) -> Iterator[str]:
     if change.location:
         yield f"It first shows in the {wording.place(change.location)}."
     if places := change.lines or list(dict.fromkeys(_file(name) for name in change.functions)):
-        yield f"The code is in {listed(list(map(quoted, places)), 3)}."
+        places = [quoted(re.sub(r":(\d+)-\1$", r":\1", place)) for place in places]
+        yield f"The code is in {listed(places, 3)}."
     if change.suspects:
         yield f"Suspects, not proved: {_functions(change.suspects)}."
     if change.commit_details and change.commit_details.url:
@@ -162,7 +164,8 @@ def _changes(outcome: Outcome, title: str, but: int | None = None) -> Block:
 def _in_short(outcome: Outcome, index: int) -> str:
     result = outcome.result
     change, shifts = result.changes[index], size.shifts_of(outcome, index)
-    share = wording.share_of_gap(change, result.changes)
+    # A share is of one metric, which needn't be the one that stands beside it.
+    share = wording.share_of_gap(change, result.changes) if len(result.shifts) <= 1 else ""
     facts = [
         size.in_words(shifts[0]) if shifts else _one_line(change.effect).rstrip("."),
         f"undoes {change.undoes}" if change.undoes else share and f"{share} of the gap",

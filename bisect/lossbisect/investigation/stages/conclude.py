@@ -52,6 +52,8 @@ class Conclusion:
     corrects: Finding | None = None
     minimal: MinimalScript | None = None
     shifts: tuple[Shift, ...] = ()
+    # The metric that the changes' shares are of.
+    shared_metric: str | None = None
 
 
 def conclude(goal: Goal, findings: Sequence[Finding], ends: Verdict | None = None) -> Conclusion:
@@ -94,7 +96,9 @@ def conclude_search(ends: Ends, findings: Sequence[Finding], guess: Finding | No
         findings = [replace(pair, is_change=False)]
     conclusion = conclude("first change", findings, verdict)
     if conclusion.changes and verdict.differs and verdict.difference.metric != TEXT:
-        conclusion = replace(conclusion, shifts=_shifts(ends))
+        moved = (curve.metric for curve in verdict.difference.curves if curve.good != curve.bad)
+        metric = "loss" if verdict.step and "loss" in moved else verdict.difference.metric
+        conclusion = replace(conclusion, shifts=_shifts(ends), shared_metric=metric)
     if verdict.agrees or verdict.relation == "unsure":
         remarks = judge.try_evaluate(judge.symptom.remarks, line.ends) or ()
         conclusion = replace(conclusion, remarks=tuple(remarks))
