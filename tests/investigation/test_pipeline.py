@@ -88,9 +88,8 @@ def test_no_budget_makes_a_wrong_accusation_or_a_false_no_change(memory, command
     if result.status == "found":
         assert boundaries(result) == [("1.4", "1.5")]
     else:
-        assert (
-            "--max-runs was reached. The same command again carries on from here." in result.notes
-        )
+        way_on = "With a larger limit, the command carries on from here."
+        assert f"--max-runs was reached. {way_on}" in result.notes
 
 
 def test_max_runs_ends_with_the_range_reached_and_a_rerun_carries_on(memory):

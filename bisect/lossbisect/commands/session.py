@@ -213,7 +213,7 @@ class Session:
             notes.append(headlines.how_to_go_on(self.symptom))
             result = replace(result, next_step=notes[-1])
         elif self.oracle.out_of_runs:
-            notes.append(f"{self.oracle.stopped_by}. {headlines.how_to_go_on(self.symptom)}")
+            notes.append(f"{self.oracle.stopped_by}. {headlines.how_to_get_further(self.symptom)}")
             if result.status == "inconclusive":
                 result = replace(result, next_step=notes[-1])
         device = machine.device
@@ -254,7 +254,7 @@ class Session:
     def _announce(self, found: Finding) -> None:
         if found.verdict.is_open:
             log.info("%s", headlines.of_guess(found))
-        elif self.options.explain and found.settled:  # Otherwise the answer follows at once.
+        elif self.options.explain and found.settled and not self.oracle.out_of_runs:
             log.info("%s", headlines.of_change(found, self.symptom) + " Finding out why.")
 
     def _prefetch(self) -> Prefetch:

@@ -157,6 +157,13 @@ def how_to_go_on(symptom: Symptom) -> str:
     return "Time and memory are measured anew each time, so the same command starts again."
 
 
+def how_to_get_further(symptom: Symptom) -> str:
+    """The same limit might be spent on repeating the runs that the answer rests on."""
+    if symptom.reuses_stored_runs:
+        return "With a larger limit, the command carries on from here."
+    return "Give a larger limit. Time and memory are measured anew, so the search starts again."
+
+
 def _leading(conclusion: Conclusion) -> Finding:
     assert conclusion.answer is not None
     answer = conclusion.changes[conclusion.answer]

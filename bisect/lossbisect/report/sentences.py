@@ -334,8 +334,12 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     "swapping proves nothing.",
     "swaps unfinished": "Swapping stopped after {trials} tries: swapping {count} of the "
     "changed definitions may be enough, but the proof that each is needed is unfinished.",
-    "swaps spent": "Swapping stopped after {trials} tries, of which {crashed} would not run, "
-    "before any undid the change.",
+    "swaps spent": lambda trials, crashed: (
+        f"Swapping stopped after {trials} tries, of which {crashed} would not run, before any "
+        "undid the change."
+        if trials
+        else "No run was left for swapping old code in."
+    ),
     "no code changed": lambda unreadable: (
         f"None of the Python code that ran has changed; {_elsewhere(unreadable)}"
     ),
