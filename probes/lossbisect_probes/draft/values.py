@@ -21,6 +21,7 @@ _NOT_REPLAYED = re.compile(
     r"|task_specific_params|resume_from_checkpoint|metric_for_best_model)$"
     r"|^(hub|push_to|logging|save|eval|evaluation|load_best|dataloader|fsdp|ddp)(_|$)"
 )
+_PAIR_OF_WHOLE_NUMBERS = re.compile(r"(token_id|size|shape|stride|range)$")
 _MOST_ITEMS = 12
 _MOST_ELEMENTS_IN_A_ROW = 1 << 20
 
@@ -88,7 +89,7 @@ class Values:
         return name
 
     def _number(self, name: str, number: float) -> str:
-        if re.search(r"(^|_)ids?$|token_index$", name) and number >= 0:
+        if re.search(r"(^|_)(ids?|idx|token|token_index)$", name) and number >= 0:
             last = sizes.FIRST_ORDINARY_TOKEN - 1
             return str(self.special.setdefault(int(number), min(len(self.special), last)))
         if re.search("seed|random_state", name):
@@ -127,8 +128,8 @@ class Values:
         values = sorted(items, key=str) if isinstance(items, set) else list(items)
         if values and all(type(value) in (int, float) for value in values):
             # Such as `betas` or `eos_token_id`. Any other list of numbers may be tokens or data.
-            is_option = bool(name) or any(isinstance(value, float) for value in values)
-            if len(values) > 2 or not is_option or name.endswith(("ids", "labels")):
+            has_fractions = any(isinstance(value, float) for value in values)
+            if len(values) > 2 or not (has_fractions or _PAIR_OF_WHOLE_NUMBERS.search(name)):
                 return f"{self._array(name, _as_array(values))}.tolist()"
         elif values and data.is_array(values[0]):
             values = values[: data.BATCH_ROWS]
