@@ -177,6 +177,12 @@ def test_a_key_that_the_script_reads_too_is_left_alone():
     assert find_stop(missing, [(FILE, 2)], {FILE: script}) is None
 
 
+def test_a_method_that_the_script_overrides_is_left_alone():
+    script = "class Mine(toy.Net):\n    def step(self): pass\nnet.step()\n"
+    missing = Origin("AttributeError", "'Net' object has no attribute 'step'").missing
+    assert find_stop(missing, [(FILE, 3)], {FILE: script}) is None
+
+
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 def test_an_edit_keeps_the_lines_in_place_and_the_patch_drops_the_blank_one(ending):
     script = "\ufefff(\n    'é', old=(1 +\n      2),\n    gone=1,\n    x=2,\n)".replace(

@@ -82,6 +82,9 @@ def _parameters(missing: Missing, lines: Lines, trees: Trees) -> Iterator[Stop]:
 
 def _attributes(missing: Missing, lines: Lines, trees: Trees) -> Iterator[Stop]:
     """Of several objects on one line, the one whose name is most like its class's goes first."""
+    nodes = (node for tree in trees.values() for node in ast.walk(tree))
+    if any(isinstance(node, ast.FunctionDef) and node.name == missing.name for node in nodes):
+        return  # To rename the call would switch off the user's own override.
     for line in lines:
         sites = [
             Edit(file, node.end_lineno or 0, "attribute", node.attr, within=ast.unparse(node.value))
