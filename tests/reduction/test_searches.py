@@ -54,9 +54,7 @@ def search(index, project, cli, monkeypatch):
     return call
 
 
-def test_the_script_steers_shows_the_change_and_holds_nothing_private(
-    search, index, cli, monkeypatch
-):
+def test_the_script_steers_shows_the_change_and_holds_nothing_private(search, index, cli):
     releases = [{}] * 5 + [{"margin": 2.0}] * 3
     done = search(releases)
     assert done.boundaries == [("1.4", "1.5")] and done.answer["patch"]
@@ -82,7 +80,13 @@ def test_the_script_steers_shows_the_change_and_holds_nothing_private(
         everything = b"".join(map(bundle.read, bundle.namelist())).lower()
     assert not [word for word in (b"acme", b"customer", b"48213") if word in everything]
 
-    # A fault of our own costs the script, and nothing else.
+
+@pytest.mark.slow
+def test_a_fault_of_our_own_costs_the_script_and_nothing_else(search, monkeypatch):
+    releases = [{}] * 3 + [{"margin": 2.0}] * 2
+    done = search(releases)
+    script = done.out / "repro" / "minimal.py"
+    assert script.exists()
     monkeypatch.setattr("lossbisect.investigation.scripts._outputs_in", lambda *_: 1 / 0)
     again = search(releases)
     assert "Going on without" in again.stderr
