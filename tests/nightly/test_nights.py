@@ -119,7 +119,7 @@ def answers(monkeypatch, tmp_path):
     """What `run` gives or raises on each call, for nights on which 2.0 is the newest."""
     queue = []
 
-    def run(good, bad, options):
+    def run(good, bad, options, edit):
         if isinstance(answer := queue.pop(0), BaseException):
             raise answer
         return Outcome(answer)

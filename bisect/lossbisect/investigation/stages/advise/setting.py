@@ -19,7 +19,7 @@ from lossbisect.explanation.settings import (
 from lossbisect.investigation.cures import CureTester
 from lossbisect.investigation.finding import Finding
 from lossbisect.investigation.records import by_name, probe_record
-from lossbisect.runs.tracebacks import frames_in
+from lossbisect.runs.tracebacks import exceptions_in
 from lossbisect_probes.recorder.arguments import VARIABLE, stem
 
 MOST_SETTINGS = 8
@@ -110,19 +110,23 @@ def _tried(
         trial = tester.cure(candidate)
         if trial.blocked or not setting.sites:
             return setting, trial
-        if trial.outcome != "crashed":
-            history = tester.judge.oracle.history().items()
-            made = {line for (one, _), run in history if one == candidate for line in run.edited}
-            sites = tuple(site for site in setting.sites if (site.file, site.last) in made)
-            return (replace(setting, sites=sites), trial) if sites else None
+        runs = [run for (one, _), run in tester.judge.oracle.history().items() if one == candidate]
+        # A launcher may print the traceback and still exit 0.
         refusing = (
             site
-            for frame in frames_in(trial.log)
+            for run in runs
+            for raised in exceptions_in(run.log)
+            for frame in raised.frames
             for site in setting.sites
             if frame.own and stem(frame.file) == stem(site.file)
             if site.first <= frame.line <= site.last
         )
-        if (refused := next(refusing, None)) is None or len(setting.sites) == 1:
+        refused = None if trial.outcome == "good" else next(refusing, None)
+        if refused is None and trial.outcome != "crashed":
+            made = {line for run in runs for line in run.edited}
+            sites = tuple(site for site in setting.sites if (site.file, site.last) in made)
+            return (replace(setting, sites=sites), trial) if sites else None
+        if refused is None or len(setting.sites) == 1:
             return None
         setting = replace(setting, sites=tuple(site for site in setting.sites if site != refused))
     return None
