@@ -114,7 +114,8 @@ def test_no_budget_is_exceeded_or_yields_an_unfinished_proof(releases, width):
             assert finding.functions == full.functions
         else:
             assert 0 < len(finding.suspects) <= 5
-            assert "Swapping stopped after" in sentence(finding.evidence)
+            said = "Swapping stopped after" if finding.trials else "No run was left"
+            assert said in sentence(finding.evidence)
 
 
 def test_a_change_outside_python_code_proves_nothing(releases):
