@@ -48,8 +48,13 @@ def test_a_very_long_expression_is_the_scripts_own_affair(index, project, bisect
 
 @pytest.fixture
 def full_disk(monkeypatch):
+    """It fills up during the runs, so a night can still note that it has begun."""
+    original = manifest.publish
+
     def publish(*arguments, **options):
-        raise OSError(errno.ENOSPC, "No space left on device")
+        if "hasn't finished" not in repr(arguments):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return original(*arguments, **options)
 
     monkeypatch.setattr(manifest, "publish", publish)
 

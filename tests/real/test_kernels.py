@@ -103,7 +103,7 @@ def flash_attn_varlen_qkvpacked_func(qkv, cu_seqlens, max_seqlen, dropout_p=0.0)
     return flash_attn_func(*qkv.unflatten(0, (-1, max_seqlen)).unbind(2), dropout_p)
 
 flash = types.SimpleNamespace(**{n: f for n, f in globals().items() if n.startswith("flash_")})
-seeds = Dropout(torch, lambda shape: torch.default_generator.manual_seed(sum(shape)))
+seeds = Dropout(torch, lambda shape, device: torch.default_generator.manual_seed(sum(shape)))
 seeds.watch_flash_attention(flash)
 qkv = torch.stack([q, k, v]).permute(1, 3, 0, 2, 4)
 starts = torch.tensor([0, 16, 32], dtype=torch.int32)

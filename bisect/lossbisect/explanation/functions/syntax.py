@@ -15,17 +15,29 @@ def is_inert(node: object) -> bool:
     )
 
 
-def shape(node: object, renamed: Mapping[str, str] | None = None) -> object:
-    """A value that is equal for code that differs only in layout, docstrings or annotations."""
-    if isinstance(node, list | tuple):
-        return [shape(item, renamed) for item in node if not is_inert(item)]
-    if isinstance(node, ast.AnnAssign) and node.value:
-        return ["Assign", [shape(node.target, renamed)], shape(node.value, renamed)]
-    if isinstance(node, ast.AST):
-        fields = (value for name, value in ast.iter_fields(node) if name not in _INERT_FIELDS)
-        inner = None if isinstance(node, ast.Constant) else renamed
-        return [type(node).__name__, *(shape(value, inner) for value in fields)]
-    return repr(renamed.get(node, node) if renamed and isinstance(node, str) else node)
+def shape(code: object, renamed: Mapping[str, str] | None = None) -> tuple[object, ...]:
+    """A value that is equal for code that differs only in layout, docstrings or annotations.
+
+    It is flat, since a long expression is nested deeper than Python can recurse.
+    """
+    parts: list[object] = []
+    stack = [(code, renamed or {})]
+    while stack:
+        node, names = stack.pop()
+        inside: list[object] = []
+        if isinstance(node, list | tuple):
+            inside = [item for item in node if not is_inert(item)]
+            parts.append(len(inside))
+        elif isinstance(node, ast.AnnAssign) and node.value:
+            inside = [[node.target], node.value]
+            parts.append("Assign")
+        elif isinstance(node, ast.AST):
+            inside = [value for name, value in ast.iter_fields(node) if name not in _INERT_FIELDS]
+            parts.append(type(node).__name__)
+        else:
+            parts.append(repr(names.get(node, node) if isinstance(node, str) else node))
+        stack += [(child, {} if isinstance(node, ast.Constant) else names) for child in inside]
+    return tuple(parts)
 
 
 def walk(nodes: Iterable[ast.AST], *skipped: str) -> Iterator[ast.AST]:

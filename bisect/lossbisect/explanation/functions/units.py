@@ -55,12 +55,9 @@ class Unit:
     def differs(self, other: "Unit", renamed: Mapping[str, str]) -> bool:
         if self.kind != other.kind:
             return True
-        try:
-            return self.text != other.text and (
-                syntax.shape(self.own, renamed) != syntax.shape(other.own, renamed)
-            )
-        except RecursionError:  # A very long expression. The texts differ, so it may have changed.
-            return True
+        return self.text != other.text and (
+            syntax.shape(self.own, renamed) != syntax.shape(other.own, renamed)
+        )
 
     @cached_property
     def parts(self) -> Sequence[ast.AST]:
