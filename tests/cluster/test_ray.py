@@ -261,9 +261,8 @@ def test_a_port_that_is_not_rays_is_given_up_on(call):
     assert (done.code, "Can't join" in done.stderr) == (5, True), done.stderr
 
 
-@pytest.mark.parametrize(
-    "ending", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_ends_the_remote_probe(stalled, ending):
     process, finish, _, pid = stalled
     process.send_signal(ending)

@@ -80,9 +80,9 @@ def test_the_first_attempt_works_and_leaves_the_tree_clean(repository, capsys, e
 
 def test_an_edit_to_the_project_is_noticed(repository, project, bisect_toy):
     words = ("1.0", "1.1", "--cmd", "python -c 'import mine; mine.main()'")
-    assert "first loss 2.30769231" in bisect_toy(*words).stderr
+    assert ",loss,2.307692" in (bisect_toy(*words).out / "divergence.csv").read_text()
     (project / "src/mine/__init__.py").write_text(MINE.replace("toy.loss(1)", "0.5"))
-    assert "first loss 1.5," in bisect_toy(*words).stderr
+    assert ",loss,1.5," in (bisect_toy(*words).out / "divergence.csv").read_text()
 
 
 def test_a_workspace_member_is_installed_with_what_it_needs(index, project, bisect_toy):

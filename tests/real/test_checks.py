@@ -14,6 +14,7 @@ def planted(project):
     shutil.copy(ROOT / "tests" / "builtin" / "planted.py", project)
 
 
+@pytest.mark.slow
 def test_a_wrong_backward_pass_behind_a_right_forward_pass_is_placed(cli):
     wraps = "wrap=none,planted:wrong_backward"
     done = cli("compare", *HELD, "--no-explain", "--vary", wraps, "--", "--model", "tiny")

@@ -9,14 +9,15 @@ import pytest
 pytestmark = pytest.mark.real
 
 BENCHMARK = Path(__file__).parents[2] / "benchmarks" / "planted_histories.py"
-SEEDS = {
-    "only rounding, in bfloat16, with a kernel that refuses float64": 0,
-    "the last update alone changes, behind a rounding decoy": 54,
-    "a printed metric moves slightly, with checkpointing and workers, explained": 190,
-}
+SLOW = pytest.mark.slow
+SEEDS = [
+    pytest.param(0, id="only rounding, in bfloat16, with a kernel that refuses float64"),
+    pytest.param(54, id="the last update alone changes, behind a rounding decoy", marks=SLOW),
+    pytest.param(190, id="a printed metric moves slightly, with workers, explained", marks=SLOW),
+]
 
 
-@pytest.mark.parametrize("seed", SEEDS.values(), ids=SEEDS)
+@pytest.mark.parametrize("seed", SEEDS)
 def test_the_answer_is_right(seed):
     command = [sys.executable, BENCHMARK, "--jobs", "1", "--only", str(seed)]
     played = subprocess.run(command, capture_output=True, text=True)

@@ -98,6 +98,7 @@ def test_a_push_to_the_model_accuses_no_release_and_the_next_command_recovers(hu
     assert (done.code, compared_loss(done)) == (3, 5.5)
 
 
+@pytest.mark.slow
 def test_an_optional_file_lost_to_a_rate_limit_gives_no_number(hub, against):
     hub.files["bias"] = 429
     done = against("1.1")
@@ -106,6 +107,7 @@ def test_an_optional_file_lost_to_a_rate_limit_gives_no_number(hub, against):
     assert compared_loss(against("1.1")) == 2.5
 
 
+@pytest.mark.slow
 def test_a_warm_cache_outlasts_an_outage(hub, against):
     del hub.files["bias"]
     assert against("1.1").code == 3
@@ -113,6 +115,7 @@ def test_a_warm_cache_outlasts_an_outage(hub, against):
     assert against("1.2").code == 3
 
 
+@pytest.mark.slow
 def test_an_offline_run_on_a_partial_cache_is_not_reused_online(hub, against, monkeypatch):
     hub.files["bias"] = 403
     against("1.1", "--env=FIRST=1")

@@ -33,7 +33,8 @@ for step in range(1, 5):
         loss.backward()
     norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 0.01)
     optimizer.step()
-    print(step, sum(loss.item() for loss in halves), norm.item(), file=open({seen!r}, "a"))
+    seen = open({shared!r} + "/seen", "a")  # A file that is named whole would count as an input.
+    print(step, sum(loss.item() for loss in halves), norm.item(), file=seen, flush=True)
 """
 PLAIN = {"mix": "x * 0.3 + x * 0.7", "before": "pass"}
 
@@ -42,7 +43,7 @@ PLAIN = {"mix": "x * 0.3 + x * 0.7", "before": "pass"}
 def planted(project, tmp_path, shared, monkeypatch, cli):
     (tmp_path / "wheels").mkdir()
     monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path / "wheels"))
-    (project / "train.py").write_text(SCRIPT.format(seen=str(shared / "seen")))
+    (project / "train.py").write_text(SCRIPT.format(shared=str(shared)))
 
     def bisect(*changes, more=()):
         for minor, change in enumerate([{}, *changes]):
