@@ -14,7 +14,9 @@ def test_names_the_first_release_that_differs(index, bisect_toy):
     assert done.boundaries == [("1.8", "1.9")]
     assert done.answer["packages"] == ["toy"]
     assert (done.answer["metric"], done.answer["first_step"]) == ("loss", 1)
-    assert done.stdout.startswith("First bad release: toy 1.9")
+    size, release, *_ = done.stdout.split("\n\n")
+    assert size == "loss 0.189 -> 0.377 at step 5 (2 times as large)"
+    assert release == "First bad release: toy 1.9 (last good: 1.8)."
     assert "Trying" in done.stderr
     with (done.out / "divergence.csv").open() as file:
         rows = list(csv.DictReader(file))
