@@ -66,6 +66,7 @@ def test_records_the_summed_loss_and_the_norm_before_clipping(planted, shared):
         assert rows["grad_norm", step] == pytest.approx(float(norm), rel=1e-6)
 
 
+@pytest.mark.slow
 def test_a_search_makes_no_run_twice(planted):
     mixes = ["x * 0.3 + x * 0.7"] * 5 + ["x * 2"] * 11
     done = planted(*({"mix": mix} for mix in mixes))
@@ -139,6 +140,7 @@ def test_code_that_runs_only_in_a_worker_is_proved(planted, project):
     assert planted({"mix": "2 * x"}).answer["functions"] == ["planted/__init__.py::Mixer.forward"]
 
 
+@pytest.mark.slow
 def test_a_noisy_end_is_tried_with_deterministic_kernels(planted):
     noise = "(0 if torch.are_deterministic_algorithms_enabled() else __import__('os').getpid())"
     done = planted({"mix": f"2 * x + 1e-6 * {noise}"}, more=["--no-explain"])
@@ -147,6 +149,7 @@ def test_a_noisy_end_is_tried_with_deterministic_kernels(planted):
     assert "deterministic=True" in (done.out / "repro/bad.py").read_text()
 
 
+@pytest.mark.slow
 def test_a_probe_that_leaves_its_gpu_unused_is_reported_as_on_the_cpu(
     planted, tmp_path, monkeypatch
 ):

@@ -47,7 +47,7 @@ ON_THE_HUB = ["commits to me/old", "creating me/new", "moving me/old", "deleting
     ("clients", "code", "named"),
     [
         (["huggingface_hub"], HUB, ON_THE_HUB),
-        (["mlflow-skinny"], MLFLOW, ["MLflow's records"]),
+        pytest.param(["mlflow-skinny"], MLFLOW, ["MLflow's records"], marks=pytest.mark.slow),
         pytest.param(["huggingface_hub==0.14.1"], HUB, ON_THE_HUB, marks=pytest.mark.slow),
         pytest.param(["huggingface_hub==0.36.0"], HUB, ON_THE_HUB, marks=pytest.mark.slow),
         pytest.param(["wandb"], WANDB, ["a run for wandb"], marks=pytest.mark.slow),

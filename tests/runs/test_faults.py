@@ -73,6 +73,7 @@ def test_a_search_that_is_ended_leaves_no_probe_and_resumes(index, project, shar
     assert len(finished) <= len(set(finished)) + 2
 
 
+@pytest.mark.slow
 def test_invocations_share_a_cache_while_it_is_pruned(index, project):
     index.history(HISTORY)
     processes = [start(f"../out{number}") for number in range(3)]
