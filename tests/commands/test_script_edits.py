@@ -124,6 +124,14 @@ def test_a_failure_that_no_edit_mends_keeps_the_edits_before_it(index, project, 
 
 
 @pytest.mark.slow
+def test_the_answer_says_when_the_edited_script_still_fails(index, project, bisect_toy):
+    index.history([release("quiet=0"), release("x=0, y=0"), release("x=0, y=0", factor="None")])
+    script(project, "toy.loss(step, quiet=1)")
+    done = bisect_toy("1.0", "1.2", "--no-explain", "--symptom", "failure")
+    assert "With the script edited: 1.2" in done.stdout and "still fails: TypeError" in done.stdout
+
+
+@pytest.mark.slow
 def test_two_lock_files_name_the_release_of_each_edit(index, project, bisect_toy):
     index.history([release("quiet=0"), *[release("x=0, y=0")] * 2, release("x=0, y=0", 2.0)])
     index.history(["", ""], name="other")

@@ -101,8 +101,10 @@ def with_numbers_behind(
     """A search for a failure, followed by what a search of the results found once it was mended."""
     first = outcome_of(failure, "run", symptom, *headlines.of_search(failure, symptom))
     if isinstance(behind, Blocked):
-        note = f"With the edits, no results could be compared: {behind.failure.cause}."
-        return replace(first, result=replace(first.result, notes=(note, *first.result.notes)))
+        state = "still fails" if behind.failure.origin else "gives no results to compare"
+        words = f"With the script edited: {behind.candidate.label} {state}: {behind.failure.cause}."
+        message = f"{first.result.message}\n\n{words}"
+        return replace(first, result=replace(first.result, message=message))
     then = outcome_of(behind, "run", Results(), *headlines.of_search(behind, Results()))
     result, count = first.result, len(first.result.changes)
     headline = then.result.message.partition("\n")[0]
