@@ -55,3 +55,10 @@ def test_the_default_model_is_pinned_unless_a_revision_is_given():
 )
 def test_autocast_is_a_flag_that_can_also_be_varied(value, meant):
     assert switches("--autocast", *value).autocast == meant
+
+
+def test_a_probes_own_modules_hide_no_installed_package():
+    folder = str(Path(builtin.__file__).parent)
+    code = f"import sys; sys.path.insert(0, {folder!r}); import lossbisect_probes.builtin, kernels"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "No module named 'kernels'" in done.stderr

@@ -16,6 +16,8 @@ import tempfile
 import traceback
 from typing import Any
 
+import lossbisect_probes.builtin  # noqa: F401 (It takes this folder off the path.)
+
 OUTPUTS_FILE = "outputs.json"
 # A configuration that wasn't made tiny must fail, and not fill the machine.
 _MOST_BYTES = 6 << 30
