@@ -14,6 +14,12 @@ LIBRARY = """def late(x):
 def early(a=1):
     for name, value in locals().items():
         pass
+
+def is_odd(x):
+    return x % 2 == 1
+
+def sometimes(x):
+    return x > 0 or None
 """
 DRIVER = """
 import json, os, types
@@ -28,6 +34,7 @@ journal = types.SimpleNamespace(
 imports.trace_calls(journal)
 import toy
 toy.early(), toy.late(0), toy.early()
+toy.is_odd(2), toy.sometimes(1), toy.sometimes(0)
 journal.summaries[0]()
 print(json.dumps(events))
 """
@@ -36,9 +43,10 @@ print(json.dumps(events))
 def test_functions_come_in_the_order_of_their_first_calls_with_the_lines_that_ran(tmp_path):
     (tmp_path / "toy.py").write_text(LIBRARY)
     printed = subprocess.check_output([sys.executable, "-c", DRIVER], cwd=tmp_path)
-    *calls, _, lines = json.loads(printed)
-    assert [call["code"][0][2] for call in calls] == ["<module>", "early", "late"]
-    assert [sorted(numbers) for _, numbers in lines["ran"]] == [[2, 4]]
+    *calls, _, lines, answers = json.loads(printed)
+    assert [call["code"][0][2] for call in calls[:3]] == ["<module>", "early", "late"]
+    assert [sorted(numbers) for _, numbers in lines["ran"]] == [[2, 4], [11], [14]]
+    assert [given[2:] for given in answers["given"]] == [["is_odd", [False]]]
 
 
 def test_each_fingerprint_is_told_how_many_functions_came_before_it(tmp_path):

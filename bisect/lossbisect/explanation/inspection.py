@@ -32,9 +32,8 @@ class Inspection:
         sides = []
         for index, (root, run) in enumerate(zip(roots, self.runs, strict=True)):
             # A run that was killed has left no record, so the other's has to do.
-            side = Side(
-                root, frozenset(run.imported or self.runs[0].imported), run.executed, run.lines
-            )
+            imported = frozenset(run.imported or self.runs[0].imported)
+            side = Side(root, imported, run.executed, run.lines, run.answers)
             if self.place:
                 side = replace(side, called_before_difference=self.place.called[index])
                 sides.append(replace(side, agreeing_classes=self.place.agreeing))

@@ -66,7 +66,7 @@ def _outputs_in(run: Run, count: int) -> list[Output]:
         Output(
             {int(position): line for position, line in one["printed"].items()},
             {int(position): log for position, log in one["failed"].items()},
-            run.seconds,
+            run.seconds_when_compiled,
         )
         for one in json.loads((run.folder / "artifacts" / OUTPUTS_FILE).read_text())
     ]

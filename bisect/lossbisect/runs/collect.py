@@ -92,6 +92,7 @@ def collect(
         trace=None if failure or not trace else trace.until(task.probe.max_steps),
         failure=failure,
         stopped_at=steps if early and steps else None,
+        seconds_compiling=journal.seconds_compiling,
         seconds_per_step=journal.seconds_per_step,
         notes=tuple(journal.notes),
         isolation=setting.shield.kind,
@@ -102,6 +103,10 @@ def collect(
         imported=imported,
         executed=tuple(executed),
         lines={relative_to(setting.roots, f): tuple(sorted(n)) for f, n in journal.lines.items()},
+        answers=tuple(
+            (relative_to(setting.roots, file), line, name, answer)
+            for file, line, name, answer in sorted(journal.answers)
+        ),
         calls={name: sum(tops[m] for m in one.modules) for name, one in setting.packages.items()},
         operations=journal.operations,
         text=words,

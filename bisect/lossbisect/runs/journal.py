@@ -27,6 +27,10 @@ class Journal:
     # The functions in the order of their first calls, and the lines that ran in each file.
     executed: dict[tuple[str, int, str], None] = field(default_factory=dict)
     lines: dict[str, set[int]] = field(default_factory=dict)
+    # Each function that only ever returned True or False, with each of the two that it returned.
+    answers: set[tuple[str, int, str, bool]] = field(default_factory=set)
+    # The longest that one process spent compiling installed Python files.
+    seconds_compiling: float = 0.0
     # Each path's first use: "read", "listed", "wrote", ...
     files: dict[str, str] = field(default_factory=dict)
     # The paths that it set out to change, in order.
@@ -154,6 +158,11 @@ def _take(journal: Journal, event: dict[str, Any]) -> None:
         case "lines":
             for file, numbers in event["ran"]:
                 journal.lines.setdefault(file, set()).update(numbers)
+        case "answers":
+            for file, line, name, answers in event["given"]:
+                journal.answers.update((file, line, name, answer) for answer in answers)
+        case "compiled":
+            journal.seconds_compiling = max(journal.seconds_compiling, event["seconds"])
         case "file":
             path, how = event["path"], event["how"]
             if event["held"] and path not in journal.files:

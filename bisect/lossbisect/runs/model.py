@@ -150,6 +150,8 @@ class Run:
     # The step after which its experiment stopped it. None if it went as far as the probe may go.
     stopped_at: int | None = None
     seconds: float = 0.0
+    # The part of that which went into compiling Python files, as only the first runs have to.
+    seconds_compiling: float = 0.0
     # The average, from the end of the first step on.
     seconds_per_step: float = 0.0
     peak_memory: int = 0
@@ -171,6 +173,8 @@ class Run:
     executed: tuple[tuple[str, int, str], ...] = ()
     # In an inspected run, `executed` is in order, and these are most of the lines that ran.
     lines: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    # There too: (file, line, name, result) of the functions that only returned True or False.
+    answers: tuple[tuple[str, int, str, bool], ...] = ()
     # How many functions of each of those packages were called.
     calls: dict[str, int] = field(default_factory=dict)
     # Module class or function to operation to dtype to how often.
@@ -194,6 +198,10 @@ class Run:
     devices: tuple[str, ...] = ()
     # Holds log.txt, artifacts/ and fingerprints.jsonl. Set on loading.
     folder: Path | None = None
+
+    @property
+    def seconds_when_compiled(self) -> float:
+        return self.seconds - self.seconds_compiling
 
     def seconds_between(self, step: int, last: int | None) -> float:
         steps = self.trace.training_steps if self.trace else 0

@@ -43,7 +43,7 @@ def start(settings_file: str) -> None:
         return
     journal = journal_in_use = Journal(settings)
     sys.path[:0] = settings.layers
-    imports.share_bytecode(settings.bytecode, settings.installed)
+    imports.share_bytecode(settings.bytecode, settings.installed, journal)
     imports.prove(journal)
     # The run before the timed ones has shown what the probe reads.
     if not (settings.measure == "time" and settings.repeat):

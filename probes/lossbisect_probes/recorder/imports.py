@@ -8,6 +8,7 @@ import marshal
 import os
 import sys
 import threading
+import time
 import zlib
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
@@ -25,7 +26,9 @@ _MOST_LINES = 3000
 _IS_A_FUNCTION = 1
 
 
-def share_bytecode(store: str, installed: tuple[str, ...]) -> Callable[[], None]:
+def share_bytecode(
+    store: str, installed: tuple[str, ...], journal: Journal | None = None
+) -> Callable[[], None]:
     """Keep installed code's bytecode by content, outside the environments.
 
     Releases share most of their files, so each new one compiles only what changed, and a cached
@@ -34,6 +37,9 @@ def share_bytecode(store: str, installed: tuple[str, ...]) -> Callable[[], None]
     original = SourceFileLoader.get_code
     folder = os.path.join(store, f"{MAGIC_NUMBER.hex()}-{sys.flags.optimize}")
     os.makedirs(folder, exist_ok=True)
+    compiling: list[float] = []
+    if journal:
+        journal.summaries.append(lambda: journal.write("compiled", seconds=sum(compiling)))
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         path = loader.get_filename(name)
@@ -48,6 +54,7 @@ def share_bytecode(store: str, installed: tuple[str, ...]) -> Callable[[], None]
                 code: CodeType = marshal.loads(data[4:])
                 _imp._fix_co_filename(code, path)  # type: ignore[attr-defined]
                 return code
+        began = time.monotonic()
         code = loader.source_to_code(source, path)
         with contextlib.suppress(OSError):
             body = marshal.dumps(code)
@@ -55,6 +62,7 @@ def share_bytecode(store: str, installed: tuple[str, ...]) -> Callable[[], None]
             with open(draft, "wb") as file:
                 file.write(zlib.crc32(body).to_bytes(4, "big") + body)
             os.replace(draft, stored)
+        compiling.append(time.monotonic() - began)
         return code
 
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign,assignment]
@@ -81,7 +89,8 @@ def prove(journal: Journal) -> None:
 def trace_calls(journal: Journal) -> None:
     """Report every function of the packages under test that gets called.
 
-    A run that is inspected reports them in the order of their first calls, and their lines too.
+    A run that is inspected reports them in the order of their first calls. It also reports their
+    lines, and what was answered by those that only ever returned True or False.
     """
     import cProfile
 
@@ -92,6 +101,8 @@ def trace_calls(journal: Journal) -> None:
     prefixes = tuple(root + name for root in settings.installed for name in settings.modules)
     # By the id of each code object: itself, which keeps that id taken, and the lines that it ran.
     called: dict[int, tuple[CodeType, list[int]]] = {}
+    # By the same id. None stands for any result that is neither True nor False.
+    answers: dict[int, set[bool | None]] = {}
     in_detail = bool(settings.inspect and not settings.measure)
     is_worker = False
 
@@ -115,6 +126,9 @@ def trace_calls(journal: Journal) -> None:
         lines = called[id(frame.f_code)][1]
         lines.append(frame.f_lineno)
         frame.f_trace_lines = len(lines) < _MOST_LINES
+        if event == "return":
+            answer = argument if type(argument) is bool else None
+            answers.setdefault(id(frame.f_code), set()).add(answer)
         return on_line
 
     def report() -> None:
@@ -128,6 +142,8 @@ def trace_calls(journal: Journal) -> None:
         journal.write("executed", code=ours)
         ran = [(code.co_filename, list(set(lines))) for code, lines in list(called.values())]
         journal.write("lines", ran=[one for one in ran if one[1]])
+        given = [(called[key][0], one) for key, one in list(answers.items()) if None not in one]
+        journal.write("answers", given=[(*_described(code), [*one]) for code, one in given])
 
     def become_a_worker() -> None:
         nonlocal is_worker

@@ -163,3 +163,13 @@ def test_the_code_that_sets_a_hinted_name_comes_first(releases):
     text += "def loss(): return f() + g()"
     proof = releases(text.replace("N", "1"), text.replace("N", "2")).find(Hint(name="kind"))
     assert (proof.functions, proof.trials) == (("toy/__init__.py::f",), 2)
+
+
+def test_a_check_that_gave_the_same_answer_on_both_sides_comes_last(releases):
+    text = "def model(): return 'WORD'\ndef has_torch(): return 0.5 * N > 0\n"
+    text += "def loss(): return (model(), has_torch())"
+    pair = releases(*(text.replace("N >", f"{n} >").replace("WORD", n) for n in "12"))
+    assert pair.find(budget=0).suspects[0] == "toy/__init__.py::has_torch"
+    answers = [("toy/__init__.py", 2, "has_torch", True)]
+    pair.good, pair.bad = (replace(side, answers=answers) for side in (pair.good, pair.bad))
+    assert pair.find(budget=0).suspects[0] == "toy/__init__.py::model"

@@ -19,6 +19,8 @@ class Side:
     """The file, `co_firstlineno` and `co_name` of each code object, by its first call."""
     lines: Mapping[str, Collection[int]] = field(default_factory=dict)
     """The lines that were seen to run. Not every function's were watched."""
+    answers: Collection[tuple[str, int, str, bool]] = ()
+    """Those of `executed` that only ever returned True or False, with each result that was seen."""
     called_before_difference: int = 0
     """How many of `executed` came before the first difference. 0 if it lies in the result."""
     called_for_same_output: int = 0

@@ -50,7 +50,7 @@ def rank(difference: Difference, swaps: Sequence[Swap], hints: Sequence[Hint]) -
     longest = max(side.longest_likely_lead for side in (difference.good, difference.bad))
     for swap, lead in leads.items():
         timely = lead is None or 0 <= lead <= longest
-        cleared = swap.owner in difference.bad.agreeing_classes
+        cleared = swap.owner in difference.bad.agreeing_classes or _answered_alike(swap, difference)
         if cleared or not timely or _changed_lines_never_ran(swap, difference):
             scores[swap] *= _UNLIKELY
     return sorted(scores, key=lambda swap: (swap.remote, -scores[swap], swap.label))
@@ -60,6 +60,13 @@ def _lead(swap: Swap, difference: Difference) -> int | None:
     sides = ((swap.new, difference.bad), (swap.old, difference.good))
     leads = (release.lead(unit.file, unit.nodes[-1]) for unit, release in sides if unit)
     return next((lead for lead in leads if lead is not None), None)
+
+
+def _answered_alike(swap: Swap, difference: Difference) -> bool:
+    """As a check for an optional package does, however it was rewritten."""
+    if not (swap.old and swap.new and (before := difference.good.answers_of(swap.old))):
+        return False
+    return before == difference.bad.answers_of(swap.new)
 
 
 def _changed_lines_never_ran(swap: Swap, difference: Difference) -> bool:

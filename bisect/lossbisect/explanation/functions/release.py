@@ -21,6 +21,7 @@ class Release:
         self._modules: dict[str, Module | None] = {}
         self._files: dict[str, str | None] = {}
         self._lines = {file: frozenset(lines) for file, lines in side.lines.items()}
+        self._answers = side.answers
         # For each call, how many other functions were first called between it and the difference.
         self._called: dict[str, dict[tuple[int, str], int]] = defaultdict(dict)
         before = side.called_before_difference or len(side.executed)
@@ -100,6 +101,15 @@ class Release:
         calls = self._called.get(file, {})
         keys = ((line, node.name) for line in range(first_line(node), node.lineno + 1))
         return next((calls[key] for key in keys if key in calls), None)
+
+    def answers_of(self, function: Unit) -> set[bool]:
+        """Empty unless all that it was seen to return is True or False."""
+        lines = range(first_line(function.nodes[-1]), function.nodes[-1].lineno + 1)
+        return {
+            answer
+            for file, line, name, answer in self._answers
+            if (file, name) == (function.file, function.short) and line in lines
+        }
 
     def reached(self, function: Unit, node: ast.stmt | ast.expr) -> bool:
         """Whether this piece of a function ran. So it may have, if no line was watched."""

@@ -26,11 +26,11 @@ def likeliest_alone(trials: Trials) -> Swaps | None:
 
 
 def each_that_stands_alone(trials: Trials) -> Swaps | None:
-    """Where mixtures crash, swaps that seem to need no other may not."""
+    """Where mixtures crash, swaps that seem to need no other may not, or may need only a few."""
     near = _near(trials)
     pool, alone = frozenset(near), (frozenset([swap]) for swap in near)
     free = (swaps for swaps in alone if trials.linked(swaps, pool) == swaps)
-    return _first_mended(trials, islice(free, _FIRST_GROUP), pool, repairs=0)
+    return _first_mended(trials, islice(free, _FIRST_GROUP), pool, repairs=1, largest=_SMALL_SET)
 
 
 def in_growing_groups(trials: Trials, most: int = _FRUITLESS) -> Swaps | None:

@@ -52,7 +52,8 @@ class Reducer:
         differ = ends.verdict.difference.exceeded and _are_libraries(good.packages)
         if not (self.enabled and self.may_steer and differ):
             return ends
-        seconds = min(run.seconds for run in judge.oracle.observe(ends.line.ends, judge.experiment))
+        runs = judge.oracle.observe(ends.line.ends, judge.experiment)
+        seconds = min(run.seconds_when_compiled for run in runs)
         if seconds < SLOW_SECONDS:
             return ends
         with dispensable():
@@ -60,7 +61,7 @@ class Reducer:
             drafts = _drafts(run)
             outputs = self.scripts.outputs(drafts, ends.line.ends) if drafts else []
             for draft, (before, after) in zip(drafts, outputs, strict=True):
-                # The quickest of each, since a first run also compiles and downloads.
+                # The quickest of each, since a first run also downloads.
                 own = min(before.seconds, after.seconds)
                 if gaps(before, after) and SLOWER_BY * own < min(seconds, run.seconds):
                     log.info("A small script differs too, so it shows the job where to look")
