@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import csv
+import io
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -66,8 +68,6 @@ def _text(text: str | None) -> str:
 
 
 def _csv(header: str, rows: Iterable[Sequence[object]]) -> str:
-    import pandas
-
-    # As objects, a column of ranks with a gap in it doesn't turn into floats.
-    frame = pandas.DataFrame(rows, columns=header.split(","), dtype=object)
-    return frame.to_csv(index=False, lineterminator="\n")
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([header.split(","), *rows])
+    return text.getvalue()

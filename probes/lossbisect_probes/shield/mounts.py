@@ -59,6 +59,7 @@ class Planner:
     def __init__(self, project: Project, layers: Path) -> None:
         self._project, self._layers = project, layers
         self._types = mount_table()
+        self._split = {above for path in (*self._types, *_SYSTEM) for above in path.parents}
         roots = {root if root.is_dir() else root.parent for root in project.roots}
         self._wanted = {*roots, Path.home().resolve()}
         self._copied = 0
@@ -101,7 +102,7 @@ class Planner:
             raise OSError(f"{folder} is on {kind}, which must not be layered")
         is_system = folder in _SYSTEM and folder not in self._wanted
         layerable = not is_system and kind not in (*_NEVER_LAYERED, "autofs")
-        is_split = any(folder in path.parents for path in (*self._types, *_SYSTEM))
+        is_split = folder in self._split
         entries = entries_of(folder) if layerable and is_split else []
         if layerable and not is_split:
             self._layer(folder)
@@ -122,7 +123,8 @@ class Planner:
         return folder
 
     def _protect(self, path: Path) -> None:
-        below = (p for p, kind in self._types.items() if path in p.parents and kind != "autofs")
+        points = self._types.items() if path in self._split else ()
+        below = (point for point, kind in points if path in point.parents and kind != "autofs")
         self.mounts.append(Mount("protected", path, path, below=tuple(below)))
 
     def _layer(self, folder: Path) -> None:
