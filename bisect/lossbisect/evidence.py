@@ -26,6 +26,7 @@ Agreement = Literal[
     "undone",
     "setting",
     "setting holds",
+    "patch holds",
     "patch",
 ]
 Observation = Literal[
@@ -131,6 +132,7 @@ Observation = Literal[
     "newer stack",
     "no setting",
     "setting falls short",
+    "patch falls short",
     "announced",
     "may be a fix",
     "no advice",

@@ -56,6 +56,21 @@ def test_the_patch_holds_only_the_guilty_line_and_works_without_lossbisect(
     assert float(subprocess.check_output(code, cwd=tmp_path / "site")) == 1.0 / 1.3
 
 
+@pytest.mark.parametrize(
+    ("end", "said"),
+    [
+        (release(scale=2.0, offset="0 * 1"), "On 1.2, the same patch brings the good numbers back"),
+        (release(scale="4.0 / 2"), "That patch doesn't apply as it is to 1.2"),
+        (release(scale=2.0, offset=0) + "def loss(step): return 2 / (step + 0.3)", "didn't pass"),
+    ],
+    ids=["holds", "other lines", "not enough"],
+)
+@pytest.mark.slow_after_the_first
+def test_the_patch_is_tried_on_the_users_own_release_too(bisect_toy, index, end, said):
+    index.history([release(), release(scale=2.0), end])
+    assert said in advice(bisect_toy("1.0", "1.2"))
+
+
 def test_a_fix_past_the_range_is_found_and_a_changed_default_becomes_a_setting(bisect_toy, index):
     index.history([release(), release(default=0.5), release(default=0.5), release(), release()])
     done = bisect_toy("1.0", "1.1")
@@ -65,6 +80,7 @@ def test_a_fix_past_the_range_is_found_and_a_changed_default_becomes_a_setting(b
 
 
 @pytest.mark.parametrize(("last", "undone_in"), [({}, "1.3"), ({"offset": 1}, None)])
+@pytest.mark.slow_after_the_first
 def test_only_a_release_that_gives_the_good_result_undoes_it(bisect_toy, index, last, undone_in):
     index.history([release(), release(scale=2.0), release(scale=2.0, offset=1), release(**last)])
     done = bisect_toy("1.0", "1.1")
@@ -74,6 +90,7 @@ def test_only_a_release_that_gives_the_good_result_undoes_it(bisect_toy, index, 
     assert "doesn't help" not in advice(done)
 
 
+@pytest.mark.slow
 def test_a_second_change_is_given_a_pin_from_before_the_first(bisect_toy, index):
     index.history([release(), release(), release(offset=1), release(offset=1, scale=90.0)])
     index.projects["toy"][1]["yanked"] = True
@@ -85,6 +102,7 @@ def test_a_second_change_is_given_a_pin_from_before_the_first(bisect_toy, index)
     assert ("leaves the earlier ones" in second, "good numbers" in second) == (True, False)
 
 
+@pytest.mark.slow
 def test_a_cure_for_memory_has_to_keep_the_results(bisect_toy, index):
     library = "def loss(step):\n    held = b'x' * {}\n    return {} / (step + 0.3)\n"
     index.history([library.format(1, 1), library.format(60_000_000, 4)])
@@ -92,6 +110,7 @@ def test_a_cure_for_memory_has_to_keep_the_results(bisect_toy, index):
     assert done.answer["lines"] == ["toy/__init__.py:2-3"]
 
 
+@pytest.mark.slow
 def test_a_yanked_release_is_offered_only_with_a_warning(bisect_toy, index):
     index.history([1.0, 2.0])
     index.projects["toy"][0]["yanked"] = True
@@ -125,6 +144,7 @@ __import__("pytest").main(["-s", "-qq", "train.py"])
 @pytest.mark.parametrize(
     "launcher", ["", "import train", "import runpy; runpy.run_path('train.py')", UNDER_PYTEST]
 )
+@pytest.mark.slow_after_the_first
 def test_a_setting_is_written_into_the_calls_that_take_it(cli, index, project, launcher):
     library = (
         "from typing import NamedTuple\nclass Plan(NamedTuple):\n    a: int\n    b: int = {}\n"
@@ -149,6 +169,7 @@ print("é loss:", 1 / 7 / sum(toy.Plan(
 @pytest.mark.parametrize(
     ("start", "encoding"), [("\ufeff", "utf-8"), ("# coding: cp1252\n", "cp1252")]
 )
+@pytest.mark.slow_after_the_first
 def test_a_patch_fits_a_file_in_any_encoding(bisect_toy, index, tmp_path, start, encoding):
     good, bad = (f"{start}def loss(step):\n    return {n} * len('é€') / step\n" for n in (1, 2))
     index.history([{"toy/__init__.py": text.encode(encoding)} for text in (good, bad)])

@@ -227,6 +227,8 @@ class Session:
                 f"Each run saw {machine.gpus_per_run} of the {len(machine.gpus)} GPUs, so a change "
                 "that takes more of them can't show."
             )
+        if device != "cpu" and history:
+            notes.append(f"The runs were made on {device}.")
         result = replace(
             result,
             runs=self.runner.started + self.scripts.runs_started,

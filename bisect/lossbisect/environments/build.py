@@ -98,7 +98,7 @@ class Builder(Installer):
         if fresh and pins:
             uv("cache", "clean", *(pin.name for pin in pins))
         if torch := [pin.requirement for pin in pins if pin.name == "torch" and not pin.built]:
-            log.info("Installing %s, once for every candidate", torch[0])
+            log.info("Installing %s, which all candidates will share", torch[0])
         for pin in self.install_wheels(pins, "--python", folder):
             built = self.from_source.installed(environment, pin)
             shutil.copytree(built, site, dirs_exist_ok=True)

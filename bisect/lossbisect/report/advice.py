@@ -40,9 +40,12 @@ def _as_measured(release: str, good: str, bad: str, verdict: Verdict, gaps: Gaps
         return f"Whether {release} agrees with {good} couldn't be told."
     if gaps is None or not math.isfinite(gaps.before + gaps.after):
         return f"Upgrading to {release} doesn't give all of {good}'s results."
+    metric, before, after = quoted(gaps.metric), f"{gaps.before:.3g}", f"{gaps.after:.3g}"
+    if after == before:
+        return f"Upgrading to {release} leaves {metric} as far from {good}'s, by up to {after}."
     return (
-        f"On {release}, {quoted(gaps.metric)} is off from {good}'s by up to {gaps.after:.3g}. "
-        f"On {bad} it is off by up to {gaps.before:.3g}."
+        f"On {release}, {metric} is off from {good}'s by up to {after}. "
+        f"On {bad} it is off by up to {before}."
     )
 
 
@@ -77,6 +80,14 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     ),
     "pin": _pin,
     "patch": _patch,
+    "patch holds": lambda end, how, results, over: (
+        f"On {end}, the same patch {how.format(over=over)}{_RESULTS[results]}."
+    ),
+    "patch falls short": lambda end, applies: (
+        f"On {end}, that patch didn't pass the same test."
+        if applies
+        else f"That patch doesn't apply as it is to {end}, whose lines differ."
+    ),
     "still there": lambda newest, following=None: (
         f"Upgrading doesn't help up to {newest}, which still has it. {following} doesn't run."
         if following

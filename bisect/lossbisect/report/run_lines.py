@@ -25,6 +25,8 @@ class RunLines:
 
     def __call__(self, job: Job, run: Run) -> str:
         purpose = _purpose(job.experiment.mode)
+        if job.experiment.mode == Mode(perturb=1) and not run.used_torch:  # It has no weights.
+            purpose = "again"
         title = ", ".join(filter(None, [job.candidate.label, purpose]))
         if run.failure:
             verb = "fails" if self._symptom.is_shown_by(run.failure) else "can't be tested"

@@ -146,7 +146,9 @@ def note_what_was_held(judge: Judge, line: Line) -> None:
     if len(stacks := set(line.stacks.values())) == 1:
         history = judge.oracle.history().items()
         ran = (c for (c, _), run in history if not run.failure or run.failure.kind != "install")
-        if held := stacks.pop().describe(candidate.environment() for candidate in ran):
+        # The advice may have tried later releases, on another stack.
+        searched = (candidate.environment() for candidate in ran if candidate in line.candidates)
+        if held := stacks.pop().describe(searched):
             judge.oracle.note(f"Held for every candidate: {held}.")
 
 

@@ -15,7 +15,7 @@ from lossbisect.investigation.finding import Finding, choose_answer, main_of
 from lossbisect.investigation.judge import Judge
 from lossbisect.investigation.stages.advise import later
 from lossbisect.investigation.stages.advise.gap import Gap
-from lossbisect.investigation.stages.advise.patch import with_patch
+from lossbisect.investigation.stages.advise.patch import with_patch, with_patch_on
 from lossbisect.investigation.stages.advise.pin import with_good_pin
 from lossbisect.investigation.stages.advise.setting import with_setting
 from lossbisect.investigation.stages.ends import Ends
@@ -64,6 +64,10 @@ class Adviser:
             parts["A pin"] = partial(with_good_pin, self.catalog, gap)
         if found.blames_its_package:
             parts["A patch"] = partial(with_patch, self.catalog.builder, self.scrub_patch, tester)
+            # Behind a further change, no patch of this one could give the good results.
+            if gap and len(gap.changes) == 1 and (end := ends.line.ends[1]) != found.bad:
+                on_the_end = partial(with_patch_on, self.catalog.builder, tester, end)
+                parts[f"Whether the patch helps on {end.label}"] = on_the_end
             parts["A setting"] = partial(with_setting, tester)
             parts["Whether it was meant"] = partial(_with_intent, judge)
         if found.blames_its_package and found.stands and gap:

@@ -125,7 +125,9 @@ def _searched(
     if (moved := _differ(tester, bad, newest)) is False and _differ(tester, tester.good, newest):
         return found.advising(shown("still there", newest=newest.label, following=following))
     # The first release that differs from the bad one may be good, or nearer than the newest.
-    first = _first(line, lambda release: _differ(tester, bad, release))[1] if moved else -1
+    # That isn't worth its runs where all that has moved since is slight beside the change.
+    worth_finding = moved and outcome != "bad"
+    first = _first(line, lambda one: _differ(tester, bad, one))[1] if worth_finding else -1
     return _reached(gap, tester, found, line[first], newest, is_last=False)
 
 

@@ -10,10 +10,11 @@ from lossbisect import storage
 from lossbisect.cache import Cache
 from lossbisect.candidates.repository.git import GitFailed, run_git
 from lossbisect.environments.build import Builder
+from lossbisect.environments.model import Candidate
 from lossbisect.evidence import shown
 from lossbisect.explanation import hunks
 from lossbisect.explanation.functions.contract import Patch
-from lossbisect.investigation.cures import CureTester
+from lossbisect.investigation.cures import CureTester, root_of, traced
 from lossbisect.investigation.finding import Finding
 from lossbisect.readers.python import BYTE_ORDER_MARK, decoded, encoded
 
@@ -57,6 +58,24 @@ def with_patch(
     facts = {"release": found.bad.label, "how": trial.how, "results": trial.results}
     why = shown("patch", trial.covered, minimal=minimal, **facts)
     return found.changed(lines=lines, patch=text).advising(why)
+
+
+def with_patch_on(builder: Builder, tester: CureTester, end: Candidate, found: Finding) -> Finding:
+    """The user is at the bad end, and wants to know whether the same file helps there."""
+    root = root_of(builder, end, tester.package) if found.change.patch else None
+    if root is None:
+        return found
+    files = _apply(builder.cache, found.change.patch, root)
+    if files is None:
+        return found.advising(shown("patch falls short", end=end.label, applies=False))
+    patched = traced(end, tester.package).patched(f"{end.label} with fix.patch", files)
+    trial = tester.cure(patched)
+    if trial.is_cure:
+        facts = {"end": end.label, "how": trial.how, "results": trial.results}
+        return found.advising(shown("patch holds", trial.covered, **facts))
+    if trial.blocked:
+        return found
+    return found.advising(shown("patch falls short", end=end.label, applies=True))
 
 
 def _in_the_form_of(original: str, text: str) -> str:
