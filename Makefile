@@ -4,6 +4,7 @@ READY := .venv/.installed
 # Many tests start the program afresh, which without bytecode takes twice as long.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 4 --dist worksteal
 BUNDLE := dist/gpu-bundle
+DEMO := results/run-4.35.1-4.36.0
 
 .PHONY: demo test test-slow test-quick lint gpu-check gpu-bundle example guides clean
 
@@ -46,9 +47,13 @@ gpu-bundle: dist/packages.tar.xz
 	$(BIN)/uv --quiet build --wheel --no-create-gitignore --out-dir $(BUNDLE)
 	du -sk $(BUNDLE) | awk '{ mb = $$1 * 1024 / 1e6; printf "%.1f MB, of at most 60\n", mb; exit mb > 60 }'
 
+# From the private zip, which has the whole folder without this machine's user and home.
 example: $(READY)
+	$(BIN)/lossbisect run --good 4.35.1 --bad 4.36.0
+	$(BIN)/lossbisect report $(DEMO) --zip --private
 	rm -rf results/example
-	$(BIN)/lossbisect run --good 4.35.1 --bad 4.36.0 --out results/example
+	$(BIN)/python -m zipfile --extract $(DEMO)/lossbisect-report.zip results
+	mv results/lossbisect-report results/example
 
 guides: $(READY)
 	$(BIN)/python benchmarks/guides.py
