@@ -11,6 +11,15 @@ from toys import TRAIN, Done, ToyIndex
 _WRITES_A_FOLDER = ("run", "scan", "compare", "repeat")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = set()
+    for item in (item for item in items if item.get_closest_marker("slow_after_the_first")):
+        if item.function in seen:
+            item.add_marker("slow")
+        seen.add(item.function)
+
+
 @pytest.fixture
 def index(tmp_path, monkeypatch):
     """An empty local index that is all that uv can see, and caches of the test's own."""

@@ -40,6 +40,7 @@ def test_running_out_of_memory_does_not_exit_1_even_in_compiled_code(tmp_path, c
 
 
 @pytest.mark.parametrize("expression", ["+".join("1" * 1500), "-" * 100_000 + "1"], ids=len)
+@pytest.mark.slow_after_the_first
 def test_a_very_long_expression_is_the_scripts_own_affair(index, project, bisect_toy, expression):
     index.history([scaled(1.0), scaled(2.0)])
     (project / "train.py").write_text(f"x = {expression}\n{TRAIN}")

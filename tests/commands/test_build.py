@@ -60,6 +60,7 @@ def tally(index, project, tmp_path):
     return file
 
 
+@pytest.mark.slow
 def test_a_source_package_is_built_once_for_each_torch(index, tally):
     index.release("other", "1.0", "")
 

@@ -83,6 +83,7 @@ def scan_toy(cli):
     return lambda first, last, *more: cli("scan", "--from", first, "--to", last, *words, *more)
 
 
+@pytest.mark.slow
 def test_a_release_with_two_guilty_commits_still_starts_a_group(index, repo, bisect_toy):
     repo.release("1.1")
     guilty = [repo.set(2.0), repo.set(3.0)]
@@ -93,6 +94,7 @@ def test_a_release_with_two_guilty_commits_still_starts_a_group(index, repo, bis
     assert [entry["group"] for entry in result["timeline"]] == list("AABB")
 
 
+@pytest.mark.slow
 def test_scan_goes_on_from_each_release_to_its_commit(index, repo, scan_toy):
     repo.release("1.0")
     breaking = repo.set(2.0)
@@ -108,6 +110,7 @@ def test_scan_goes_on_from_each_release_to_its_commit(index, repo, scan_toy):
     assert [entry["group"] for entry in done.result["timeline"]] == list("ABA")
 
 
+@pytest.mark.slow
 def test_scan_over_revisions_names_each_commit_even_inside_a_merge(repo, scan_toy):
     first = repo.set(2.0, "Double the loss (#12)")
     repo.branch("feature")

@@ -1,5 +1,7 @@
 """`run` between two whole environments."""
 
+import pytest
+
 from lossbisect.runs.runner import Runner
 
 
@@ -18,6 +20,7 @@ def search(cli, *more):
     return cli("run", *words, *(more or ["--no-explain"]))
 
 
+@pytest.mark.slow
 def test_one_guilty_package_in_thirty_takes_no_more_than_15_runs(index, project, cli):
     names = [f"part{number:02}" for number in range(30)]
     for name in names:
@@ -52,6 +55,7 @@ def test_two_packages_that_are_guilty_only_together_are_both_named(index, projec
     assert (done.code, done.answer["packages"]) == (0, ["one", "two"])
 
 
+@pytest.mark.slow
 def test_two_packages_that_are_each_guilty_are_each_listed(index, project, cli):
     for name in ("one", "two"):
         index.release(name, "1.0", "X = 1")
@@ -91,6 +95,7 @@ def test_a_package_that_the_guilty_one_needs_undeclared_is_not_blamed(index, pro
     assert (done.code, done.answer["packages"]) == (0, ["guilty"])
 
 
+@pytest.mark.slow
 def test_pins_that_conflict_are_installed_as_the_user_had_them(index, project, cli):
     index.history([1.0, 2.0])
     index.release("fussy", "1.0", "", ["toy>5"])

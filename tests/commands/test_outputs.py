@@ -55,6 +55,7 @@ def search(bisect_toy, index, project):
         ("__import__('os').system(f'echo {toy.score()} > /var/tmp/hits')", "/var/tmp/hits"),
     ],
 )
+@pytest.mark.slow_after_the_first
 def test_a_result_beside_equal_losses_is_found_wherever_it_goes(search, script, named):
     done = search(f"{TRAIN}{script}", score=2)
     assert done.boundaries == [("1.0", "1.1")]

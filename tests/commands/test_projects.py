@@ -70,6 +70,7 @@ def repository(index, project):
 @pytest.mark.parametrize(
     "ends", [("HEAD~1:pins.txt", "pins.txt"), ("2024-01-20", "date:2024-04-10"), ("1.0", "1.3")]
 )
+@pytest.mark.slow_after_the_first
 def test_the_first_attempt_works_and_leaves_the_tree_clean(repository, capsys, ends):
     words = ["run", "--good", ends[0], "--bad", ends[1], "--cmd", "mine-train", "--json"]
     assert execute([*words, *["--package=toy"] * (ends[0] == "1.0")]) == 0

@@ -86,6 +86,7 @@ def test_other_random_numbers_are_called_rng_and_a_change_behind_them_is_found(i
     ("change", "said"),
     [("random.uniform(0, 1); SHIFT = 0", "merely different"), ("SHIFT = 9", "worse")],
 )
+@pytest.mark.slow_after_the_first
 def test_seeds_tell_worse_from_merely_different(index, bisect_toy, change, said):
     source = (
         "import random\nrandom.seed(0)\n{}\ndef loss(step):\n    return SHIFT + random.random()"

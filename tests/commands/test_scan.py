@@ -1,3 +1,5 @@
+import pytest
+
 from toys import TRAIN, scaled
 
 
@@ -6,6 +8,7 @@ def scan(cli, last, *more):
     return cli("scan", "--from", "1.0", "--to", last, *words)
 
 
+@pytest.mark.slow
 def test_a_change_of_stack_at_a_seam_is_not_charged_to_the_package(index, project, cli):
     index.release("engine", "1.0", "OLD = NEW = True; SHIFT = 0; del NEW", day="2020-01-01")
     index.release("engine", "2.0", "NEW = True; SHIFT = 1", day="2024-01-01")

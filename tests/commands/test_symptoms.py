@@ -72,6 +72,7 @@ def test_a_script_that_prints_nothing_steady_is_bad_input(bisect_on):
     assert bisect_on("numbers", [FINE, FINE], script=script).code == 2
 
 
+@pytest.mark.slow
 def test_memory_counts_every_process_of_the_tree(bisect_on):
     child = "import time; held = b'x' * 60_000_000; time.sleep(0.25)"
     spawn = f"subprocess.Popen([sys.executable, '-c', {child!r}])"
@@ -85,6 +86,7 @@ def test_memory_counts_every_process_of_the_tree(bisect_on):
     assert "show_costs=True" in (done.out / "repro/bad.py").read_text()
 
 
+@pytest.mark.slow
 def test_being_killed_for_memory_counts_as_bad(bisect_on):
     done = bisect_on("memory", [FINE, working("import os; os.kill(os.getpid(), 9)")])
     assert done.answer["functions"] == ["toy/__init__.py::work"]
@@ -112,6 +114,7 @@ def test_work():
 
 
 @pytest.mark.parametrize("other", ["True", "pytest.skip()"])
+@pytest.mark.slow_after_the_first
 def test_a_release_on_which_pytest_skips_the_failing_test_is_not_good(cli, index, project, other):
     index.history([f"READY = 1\n{FINE}", working("return 2"), f"READY = 1\n{working('return 2')}"])
     (project / "test_toy.py").write_text(SUITE.format(other))

@@ -50,6 +50,7 @@ def test_a_commit_that_imports_torch_is_built_against_the_held_one(index, build_
 
 
 @pytest.mark.parametrize("table", ["", "pip."])
+@pytest.mark.slow_after_the_first
 def test_match_runtime_builds_against_the_held_version(
     index, project, chooser, printed, monkeypatch, table
 ):

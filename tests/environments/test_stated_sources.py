@@ -188,6 +188,7 @@ def test_pips_index_stands_in_for_the_public_one(private, monkeypatch, chooser, 
 
 
 @pytest.mark.parametrize("line", ["-i {url}\ntoy=={version}", "toy @ {files}/{wheel}"])
+@pytest.mark.slow_after_the_first
 def test_a_search_sends_a_login_and_shows_it_nowhere(
     private, project, bisect_toy, monkeypatch, line
 ):

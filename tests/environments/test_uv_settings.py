@@ -52,6 +52,7 @@ def compiling(project, requirement):
         ({"uv.toml": "required-version = '==0.1'\n[pip]\ngenerate-hashes = true"}, {}),
     ],
 )
+@pytest.mark.slow_after_the_first
 def test_each_candidate_is_the_release_it_is_named_for(
     index, configure, bisect_toy, files, variables
 ):

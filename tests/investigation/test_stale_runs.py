@@ -21,6 +21,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.slow_after_the_first
 def test_identical_releases_are_not_accused(index, project, bisect_toy, monkeypatch, change):
     index.history([LIBRARY] * 4)
     (project / "train.py").write_text(SCRIPT)
@@ -39,6 +40,7 @@ def test_identical_releases_are_not_accused(index, project, bisect_toy, monkeypa
         ("compare", "1.0", "1.2"),
     ],
 )
+@pytest.mark.slow_after_the_first
 def test_stored_agreement_does_not_hide_a_change(index, cli, monkeypatch, words):
     index.history([LIBRARY.replace("BY_LIBRARY", "UNSET"), LIBRARY, LIBRARY])
     words = (*words, "--package=toy", "--probe=train.py", "--no-explain")

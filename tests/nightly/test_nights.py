@@ -49,6 +49,7 @@ def test_four_nights_clean_new_known_and_accepted(index, project, configure, nig
     assert "has been edited since 1.4" in edited.stdout
 
 
+@pytest.mark.slow
 def test_a_further_change_on_top_of_a_known_one_is_new(index, configure, night):
     configure()
     index.history([1.0, 2.0])
@@ -58,6 +59,7 @@ def test_a_further_change_on_top_of_a_known_one_is_new(index, configure, night):
     assert (further.code, further.states, further.answer["first_bad"]) == (1, ["new"], "1.2")
 
 
+@pytest.mark.slow
 def test_a_pre_release_is_followed_and_its_change_stays_known(index, configure, night):
     configure({"name": "final"}, {"name": "early", "follow": "pre-releases"})
     index.history([1.0])
@@ -68,6 +70,7 @@ def test_a_pre_release_is_followed_and_its_change_stays_known(index, configure, 
     assert night("--check", "early").states == ["known"]
 
 
+@pytest.mark.slow
 def test_a_branch_is_bisected_and_accepted_as_its_hash(index, project, tmp_path, configure, night):
     toy = ToyRepo(tmp_path / "toy")
     start = toy.commit({toy.module("__init__.py"): scaled(1.0)})
@@ -242,6 +245,7 @@ def test_a_check_that_asks_for_exact_agreement_fails_on_rounding(answers, config
     assert [entry.state for entry in nightly().checks] == ["same", "new", "new"]
 
 
+@pytest.mark.slow
 def test_a_divergence_outlasts_its_release_and_not_an_edit(index, project, configure, night):
     configure()
     (project / "train.py").write_text("import steps")
@@ -266,6 +270,7 @@ def test_a_night_that_is_cut_short_leaves_no_pass_behind(answers, project, confi
     assert 'errors="1"' in (out / "junit.xml").read_text()
 
 
+@pytest.mark.slow
 def test_a_release_for_another_python_does_not_hide_the_one_before(index, configure, night):
     configure()
     index.history([1.0, 2.0])

@@ -27,8 +27,9 @@ def test_a_wrong_backward_pass_behind_a_right_forward_pass_is_placed(cli):
 
 
 @pytest.mark.parametrize(
-    ("wrap", "verdict", "code"), [("none", "repeatable", 0), ("planted:leaky_cache", "carried", 1)]
+    ("wrap", "verdict", "code"), [("planted:leaky_cache", "carried", 1), ("none", "repeatable", 0)]
 )
+@pytest.mark.slow_after_the_first
 def test_a_leaky_cache_is_carried_state_and_the_plain_model_repeats(cli, wrap, verdict, code):
     done = cli("repeat", *HELD, "--times", "2", "--", "--model", "tiny", "--wrap", wrap)
     assert done.code == code

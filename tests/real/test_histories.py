@@ -6,14 +6,13 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 BENCHMARK = Path(__file__).parents[2] / "benchmarks" / "planted_histories.py"
-SLOW = pytest.mark.slow
 SEEDS = [
     pytest.param(0, id="only rounding, in bfloat16, with a kernel that refuses float64"),
-    pytest.param(54, id="the last update alone changes, behind a rounding decoy", marks=SLOW),
-    pytest.param(190, id="a printed metric moves slightly, with workers, explained", marks=SLOW),
+    pytest.param(54, id="the last update alone changes, behind a rounding decoy"),
+    pytest.param(190, id="a printed metric moves slightly, with workers, explained"),
 ]
 
 

@@ -90,6 +90,7 @@ def compared_loss(done):
     return float((done.out / "divergence.csv").read_text().splitlines()[1].split(",")[8])
 
 
+@pytest.mark.slow
 def test_a_push_to_the_model_accuses_no_release_and_the_next_command_recovers(hub, against):
     assert against("1.1").code == 3
     hub.commit, hub.files["weight"] = "b" * 40, "4.5"

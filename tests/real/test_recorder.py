@@ -104,6 +104,7 @@ def test_an_unseeded_script_is_not_made_repeatable_by_forking(planted, project):
     assert planted({}, more=["--max-runs=3"]).code == 4
 
 
+@pytest.mark.slow
 def test_a_variable_set_before_importing_torch_still_takes_effect(planted, project):
     script = "import os\nos.environ['OMP_NUM_THREADS'] = os.environ['MKL_NUM_THREADS'] = '2'\n"
     script += "import torch, planted\nprint('loss:', torch.get_num_threads() + 0.5)"

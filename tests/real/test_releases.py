@@ -14,6 +14,7 @@ def test_the_default_probe_finds_and_explains_the_pythia_change(cli):
     assert answer["functions"] == ["transformers/modeling_utils.py::no_init_weights"]
 
 
+@pytest.mark.slow
 def test_releases_that_agree_exit_3(cli):
     done = cli("run", "--good=4.35.1", "--bad=4.35.2", *HELD, "--", "--model=tiny")
     assert (done.code, done.result["status"]) == (3, "no-change")

@@ -220,6 +220,7 @@ def test_aligned_streams_repeat_when_a_generator_is_reseeded_and_only_then(recor
         assert first != second != third == fourth
 
 
+@pytest.mark.slow
 def test_a_module_whose_hash_follows_its_state_is_recorded(record):
     code = """
     class Counter(torch.nn.Module):

@@ -46,6 +46,7 @@ def ended(pid):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow_after_the_first
 def test_a_search_that_is_ended_leaves_no_probe_and_resumes(index, project, shared, ending):
     pid, ran = shared / "pid", shared / "ran"
     hangs_once = (
@@ -124,6 +125,7 @@ def test_pruning_a_read_only_cache_names_the_cause(index, bisect_toy, cli, monke
 
 
 @pytest.mark.parametrize("damage", ["edited", "deleted", "no python", "json"])
+@pytest.mark.slow_after_the_first
 def test_a_damaged_cache_entry_is_made_again(index, project, bisect_toy, damage):
     index.history([1.0, 1.0, 2.0])
     bisect_toy("1.0", "1.2", "--no-explain")
@@ -143,6 +145,7 @@ def test_a_damaged_cache_entry_is_made_again(index, project, bisect_toy, damage)
 
 
 @pytest.mark.parametrize(("status", "said"), [(503, "no usable answer"), (401, "needs a login")])
+@pytest.mark.slow_after_the_first
 def test_a_failing_index_exits_5_unless_the_cache_is_warm(index, bisect_toy, status, said):
     index.history(HISTORY)
     index.failing_with = status
@@ -170,6 +173,7 @@ def test_a_slow_index_times_out(index, bisect_toy, monkeypatch):
     assert (done.code, "UV_HTTP_TIMEOUT" in done.stderr) == (5, True)
 
 
+@pytest.mark.slow
 def test_offline_with_a_warm_cache_answers(index, bisect_toy, monkeypatch):
     index.history(HISTORY)
     bisect_toy("1.0", "1.5", "--no-explain")
@@ -178,6 +182,7 @@ def test_offline_with_a_warm_cache_answers(index, bisect_toy, monkeypatch):
     assert bisect_toy("1.0", "1.5").boundaries == [("1.3", "1.4")]
 
 
+@pytest.mark.slow
 def test_a_disk_that_takes_no_more_exits_5_and_loses_nothing(index, project):
     import resource
 

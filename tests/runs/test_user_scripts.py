@@ -41,6 +41,7 @@ def test_relative_inputs_work_and_relative_outputs_touch_nothing(project, script
 
 
 @pytest.mark.parametrize("source", ["file", "module", "variable", "option", "argument"])
+@pytest.mark.slow_after_the_first
 def test_a_stored_run_is_not_reused_once_its_input_changes(
     project, script, bisect_toy, monkeypatch, source
 ):
@@ -157,6 +158,7 @@ def still_running(pid):
     return True
 
 
+@pytest.mark.slow
 def test_a_flood_of_output_is_cut_and_the_numbers_after_it_are_read(script, bisect_toy):
     script(f"for _ in range(1000):\n    print('x' * 100_000)\n{TRAIN}")
     done = bisect_toy("1.0", "1.1", "--no-explain")
