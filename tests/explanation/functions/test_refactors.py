@@ -173,3 +173,38 @@ def test_a_check_that_gave_the_same_answer_on_both_sides_comes_last(releases):
     answers = [("toy/__init__.py", 2, "has_torch", True)]
     pair.good, pair.bad = (replace(side, answers=answers) for side in (pair.good, pair.bad))
     assert pair.find(budget=0).suspects[0] == "toy/__init__.py::model"
+
+
+def test_an_old_constructor_is_given_only_the_line_that_asks_for_a_new_attribute(releases):
+    text = """
+        class Config:
+            def __init__(self, {options}):
+                {settings}
+        class Stack:
+            def __init__(self{shared}): pass
+        class Model:
+            def __init__(self, config):
+                self.config, self.stack = config, Stack({given})
+                {parallel}
+            def forward(self, x):
+                {uses_parallel}
+                if self.config.{flag}:
+                    x = x * 0.5
+                return x
+        def loss(): return Model(Config(tied=False)).forward(3)
+    """
+    good = text.format(
+        options="**options",
+        settings="self.tied = options['tied'] * 1.0",
+        shared=", shared",
+        given="1",
+        parallel="self.parallel = False",
+        uses_parallel="x = x + self.parallel",
+        flag="tied",
+    )
+    settings = "self.scaled = options.get('tied') is not False; self.tied = True"
+    unused = dict.fromkeys(("shared", "given", "parallel", "uses_parallel"), "")
+    bad = text.format(options="tied, **options", settings=settings, flag="scaled", **unused)
+    proof = releases(good, bad).find(Hint(class_name="Config"))
+    names = {name.partition("::")[2] for name in proof.functions}
+    assert (names, proof.proved_by) == ({"Config.__init__", "Model.forward"}, "old lines")

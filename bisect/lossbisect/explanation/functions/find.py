@@ -84,13 +84,19 @@ def find_functions(
         if whole.that_gave("crashed") and not search.all_are_cleared(whole):
             yield from others
 
+    def untangled(found: Swaps) -> Iterator[tuple[Trials, Swaps | None]]:
+        """Definitions that only run together say less than the statements in them that matter."""
+        first, *others = search.by_evidence(whole, found)
+        if Swaps([first]) in whole.that_gave("crashed"):
+            mixed = trials_of(difference, [first, *swaps_of_statements(difference, others)])
+            yield mixed, search.with_what_it_needs(mixed, first)
+        lines = trials_of(difference, swaps_of_statements(difference, whole.in_order(found)))
+        yield lines, search.in_growing_groups(lines, most=_TRIES_TO_UNTANGLE)
+
     whole = trials_of(difference, difference.swaps)
     trials, found = next((attempt for attempt in attempts() if attempt[1]), (whole, None))
-    # Definitions that only run together say less than the statement among them that matters.
     if found and trials is whole and search.is_tangled(whole, found):
-        lines = trials_of(difference, swaps_of_statements(difference, whole.in_order(found)))
-        if fewer := search.in_growing_groups(lines, most=_TRIES_TO_UNTANGLE):
-            trials, found = lines, fewer
+        trials, found = next((fewer for fewer in untangled(found) if fewer[1]), (whole, found))
     proved = search.minimise(trials, found) if found else frozenset()
     # Until some patch has given the bad numbers, the way of running patches could be the cure.
     if len(proved) == 1 and not runner.left_as_it_was[trials.forwards] and trials.is_good(Swaps()):

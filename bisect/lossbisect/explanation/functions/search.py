@@ -33,6 +33,12 @@ def each_that_stands_alone(trials: Trials) -> Swaps | None:
     return _first_mended(trials, islice(free, _FIRST_GROUP), pool, repairs=1, largest=_SMALL_SET)
 
 
+def with_what_it_needs(trials: Trials, swap: Swap) -> Swaps | None:
+    """One swap, and those that its crashes point to."""
+    alone, pool = frozenset([swap]), frozenset(trials.ranked)
+    return _first_mended(trials, [alone], pool, repairs=2, largest=_FEW)
+
+
 def in_growing_groups(trials: Trials, most: int = _FRUITLESS) -> Swaps | None:
     """For swaps that need no other. A group that crashes or moves the numbers is halved."""
     waiting = [trials.ranked[start:end] for start, end in pairwise(_GROUP_STARTS)]
@@ -112,6 +118,9 @@ def minimise(trials: Trials, good: Swaps) -> Swaps:
         found = mended or found
         return mended is not None
 
+    # Halving a large set takes many trials, and the likeliest of it may do by itself.
+    if len(good) > _TANGLED_SET and trials.is_good(alone := Swaps(by_evidence(trials, good)[:1])):
+        return alone
     by_prefixes(by_evidence(trials, good), restores)
     return one_minimal(found, trials.is_good, lambda swaps: _reductions(trials, swaps))
 
