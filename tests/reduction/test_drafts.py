@@ -1,6 +1,7 @@
 """What goes into a draft, and what never does."""
 
 import ast
+import functools
 import json
 
 import numpy
@@ -10,6 +11,7 @@ from lossbisect_probes.draft import LIBRARIES, data, models
 from lossbisect_probes.draft.script import Script
 from lossbisect_probes.draft.values import Unwritable, Values
 from lossbisect_probes.draft.words import Words
+from lossbisect_probes.draft.writer import Writer
 from lossbisect_probes.recorder.calls import with_hooks
 
 
@@ -125,3 +127,10 @@ result = Child().word(), sorted(locals())[0]
     assert names["result"] == ("éa2", "Base") and names["Child"] in seen
     assert ast.parse(with_hooks(source)).body[-1].lineno == 7
     assert with_hooks(b"print(") == b"print("
+
+
+def test_a_method_that_its_object_has_wrapped_is_still_that_objects(values):
+    writer, encoder = Writer(Words((json.__path__[0],))), json.JSONEncoder()
+    writer.script.bind(encoder, "encoder")
+    encoder.encode = functools.wraps(encoder.encode)(lambda value: "")
+    assert writer.callee(encoder.encode).source == "encoder.encode"

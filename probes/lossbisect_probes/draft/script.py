@@ -15,7 +15,7 @@ _OWN_NAMES = ("torch", "np", "tempfile", "fill", "rows", "weight")
 _FILL = '''def fill(model):
     """Seeded weights, so that the library's own initialisation plays no part."""
     torch.manual_seed(0)
-    for _, weight in sorted(model.named_parameters()):
+    for weight in sorted(model.parameters(), key=torch.numel):
         weight.data.normal_(float(weight.ndim == 1), 0.2)'''
 
 

@@ -48,7 +48,11 @@ class Writer:
             is_own = words.import_of(function)
             return Callee(found[1], found) if found and (takes_the_same or is_own) else None
         name, home = getattr(function, "__name__", "_"), getattr(function, "__module__", None)
-        owner = getattr(function, "__self__", None)
+        # An object may have replaced a method of its own with a wrapper around it.
+        method = (
+            function if hasattr(function, "__self__") else getattr(function, "__wrapped__", None)
+        )
+        owner = getattr(method, "__self__", None)
         is_torchs = models.is_module(owner) and str(home).startswith("torch.")
         if name.startswith("_") or not (is_torchs or words.is_library(home)):
             return None

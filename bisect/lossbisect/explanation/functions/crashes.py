@@ -1,11 +1,9 @@
 """Read a crashed patch's traceback for the swaps that it lacked, or the one that broke it."""
 
-import ast
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from lossbisect.explanation.functions import syntax
 from lossbisect.explanation.functions.release import Release
 from lossbisect.explanation.functions.swaps import Swap
 from lossbisect.explanation.functions.units import Module, Unit
@@ -36,12 +34,11 @@ class Crash:
             for swap in others
             if swap.old and self.words & ({swap.short, *swap.old.stores} - _offered(swap.new))
         ]
-        askers = [swap for swap in self._on(self.stack, others) if self.words & _newly_used(swap)]
         callees = [swap for swap in others if any(_may_call(unit, swap) for unit in top)]
         places = {(unit.file, unit.owner) for unit in self.stack[:2] if unit.owner}
         kin = [swap for swap in others if (swap.file, swap.owner) in places]
         nearby = self._on(self.stack, others)[:1] + callees + kin
-        return named + (askers[:1] or self._on(top, others)) or setters or nearby
+        return named + self._on(top, others) or setters or nearby
 
     @staticmethod
     def _on(frames: Sequence[Unit], swaps: Sequence[Swap]) -> list[Swap]:
@@ -72,15 +69,6 @@ def read_crash(log: str, patch: Mapping[str, str], bad: Release, files: Sequence
 
 def _offered(unit: Unit | None) -> set[str]:
     return {unit.short, *unit.stores} if unit else set()
-
-
-def _newly_used(swap: Swap) -> set[str]:
-    """The attributes that only the new side of the swap uses."""
-    old, new = (
-        {node.attr for node in syntax.walk(side) if isinstance(node, ast.Attribute)}
-        for side in swap.code
-    )
-    return new - old
 
 
 def _may_call(unit: Unit, swap: Swap) -> bool:

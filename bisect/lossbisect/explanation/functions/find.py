@@ -13,7 +13,7 @@ from lossbisect.explanation.functions.files import OldFiles
 from lossbisect.explanation.functions.patching import build_patch
 from lossbisect.explanation.functions.ranking import rank
 from lossbisect.explanation.functions.release import Release
-from lossbisect.explanation.functions.statements import swaps_of_statements
+from lossbisect.explanation.functions.statements import lines_that_need, swaps_of_statements
 from lossbisect.explanation.functions.swaps import Difference, Swap
 from lossbisect.explanation.functions.trials import Swaps, Trials
 from lossbisect.progress import log
@@ -75,9 +75,17 @@ def find_functions(
             new = trials_of(backwards, backwards.swaps, forwards=False)
             yield new, search.likeliest_alone(new) or search.each_that_stands_alone(new)
 
+    def with_the_lines_that_need(setters: list[Swap]) -> Iterator[tuple[Trials, Swaps | None]]:
+        """An old constructor, say, sets too little for new code elsewhere."""
+        for setter in setters:
+            if lines := lines_that_need(setter, difference, difference.swaps):
+                mixed = trials_of(difference, [setter, *lines])
+                yield mixed, Swaps(mixed.ranked) if mixed.is_good(Swaps(mixed.ranked)) else None
+
     def attempts() -> Iterator[tuple[Trials, Swaps | None]]:
         others = in_other_ways()
         yield whole, search.likeliest_alone(whole)
+        yield from with_the_lines_that_need(search.first_group(whole))
         if search.mostly_crashed(whole):
             yield from others
         yield whole, search.in_larger_sets(whole)
@@ -86,10 +94,7 @@ def find_functions(
 
     def untangled(found: Swaps) -> Iterator[tuple[Trials, Swaps | None]]:
         """Definitions that only run together say less than the statements in them that matter."""
-        first, *others = search.by_evidence(whole, found)
-        if Swaps([first]) in whole.that_gave("crashed"):
-            mixed = trials_of(difference, [first, *swaps_of_statements(difference, others)])
-            yield mixed, search.with_what_it_needs(mixed, first)
+        yield from with_the_lines_that_need(whole.in_order(found))
         lines = trials_of(difference, swaps_of_statements(difference, whole.in_order(found)))
         yield lines, search.in_growing_groups(lines, most=_TRIES_TO_UNTANGLE)
 

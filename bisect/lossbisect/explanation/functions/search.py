@@ -26,17 +26,11 @@ def likeliest_alone(trials: Trials) -> Swaps | None:
 
 
 def each_that_stands_alone(trials: Trials) -> Swaps | None:
-    """Where mixtures crash, swaps that seem to need no other may not, or may need only a few."""
+    """Where mixtures crash, swaps that seem to need no other may not."""
     near = _near(trials)
     pool, alone = frozenset(near), (frozenset([swap]) for swap in near)
     free = (swaps for swaps in alone if trials.linked(swaps, pool) == swaps)
-    return _first_mended(trials, islice(free, _FIRST_GROUP), pool, repairs=1, largest=_SMALL_SET)
-
-
-def with_what_it_needs(trials: Trials, swap: Swap) -> Swaps | None:
-    """One swap, and those that its crashes point to."""
-    alone, pool = frozenset([swap]), frozenset(trials.ranked)
-    return _first_mended(trials, [alone], pool, repairs=2, largest=_FEW)
+    return _first_mended(trials, islice(free, _FIRST_GROUP), pool, repairs=0)
 
 
 def in_growing_groups(trials: Trials, most: int = _FRUITLESS) -> Swaps | None:
@@ -82,6 +76,10 @@ def in_larger_sets(trials: Trials) -> Swaps | None:
     return _first_mended(trials, [frozenset().union(*trials.that_gave("other"))], pool, repairs=2)
 
 
+def first_group(trials: Trials) -> list[Swap]:
+    return _near(trials)[:_FIRST_GROUP]
+
+
 def _near(trials: Trials) -> list[Swap]:
     return [swap for swap in trials.ranked if not swap.remote]
 
@@ -96,8 +94,9 @@ def all_are_cleared(trials: Trials) -> bool:
 
 
 def is_tangled(trials: Trials, swaps: Swaps) -> bool:
-    """Whether the likeliest of them seems to run only with several of the others."""
-    return len(trials.linked(by_evidence(trials, swaps)[:1], swaps)) > _FEW
+    """Whether one of the likeliest seems to run only with several of the others."""
+    likeliest = by_evidence(trials, swaps)[:_TRIED_ALONE]
+    return any(len(trials.linked([swap], swaps)) > _FEW for swap in likeliest)
 
 
 def _hopeless(trials: Trials) -> bool:

@@ -49,6 +49,19 @@ def swaps_of_statements(difference: Difference, swaps: Sequence[Swap]) -> list[S
     ]
 
 
+def lines_that_need(setter: Swap, difference: Difference, swaps: Sequence[Swap]) -> list[Swap]:
+    """The statements of other classes that use an attribute which only the new `setter` sets."""
+    if not (setter.old and setter.new):
+        return []
+    gained = setter.new.stores - setter.old.stores - difference.good.mentioned
+    users = [s for s in swaps if s.owner != setter.owner and s.new and s.new.mentions & gained]
+    return [
+        line
+        for line in swaps_of_statements(difference, users)
+        if any(getattr(node, "attr", None) in gained for node in syntax.walk(line.code[1]))
+    ]
+
+
 def _with_renamed_parameters(part: Part, old: ast.arguments, new: ast.arguments) -> Part:
     """A parameter is taken for renamed when its position has a name that is new."""
     before, after = ([arg.arg for arg in (*a.args, *a.kwonlyargs)] for a in (old, new))
