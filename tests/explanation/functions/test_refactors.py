@@ -208,3 +208,23 @@ def test_an_old_constructor_is_given_only_the_line_that_asks_for_a_new_attribute
     proof = releases(good, bad).find(Hint(class_name="Config"))
     names = {name.partition("::")[2] for name in proof.functions}
     assert (names, proof.proved_by) == ({"Config.__init__", "Model.forward"}, "old lines")
+
+
+def test_a_changed_default_is_named_before_a_line_that_overwrites_its_effect(releases):
+    good = """
+        def build(ARG):
+            if ARG is None:
+                return 0
+            scales = [0.5 * 2.0]
+            return sum(scales)
+        def load(ARG): return build(ARG=ARG)
+        def choose(ARG):
+            return load(ARG=ARG)
+        def loss(): return choose(ARG=1)
+    """
+    bad = good.replace("scales = [0.5 * 2.0]", "pass").replace(
+        "if ARG is None:", "while ARG: scales = [ARG]; break\n            if ARG is None:"
+    )
+    bad = bad.replace("return load(", "if ARG == 1: ARG = 2\n            return load(")
+    proof = releases(good.replace("ARG", "x"), bad.replace("ARG", "y")).find()
+    assert proof.functions == ("toy/__init__.py::choose",)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from lossbisect.explanation.functions import syntax
 from lossbisect.explanation.functions.contract import Hint
-from lossbisect.explanation.functions.statements import changes_that_ran
+from lossbisect.explanation.functions.statements import changes_that_ran, overwrites_new_code
 from lossbisect.explanation.functions.swaps import Difference, Swap
 from lossbisect.explanation.functions.units import Unit
 
@@ -51,7 +51,8 @@ def rank(difference: Difference, swaps: Sequence[Swap], hints: Sequence[Hint]) -
     for swap, lead in leads.items():
         timely = lead is None or 0 <= lead <= longest
         cleared = swap.owner in difference.bad.agreeing_classes or _answered_alike(swap, difference)
-        if cleared or not timely or _changed_lines_never_ran(swap, difference):
+        idle = _changed_lines_never_ran(swap, difference)
+        if cleared or idle or not timely or overwrites_new_code(swap):
             scores[swap] *= _UNLIKELY
     return sorted(scores, key=lambda swap: (swap.remote, -scores[swap], swap.label))
 

@@ -62,6 +62,18 @@ def lines_that_need(setter: Swap, difference: Difference, swaps: Sequence[Swap])
     ]
 
 
+def overwrites_new_code(swap: Swap) -> bool:
+    """Whether it adds an assignment that throws away what the new function has worked out.
+
+    That may undo the change with much else, and so say little of where it lies.
+    """
+    if not (swap.new and swap.part and swap.part.place != "instead"):
+        return False
+    added = swap.part.old[-1:]
+    lost = (_bound(added) - _inputs(added)) & _bound(swap.new.nodes)
+    return isinstance(added[0], ast.Assign) and bool(lost)
+
+
 def _with_renamed_parameters(part: Part, old: ast.arguments, new: ast.arguments) -> Part:
     """A parameter is taken for renamed when its position has a name that is new."""
     before, after = ([arg.arg for arg in (*a.args, *a.kwonlyargs)] for a in (old, new))
