@@ -108,8 +108,7 @@ class ByHand:
         for release in re.findall(r"doesn't help(?::| up to) ([\d.]+\d)", advice):
             if not self.gives(self.bad_end, self.printed(release)):
                 yield f"{release} is said to be as far off as {self.bad_end}"
-        measured = r"([\d.]+)(?:, `loss` is off| leaves `loss` as far) from ([\d.]+)'s,? by up to "
-        measured += r"(\S+)\.(?: |$)"
+        measured = r"On ([\d.]+), `loss` is (?:still )?off from ([\d.]+)'s by up to (\S+)\.(?: |$)"
         for release, good, said in re.findall(measured, advice):
             pairs = zip(self.printed(release) or (), self.printed(good) or (), strict=True)
             gap = max(abs(a - b) for a, b in pairs)

@@ -60,7 +60,7 @@ def test_the_patch_holds_only_the_guilty_line_and_works_without_lossbisect(
     ("end", "said"),
     [
         (release(scale=2.0, offset="0 * 1"), "On 1.2, the same patch brings the good numbers back"),
-        (release(scale="4.0 / 2"), "That patch doesn't apply as it is to 1.2"),
+        (release(scale="4.0 / 2"), "That patch wasn't tried on 1.2"),
         (release(scale=2.0, offset=0) + "def loss(step): return 2 / (step + 0.3)", "didn't pass"),
     ],
     ids=["holds", "other lines", "not enough"],

@@ -149,7 +149,7 @@ def test_the_answer_says_that_it_corrects_the_early_line(memory, early):
     result = memory.run([1.0, 1.0, late, late, late, both, both])
     assert early.line.startswith("First bad release: toy 1.5")
     assert boundaries(result) == [("1.1", "1.2"), ("1.4", "1.5")]
-    assert "This corrects the earlier line, which named toy 1.5" in result.message
+    assert "This corrects the earlier line, which took toy 1.5 for the first" in result.message
 
 
 def test_a_change_that_only_late_steps_show_is_found(memory, early):

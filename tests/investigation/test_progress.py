@@ -58,3 +58,9 @@ def test_other_versions_are_suggested_only_where_they_may_help(memory, cause, fi
     with pytest.raises(SetupError) as raised:
         memory.run([Failure("crash", cause), 1.0])
     assert ("Other versions" in raised.value.hint) == fits
+
+
+def test_a_release_that_is_only_near_the_good_end_is_not_called_good(memory, caplog):
+    with caplog.at_level(logging.INFO, "lossbisect"):
+        memory.run([1.0, 1.0, 1.0001, 2.0, 2.0])
+    assert "1.2 is near 1.0. " in caplog.text and "1.2 is good" not in caplog.text

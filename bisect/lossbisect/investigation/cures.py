@@ -71,7 +71,7 @@ class CureTester:
         answer = self.judge.evaluate(judged, (self.good, self.bad, candidate), quick=True)
         if not isinstance(answer, Blocked):
             if answer.outcome == "good" and not proving:
-                passing(f"  {candidate.label} is good.")
+                passing(f"  {candidate.label} is like {self.good.label}.")
             return answer
         if answer.out_of_runs:
             return Trial("blocked", blocked=answer)

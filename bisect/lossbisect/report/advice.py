@@ -38,11 +38,16 @@ def _as_measured(release: str, good: str, bad: str, verdict: Verdict, gaps: Gaps
         return f"On {release}, {MEASURES[verdict.ratio.metric]} is {times(verdict.ratio)} {good}'s."
     if verdict.is_open:
         return f"Whether {release} agrees with {good} couldn't be told."
-    if gaps is None or not math.isfinite(gaps.before + gaps.after):
+    if gaps and not math.isfinite(gaps.after):
+        return (
+            f"On {release}, {quoted(gaps.metric)} differs from {good}'s beyond measure: "
+            "at some step, one of them is NaN, infinite or missing."
+        )
+    if gaps is None or not math.isfinite(gaps.before):
         return f"Upgrading to {release} doesn't give all of {good}'s results."
     metric, before, after = quoted(gaps.metric), f"{gaps.before:.3g}", f"{gaps.after:.3g}"
     if after == before:
-        return f"Upgrading to {release} leaves {metric} as far from {good}'s, by up to {after}."
+        return f"On {release}, {metric} is still off from {good}'s by up to {after}."
     return (
         f"On {release}, {metric} is off from {good}'s by up to {after}. "
         f"On {bad} it is off by up to {before}."
@@ -86,7 +91,7 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     "patch falls short": lambda end, applies: (
         f"On {end}, that patch didn't pass the same test."
         if applies
-        else f"That patch doesn't apply as it is to {end}, whose lines differ."
+        else f"That patch wasn't tried on {end}, where the file has changed around its lines."
     ),
     "still there": lambda newest, following=None: (
         f"Upgrading doesn't help up to {newest}, which still has it. {following} doesn't run."
@@ -100,8 +105,7 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
         + " ".join(advice_in_words(advice, ""))
     ),
     "newest won't run": lambda newest, cause: (
-        f"The newest, {newest}, can't be tried with the other packages as they are: "
-        f"{quoted(_first_line(cause))}."
+        f"The newest, {newest}, can't be tried, since it fails here: {quoted(_first_line(cause))}."
     ),
     "no setting": lambda tried: (
         f"These settings didn't help: {listed(list(map(quoted, dict.fromkeys(tried))), 8)}."

@@ -62,8 +62,8 @@ def of_search(conclusion: Conclusion, symptom: Symptom) -> Words:
     message, notes = (_of_changes if conclusion.changes else _of_ends)(conclusion, symptom)
     if guess := conclusion.corrects:
         message += (
-            f" This corrects the earlier line, which named {_subject(guess.change)} "
-            f"{guess.change.first_bad} going by {_extent(guess)}."
+            f" This corrects the earlier line, which took {_subject(guess.change)} "
+            f"{guess.change.first_bad} for the first, going by {_extent(guess)}."
         )
     if conclusion.changes:
         message = "\n".join([message, *_cause(_leading(conclusion), symptom)])

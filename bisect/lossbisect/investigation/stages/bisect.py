@@ -61,9 +61,8 @@ def bisect_quickly(ends: Ends, announce: Callable[[Finding], None]) -> Finding |
             return "stop" if end.out_of_runs else "untestable"
         return "stop" if end is None else "agree" if end == "good" else "differ"
 
-    move, _ = bisection.bisect(
-        len(candidates), _telling(judge, candidates, relate), likely, first_only=True
-    )
+    told = _telling(judge, candidates, relate, by_nearness=True)
+    move, _ = bisection.bisect(len(candidates), told, likely, first_only=True)
     boundary = move.found[0] if move.found else move.narrowing
     assert boundary
     sides = candidates[boundary.last_good], candidates[boundary.first_bad]
@@ -143,7 +142,9 @@ def _bisect(
     return bisection.bisect(len(candidates), _telling(judge, candidates, relate), likely)
 
 
-def _telling(judge: Judge, candidates: Sequence[Candidate], relate: Relate) -> Relate:
+def _telling(
+    judge: Judge, candidates: Sequence[Candidate], relate: Relate, by_nearness: bool = False
+) -> Relate:
     """Tell the user what each newly run candidate is, and what is left of the range."""
 
     def told(anchor: int, index: int, move: Move, seen: Known) -> Outcome:
@@ -155,6 +156,10 @@ def _telling(judge: Judge, candidates: Sequence[Candidate], relate: Relate) -> R
         high = index if outcome == "differ" else move.narrowing.first_bad
         good = "is good so far" if judge.experiment.steps else "is good"
         earlier = candidates[anchor].label
+        if by_nearness and outcome == "agree":
+            pair = candidates[anchor], candidates[index]
+            sight = judge.try_evaluate(judge.symptom.at_first_sight, pair)
+            good = f"is near {earlier}" if sight and sight.difference.exceeded else good
         words = {
             "agree": f"is like {earlier}" if anchor else good,
             "differ": f"differs from {earlier}" if anchor else "is bad",

@@ -82,7 +82,7 @@ SENTENCES = (
     rf"Upgrading doesn't help up to {VERSION}, which still has it\. {VERSION} doesn't run",
     f"On {VERSION}, `(loss|grad_norm)` is off from {VERSION}'s by up to {NUMBER}"
     rf"\. On {VERSION} it is off by up to {NUMBER}",
-    f"Upgrading to {VERSION} leaves `(loss|grad_norm)` as far from {VERSION}'s, by up to {NUMBER}",
+    f"On {VERSION}, `(loss|grad_norm)` is still off from {VERSION}'s by up to {NUMBER}",
     f"Upgrading to {VERSION} doesn't give all of {VERSION}'s results",
     "Nothing here shows which side is right: the change may be a bug fix",
     r"Runs were stopped after step \d+\. --full runs them whole",

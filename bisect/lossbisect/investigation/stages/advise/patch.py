@@ -70,7 +70,7 @@ def with_patch_on(builder: Builder, tester: CureTester, end: Candidate, found: F
         return found.advising(shown("patch falls short", end=end.label, applies=False))
     patched = traced(end, tester.package).patched(f"{end.label} with fix.patch", files)
     trial = tester.cure(patched)
-    if trial.is_cure:
+    if trial.outcome == "good":
         facts = {"end": end.label, "how": trial.how, "results": trial.results}
         return found.advising(shown("patch holds", trial.covered, **facts))
     if trial.blocked:
