@@ -24,6 +24,22 @@ def test_the_estimate_follows_the_first_run_and_is_given_again_when_outgrown(mem
     assert result.runs / 1.25 <= promised <= result.runs * 1.5
 
 
+@pytest.mark.parametrize(
+    ("budget", "too_small"),
+    [
+        ({"max_runs": 4}, True),
+        ({"max_time": "20m"}, True),
+        ({"max_runs": 99, "max_time": "9h"}, False),
+    ],
+)
+def test_the_estimate_says_when_the_budget_allows_less(memory, caplog, budget, too_small):
+    memory.seconds_per_step = 60
+    with caplog.at_level(logging.INFO, "lossbisect"):
+        memory.run([1.0] * 20 + [2.0] * 12, **budget)
+    first = next(line for line in caplog.messages if "more runs are likely" in line)
+    assert ("budget allows less" in first) == too_small
+
+
 def test_a_budget_goes_to_the_release_before_anything_else(memory):
     releases = [1.0] * 5 + [2.0] * 4
     needed = memory.run(releases, max_runs=99, arguments=["first"]).runs

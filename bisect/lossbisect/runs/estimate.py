@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
+import time
 
 from lossbisect.progress import Forecast, duration, passing
 
@@ -14,7 +15,9 @@ _SHORT_SECONDS = 90
 
 
 class Estimate:
-    def __init__(self) -> None:
+    def __init__(self, max_runs: int | None, max_seconds: float | None) -> None:
+        self._max_runs = math.inf if max_runs is None else max_runs
+        self._deadline = time.monotonic() + (max_seconds or math.inf)
         # How many runs are likely in all, and how many of them come after the search proper.
         self._runs = self._later = 0
         self._width = 1
@@ -59,5 +62,7 @@ class Estimate:
         if self._later:
             first = duration(forecast.seconds_left * (left - self._later) / left)
             words += f" The answer comes after {first}, and the rest explain it."
+        if self._runs > self._max_runs or time.monotonic() + forecast.seconds_left > self._deadline:
+            words += " Your budget allows less, so it may end sooner, with what is known by then."
         passing("It takes longer than estimated. " * bool(self._said) + words, forecast)
         self._said = self._runs, total

@@ -54,7 +54,7 @@ class Runner:
         # Probe processes started, and how long the latest of them took.
         self.started = 0
         self.typical_seconds = 0.0
-        self.estimate = Estimate()
+        self.estimate = Estimate(max_runs, max_seconds)
         self.probe, self._executor_on, self._describe = probe, executor_on, describe
         self._executors: dict[str | None, Executor] = {None: self.executor}
         self._jobs: dict[Job, Future[Run]] = {}
