@@ -91,6 +91,14 @@ def test_only_a_release_that_gives_the_good_result_undoes_it(bisect_toy, index, 
 
 
 @pytest.mark.slow
+def test_a_release_on_the_way_that_is_as_far_off_is_not_listed(bisect_toy, index):
+    later = [release(scale=2.0, offset=0.01), release(scale=2.0, offset=1)]
+    index.history([release(), release(scale=2.0), *later])
+    said = advice(bisect_toy("1.0", "1.1"))
+    assert ("On 1.2," in said, "On 1.3," in said) == (False, True)
+
+
+@pytest.mark.slow
 def test_a_second_change_is_given_a_pin_from_before_the_first(bisect_toy, index):
     index.history([release(), release(), release(offset=1), release(offset=1, scale=90.0)])
     index.projects["toy"][1]["yanked"] = True

@@ -185,6 +185,7 @@ def test_the_newest_release_is_tried_on_the_stack_of_its_own_day(index, project,
     advice = " ".join(done.answer["advice"])
     assert "base 2.0" in advice and "Upgrading to 1.2 brings the good numbers back" in advice
     assert done.answer["pin"] == "toy<1.1" and "can't be tried" not in advice
+    assert "Upgrading to 1.2 brings" in (done.out / "report.md").read_text()
 
 
 @pytest.mark.slow

@@ -101,8 +101,8 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     "as measured": _as_measured,
     "nothing newer": "There is no newer {package} than {release} to try.",
     "newer stack": lambda stack, advice: (
-        f"The newest release needs another stack: {stack}. The change shows on that too. "
-        + " ".join(advice_in_words(advice, ""))
+        " ".join(advice_in_words(advice, ""))
+        + f" That is with the packages of its own day ({stack}), which show the change too."
     ),
     "newest won't run": lambda newest, cause: (
         f"The newest, {newest}, can't be tried, since it fails here: {quoted(_first_line(cause))}."

@@ -69,6 +69,7 @@ NUMBER = r"(?:[-+]?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?|nan|inf)"
 # The part after a plus sign is free text, so only torch's own builds keep it.
 VERSION = r"v?\d+(?:\.\d+)*(?:\.?(?:a|b|rc|post|dev)\d*)*(?:\+(?:cpu|xpu|cu\d+|rocm[\d.]+))?"
 _OVER = r"over (the whole run|the first \d+ steps only)"
+_OWN_DAY = r"(\. That is with the packages of its own day, which show the change too)?"
 SENTENCES = (
     f"With the random streams aligned, the numbers (are identical|agree to rounding) {_OVER}",
     rf"The two compute different things: in float\d+ they still differ(, by {NUMBER})?",
@@ -77,13 +78,13 @@ SENTENCES = (
     f"{NUMBER} and the bad side by {NUMBER}",
     "No torch model was seen, so rounding couldn't be measured: any difference counts",
     "Verdict: (carried state|noisy|unseeded)",
-    f"Upgrading to {VERSION} brings the good numbers back(, rounding aside,)? {_OVER}",
-    f"Upgrading doesn't help: {VERSION} still has it",
+    f"Upgrading to {VERSION} brings the good numbers back(, rounding aside,)? {_OVER}{_OWN_DAY}",
+    f"Upgrading doesn't help: {VERSION} still has it{_OWN_DAY}",
     rf"Upgrading doesn't help up to {VERSION}, which still has it\. {VERSION} doesn't run",
     f"On {VERSION}, `(loss|grad_norm)` is off from {VERSION}'s by up to {NUMBER}"
-    rf"\. On {VERSION} it is off by up to {NUMBER}",
-    f"On {VERSION}, `(loss|grad_norm)` is still off from {VERSION}'s by up to {NUMBER}",
-    f"Upgrading to {VERSION} doesn't give all of {VERSION}'s results",
+    rf"\. On {VERSION} it is off by up to {NUMBER}{_OWN_DAY}",
+    f"On {VERSION}, `(loss|grad_norm)` is still off from {VERSION}'s by up to {NUMBER}{_OWN_DAY}",
+    f"Upgrading to {VERSION} doesn't give all of {VERSION}'s results{_OWN_DAY}",
     "Nothing here shows which side is right: the change may be a bug fix",
     r"Runs were stopped after step \d+\. --full runs them whole",
 )

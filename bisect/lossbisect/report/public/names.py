@@ -106,6 +106,7 @@ class Names:
         return name if is_known and name.endswith(("Error", "Exception")) else "an error"
 
     def sentence(self, text: str) -> str | None:
+        text = re.sub(r"(?<=packages of its own day) \([^()]*\)", "", text)  # Some may be private.
         if any(re.fullmatch(rf"{form}\.", text) for form in listed.SENTENCES):
             return text
         text = re.sub(r" Your line is `[^`]*`\.$", "", text)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -149,6 +150,8 @@ def _reached(
         else:
             judge, good = tester.judge, tester.good
             gaps = judge.try_evaluate(judge.symptom.gaps, (good, tester.bad, one))
+            if one != newest and gaps and math.isclose(gaps.before, gaps.after, rel_tol=0.1):
+                continue  # A release on the way that is as far off as the bad one is no news.
             verdict = judge.quick_compare(good, one)
             labels = {"release": one.label, "good": good.label, "bad": tester.bad.label}
             found = found.advising(shown("as measured", None, verdict=verdict, gaps=gaps, **labels))
