@@ -91,6 +91,7 @@ Observation = Literal[
     # Behind the choice of whom to blame.
     "drift",
     "untestable",
+    "not followed",
     "no shared stack",
     "dependencies guilty",
     "dependencies cleared",

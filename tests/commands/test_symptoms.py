@@ -67,6 +67,13 @@ def test_text_beside_a_time_stamp_and_a_librarys_own_messages(bisect_on):
     assert "… the answer is cat`,\n  now `… … the answer is dog`" in done.stdout
 
 
+def test_progress_says_whose_text_a_release_gives(bisect_on):
+    sources = [working(f"return {word!r}") for word in ("cat", "cat", "dog", "dog", "dog")]
+    done = bisect_on("numbers", sources, "--no-explain", script="import toy\nprint(toy.work())\n")
+    assert "1.1: 1 line of text, like 1.0 (" in done.stderr
+    assert "1.2: 1 line of text, like 1.4 (" in done.stderr
+
+
 def test_a_script_that_prints_nothing_steady_is_bad_input(bisect_on):
     script = "import toy, uuid\nprint(uuid.uuid4())\nprint('pid', __import__('os').getpid())\n"
     assert bisect_on("numbers", [FINE, FINE], script=script).code == 2

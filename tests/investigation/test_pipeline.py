@@ -35,6 +35,7 @@ def test_a_release_that_was_seen_to_differ_is_not_grouped_with_its_neighbours(me
     result = memory.run([1.0, 2.0, 2.0, 9.0, 2.0, 2.0])
     assert boundaries(result) == [("1.0", "1.1")]
     assert [entry.group for entry in result.timeline] == ["A", "B", "B", None, "B", "B"]
+    assert result.notes[0].startswith("The results also moved on 1.3,")
 
 
 def test_ends_that_agree_suggest_a_scan(memory):

@@ -92,7 +92,8 @@ def test_no_field_of_any_record_carries_the_users_text(kind):
 @pytest.mark.parametrize(
     ("sentence", "expected"),
     [
-        ("Upgrading doesn't help up to 1.4, which still has it. 1.5 doesn't run.", None),
+        ("Upgrading doesn't help up to 1.4, which still has it. "
+         "1.5 can't be tried with the same packages.", None),
         ("The two compute different things: in float64 they still differ, by 1.2e-03.", None),
         ("The bad side failed in 2 runs of 2, and the other in none: `KeyError: 'zanzibar'`, at "
          "`toy/a.py:7 in f`.", "It fails at `toy/a.py:7 in f`."),

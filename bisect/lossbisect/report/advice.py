@@ -94,7 +94,8 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
         else f"That patch wasn't tried on {end}, where the file has changed around its lines."
     ),
     "still there": lambda newest, following=None: (
-        f"Upgrading doesn't help up to {newest}, which still has it. {following} doesn't run."
+        f"Upgrading doesn't help up to {newest}, which still has it. "
+        f"{following} can't be tried with the same packages."
         if following
         else f"Upgrading doesn't help: {newest} still has it."
     ),

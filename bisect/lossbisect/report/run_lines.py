@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lossbisect.comparison import text
 from lossbisect.comparison.difference import differ
 from lossbisect.comparison.metrics import metrics_of
 from lossbisect.comparison.shifts import largest_shifts
@@ -20,6 +21,8 @@ class RunLines:
         self._symptom = symptom
         # The first few candidates that ran, each with its longest run. The ends are among them.
         self._earliest: dict[str, Trace] = {}
+        # For a probe that gives no numbers, the first run of each end.
+        self._texts: dict[str, Run] = {}
         # A failure is quoted once.
         self._first_to_fail: dict[str, str] = {}
 
@@ -49,9 +52,18 @@ class RunLines:
         if job.experiment.mode.is_costed:
             return ", ".join(size.reading(one.metric, one.values[0]) for one in trace.series)
         if not trace.series:
-            return _count(len(run.text.lines), "line") + " of text"
+            return self._text_of(job.candidate.label, run)
         extent = _count(trace.last_step, "step") if trace.last_step > 1 else "runs to its end"
         return self._what_moved(job.candidate.label, trace) or extent
+
+    def _text_of(self, label: str, run: Run) -> str:
+        words = _count(len(run.text.lines), "line") + " of text"
+        if len(self._texts) < 2:
+            self._texts.setdefault(label, run)
+        for name, end in self._texts.items() if label not in self._texts else ():
+            if not text.at_first_sight((end, run), None).first:
+                return f"{words}, like {name}"
+        return words
 
     def _what_moved(self, label: str, trace: Trace) -> str:
         """Of what tells the ends apart, as far as this run went."""

@@ -282,6 +282,10 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     "agree when seeded": "Processes differ, and agree once every draw is seeded.",
     "relative to": "Errors are relative to {label}, which is the plain model.",
     "drift": "The drift from {since} passes the tolerance here, by small steps.",
+    "not followed": lambda labels: (
+        f"The results also moved on {listed(labels)}, by a change that the search didn't follow. "
+        "`lossbisect scan` finds every change."
+    ),
     "untestable": lambda label, cause: f"{label} can't be tested: {quoted(cause)}",
     "no shared stack": "No release here runs on both stacks, so the stack may be the cause just "
     "as well.",

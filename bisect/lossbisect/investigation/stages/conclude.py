@@ -100,14 +100,17 @@ def conclude_search(ends: Ends, findings: Sequence[Finding], guess: Finding | No
         metric = "loss" if verdict.step and "loss" in moved else verdict.difference.metric
         conclusion = replace(conclusion, shifts=_shifts(ends), shared_metric=metric)
     if verdict.agrees or verdict.relation == "unsure":
-        remarks = judge.try_evaluate(judge.symptom.remarks, line.ends) or ()
-        conclusion = replace(conclusion, remarks=tuple(remarks))
+        on_the_ends = judge.try_evaluate(judge.symptom.remarks, line.ends) or ()
+        conclusion = replace(conclusion, remarks=tuple(on_the_ends))
     if guess and guess.announced and not judge.oracle.halted:
         answer = None if conclusion.answer is None else conclusion.changes[conclusion.answer]
         if not (answer and answer.names_a_release and answer.arrives_at == guess.bad):
             conclusion = replace(conclusion, corrects=guess)
     if len(line.candidates) > 2 and not verdict.blocked:
-        return replace(conclusion, timeline=_timeline(judge, line, conclusion.changes))
+        timeline = _timeline(judge, line, conclusion.changes)
+        odd = [entry.label for entry in timeline if entry.state == "tested" and not entry.group]
+        remarks = [shown("not followed", labels=odd)] if odd else []
+        return replace(conclusion, timeline=timeline, remarks=(*conclusion.remarks, *remarks))
     return replace(conclusion, remarks=(*conclusion.remarks, *_untestable(judge, findings)))
 
 

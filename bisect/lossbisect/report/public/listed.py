@@ -80,7 +80,8 @@ SENTENCES = (
     "Verdict: (carried state|noisy|unseeded)",
     f"Upgrading to {VERSION} brings the good numbers back(, rounding aside,)? {_OVER}{_OWN_DAY}",
     f"Upgrading doesn't help: {VERSION} still has it{_OWN_DAY}",
-    rf"Upgrading doesn't help up to {VERSION}, which still has it\. {VERSION} doesn't run",
+    rf"Upgrading doesn't help up to {VERSION}, which still has it\. "
+    f"{VERSION} can't be tried with the same packages",
     f"On {VERSION}, `(loss|grad_norm)` is off from {VERSION}'s by up to {NUMBER}"
     rf"\. On {VERSION} it is off by up to {NUMBER}{_OWN_DAY}",
     f"On {VERSION}, `(loss|grad_norm)` is still off from {VERSION}'s by up to {NUMBER}{_OWN_DAY}",
