@@ -131,6 +131,15 @@ def test_a_crash_that_only_the_recorder_causes_is_not_the_releases(planted):
 
 
 @pytest.mark.slow
+def test_a_crash_is_tried_without_the_recorder_once_for_all_releases(planted, shared):
+    recorded = "torch.nn.Module.__call__.__module__.startswith('lossbisect')"
+    crash = {"before": f"print({recorded}, file=open('{shared}/crashes', 'a'), flush=True); 1 / 0"}
+    planted(crash, crash, crash, {"mix": "2 * x"}, more=["--no-explain", "--jobs=1"])
+    crashes = (shared / "crashes").read_text().split()
+    assert (crashes.count("True") >= 3, crashes.count("False")) == (True, 1)
+
+
+@pytest.mark.slow
 def test_code_that_runs_only_in_a_worker_is_proved(planted, project):
     (project / "train.py").write_text(
         "import torch, planted\nrows = [torch.ones(2)] * 2\n"

@@ -93,6 +93,18 @@ def test_a_fault_of_our_own_costs_the_script_and_nothing_else(search, monkeypatc
     assert again.answer == done.answer and not script.exists()
 
 
+@pytest.mark.slow
+def test_the_script_finds_where_later_releases_stop_running(search, index):
+    library = [LIBRARY.format(margin=margin, odd=1, even=1) for margin in (1.0, 2.0)]
+    index.history([library[0], *library[1:] * 4, *["import absent"] * 9], name="xgboost")
+    done = search([{}, {}])
+    assert "doesn't help up to 1.4, which still has it. 1.5 can't" in " ".join(
+        done.answer["advice"]
+    )
+    ran = {run.name.partition("-")[0] for run in (done.out / "runs").iterdir()}
+    assert ran == {"1.0", "1.1", "1.4", "1.5", "1.13"}
+
+
 def test_a_decoy_in_the_script_leaves_the_answer_to_the_job(search):
     """The script's account is an even number, and the job's an odd one."""
     decoy = {"even": 3.0}

@@ -55,6 +55,19 @@ class Guide:
                 return [boundary.first_bad for boundary in move.found]
         return []
 
+    def first_to_fail(self, candidates: Sequence[Candidate]) -> list[int]:
+        """The position from which the script doesn't run, if it doesn't on the last."""
+
+        def relate(_: int, index: int, *__: object) -> Outcome:
+            (output,) = self.scripts.output(self.script, [candidates[index]])
+            return "differ" if output.failed else "agree"
+
+        with dispensable():
+            if relate(0, len(candidates) - 1) == "differ":
+                move, _ = bisect(len(candidates), relate, first_only=True)
+                return [boundary.first_bad for boundary in move.found]
+        return []
+
     def trials(
         self, good: Candidate, bad: Candidate, candidates: Sequence[Candidate]
     ) -> list[Trial] | None:

@@ -60,6 +60,8 @@ class Runner:
         self._jobs: dict[Job, Future[Run]] = {}
         # Failures that aren't stored still hold for this invocation, at their length and beyond.
         self._failed: dict[str, tuple[float, Run]] = {}
+        # The causes of crashes that were seen without the recorder too.
+        self._not_the_recorders: set[str] = set()
         self._shown: set[tuple[str, Path | None]] = set()
         # Every run of this invocation, also those that only bore out a stored one.
         self.made: list[Run] = []
@@ -229,8 +231,11 @@ class Runner:
         plain = Mode(deterministic=task.probe.deterministic)
         if not crashed or task.experiment.mode != plain or task.environment.patch:
             return None
+        assert run.failure
+        if run.failure.cause in self._not_the_recorders:
+            return None
         # While edits are being looked for, half of the runs stop at a name of the user's.
-        origin = run.failure.origin if run.failure else None
+        origin = run.failure.origin
         if EDITS in task.probe.variables and origin and origin.missing:
             return None
         # Nothing else stops a bare run, which only has to get past the crash. It has no stored
@@ -239,7 +244,6 @@ class Runner:
         bare = replace(task, probe=probe, experiment=Experiment(Mode(bare=True)), must_import=False)
         with self.store.draft() as folder:
             failure = self._counted(executor, bare, folder).failure
-        assert run.failure
         if failure is None or failure.kind == "usage":
             cause = f"it runs by itself, but lossbisect's recorder breaks it: {run.failure.cause}"
             hint = "The release is not at fault. Please report this as a bug in lossbisect."
@@ -248,6 +252,8 @@ class Runner:
             cause = f"{run.failure.cause} (without lossbisect's recorder, {failure.cause})"
             hint = "If the probe runs without lossbisect, please report this as a bug in it."
             return Failure("ours", cause, hint)
+        if failure.origin:  # Without a traceback, unlike crashes have the same cause.
+            self._not_the_recorders.add(failure.cause)
         return None
 
     def _counted(self, executor: Executor, task: Task, folder: Path, alone: bool = False) -> Run:

@@ -83,7 +83,7 @@ def _on_its_stack(
                 return None
     except Untestable:
         return None
-    log.info("%s doesn't run on what is held. Trying %s", newest.version, stack.describe())
+    log.info("Trying %s again, with the packages of its own day", newest.version)
     if _obstacle(gap.tester, last) or (verdict := judge.compare(good, bad)).relation != "diverged":
         return None
     tester = CureTester(judge.targeting(verdict), good, bad, package)
@@ -110,7 +110,8 @@ def _searched(
     """`line` is the bad release and all those after the user's."""
     following = None
     if _obstacle(tester, line[-1]):
-        last, first = _first(line, lambda release: bool(_obstacle(tester, release)))
+        failing = tester.guide.first_to_fail(line) if tester.guide else []
+        last, first = _first(line, lambda release: bool(_obstacle(tester, release)), failing)
         line, following = line[: last + 1], line[first].label
     bad, newest = line[0], line[-1]
     if newest == bad:
