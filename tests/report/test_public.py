@@ -100,9 +100,9 @@ def test_no_field_of_any_record_carries_the_users_text(kind):
         ("The bad side failed in 2 runs of 2, and the other in none: `KeyError`, at "
          "`zanzibar/a.py:7 in f`.", ""),
         ("Upgrading doesn't help: 1.4+zanzibar still has it.", ""),
-        ("Upgrading doesn't help: 1.4 still has it. That is with the packages of its own day "
-         "(zanzibar 2.0), which show the change too.", "Upgrading doesn't help: 1.4 still has it. "
-         "That is with the packages of its own day, which show the change too."),
+        ("Upgrading doesn't help: 1.4 still has it. That was tried with the packages of its "
+         "own day (zanzibar 2.0).", "Upgrading doesn't help: 1.4 still has it. "
+         "That was tried with the packages of its own day."),
         ("A printed line was `zanzibar`, and is now `b`.", ""),
         ("Upgrading doesn't help: 1.4 still has it. But in a way that nobody has listed.", ""),
     ],

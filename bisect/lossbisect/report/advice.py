@@ -103,7 +103,7 @@ _WORDS: dict[Claim, str | Callable[..., str]] = {
     "nothing newer": "There is no newer {package} than {release} to try.",
     "newer stack": lambda stack, advice: (
         " ".join(advice_in_words(advice, ""))
-        + f" That is with the packages of its own day ({stack}), which show the change too."
+        + f" That was tried with the packages of its own day ({stack})."
     ),
     "newest won't run": lambda newest, cause: (
         f"The newest, {newest}, can't be tried, since it fails here: {quoted(_first_line(cause))}."

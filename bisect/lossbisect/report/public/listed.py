@@ -69,7 +69,7 @@ NUMBER = r"(?:[-+]?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?|nan|inf)"
 # The part after a plus sign is free text, so only torch's own builds keep it.
 VERSION = r"v?\d+(?:\.\d+)*(?:\.?(?:a|b|rc|post|dev)\d*)*(?:\+(?:cpu|xpu|cu\d+|rocm[\d.]+))?"
 _OVER = r"over (the whole run|the first \d+ steps only)"
-_OWN_DAY = r"(\. That is with the packages of its own day, which show the change too)?"
+_OWN_DAY = r"(\. That was tried with the packages of its own day)?"
 SENTENCES = (
     f"With the random streams aligned, the numbers (are identical|agree to rounding) {_OVER}",
     rf"The two compute different things: in float\d+ they still differ(, by {NUMBER})?",
