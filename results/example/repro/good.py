@@ -50,5 +50,5 @@ launch(
     script='lossbisect_probes/builtin/reward_model.py',
     arguments=[],
     variables={},
-    defaults={'PYTHONHASHSEED': '0', 'WANDB_MODE': 'disabled', 'OMP_NUM_THREADS': '2', 'CUDA_VISIBLE_DEVICES': ''},
+    defaults={'PYTHONHASHSEED': '0', 'OMP_NUM_THREADS': '2', 'CUDA_VISIBLE_DEVICES': ''},
 )

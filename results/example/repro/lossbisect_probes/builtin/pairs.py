@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import json
@@ -47,12 +46,7 @@ def _decode(raw: bytes) -> str:
         # Despite its home, this knows any text that starts with a byte-order mark or with ASCII.
         text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError:
-        text = raw.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
-        # Western text in Excel's code page has lone accents; other code pages make runs of them.
-        if re.search(r"\ufffd|[^\x00-\x7f]{4}|Ã[^\x00-\x7f]", text):
-            raise ValueError(
-                "not text in a known encoding; save it as UTF-8 JSONL or CSV"
-            ) from None
+        raise ValueError("not UTF-8 text; save it as UTF-8 JSONL or as CSV UTF-8") from None
     if "\0" in text:
         raise ValueError("not a text file; save it as JSONL or CSV")
     return re.sub(r"\r+\n?", "\n", text).rstrip("\x1a")
