@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import textwrap
 
 from lossbisect.report import markup
@@ -21,7 +22,8 @@ def file_text(script: MinimalScript) -> str:
         "This prints other numbers after an upgrade. It needs no download, no file and no GPU.",
         "Its data is made up, and the last digits vary with the processor.",
     ]
-    lines = [*opening, *_way_to_run("Before", script.good), *_way_to_run("After", script.bad)]
+    before = _way_to_run("Before", script.good, script.bad)
+    lines = [*opening, *before, *_way_to_run("After", script.bad, script.good)]
     comment = "".join(f"# {line}".rstrip() + "\n" for line in "\n".join(lines).splitlines())
     return f"{comment}\n{script.source}"
 
@@ -34,8 +36,16 @@ def section(script: MinimalScript) -> str:
     return f"### Minimal script\n\n{claim}\n\n{markup.fenced(file_text(script).rstrip(), 'python')}"
 
 
-def _way_to_run(title: str, side: MinimalSide) -> list[str]:
+def _way_to_run(title: str, side: MinimalSide, other: MinimalSide) -> list[str]:
     packages = ",".join(side.packages)
     command = f"uv run --no-project --python {side.python} --with {packages} {FILE}"
-    printed = (textwrap.shorten(line, _WIDTH, placeholder=" ...") for line in side.printed)
+    printed = (_shortened(line, other) for line in side.printed)
     return ["", f"{title}:", f"  $ {command}", *(f"  {line}" for line in printed)]
+
+
+def _shortened(line: str, other: MinimalSide) -> str:
+    """A long line keeps the part where it begins to differ from the other side's."""
+    shared = max((len(os.path.commonprefix([line, one])) for one in other.printed), default=0)
+    if len(line) > _WIDTH and _WIDTH // 2 < shared < len(line):
+        line = "..." + line[max(0, line.rfind(" ", 0, shared - _WIDTH // 4)) :]
+    return textwrap.shorten(line, _WIDTH, placeholder=" ...")

@@ -126,6 +126,7 @@ def _proved_draft(scripts: Scripts, judge: Judge, found: Finding) -> tuple[str, 
     restored = tester.patched(Patch(found.proof.patch, "the proved code restored"))
     candidates = found.good, found.bad, restored
     sides = _Sides(scripts, candidates, 0 if found.is_rounding else _ROUNDING)
+    drafts = _with_other_seeds(drafts)
     for draft, outputs in zip(drafts, scripts.outputs(drafts, candidates), strict=True):
         if shown := sides.shown(outputs):
             # One line is enough: the first that shows it plainly.
@@ -163,6 +164,12 @@ def _drafts(run: Run) -> list[str]:
     file = run.folder / "artifacts" / DRAFTS_FILE if run.folder else None
     drafts = json.loads(file.read_text("utf-8")) if file and file.is_file() else []
     return [without(draft, ()) for draft in drafts if "print(" in draft]
+
+
+def _with_other_seeds(drafts: Sequence[str]) -> list[str]:
+    """A coarse result, such as the chosen tokens, shows a change only on some weights and data."""
+    reseeded = (one.replace("seed(0)", f"seed({seed})") for seed in range(4) for one in drafts)
+    return list(dict.fromkeys(reseeded))
 
 
 def _failing(*outputs: Output) -> set[Part]:
