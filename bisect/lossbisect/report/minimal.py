@@ -45,7 +45,8 @@ def _way_to_run(title: str, side: MinimalSide, other: MinimalSide) -> list[str]:
 
 def _shortened(line: str, other: MinimalSide) -> str:
     """A long line keeps the part where it begins to differ from the other side's."""
-    shared = max((len(os.path.commonprefix([line, one])) for one in other.printed), default=0)
+    starts = (os.path.commonprefix([line, one]) for one in other.printed)  # noqa: RUF071 (no paths)
+    shared = max(map(len, starts), default=0)
     if len(line) > _WIDTH and _WIDTH // 2 < shared < len(line):
         line = "..." + line[max(0, line.rfind(" ", 0, shared - _WIDTH // 4)) :]
     return textwrap.shorten(line, _WIDTH, placeholder=" ...")
