@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import filecmp
 import functools
 import hashlib
 import os
@@ -67,12 +68,30 @@ def hub_models(paths: Iterable[str]) -> dict[str, str]:
     """The commit that was read of each model and data set on the hub."""
     found: dict[str, str] = {}
     for folder, used in _hub_repositories(paths).items():
-        name = os.path.basename(folder).removeprefix("models--").replace("--", "/")
+        name = _name_on_the_hub(folder)
         # Files that only compiled code opens show no snapshot, but their branch was looked up.
         for commit in (*used.snapshots, *used.refs.values()):
             found.setdefault(name, commit)
         found |= {f"{name} ({ref})": at for ref, at in used.refs.items() if at != found[name]}
     return found
+
+
+def have_the_same_files(model: str, commits: tuple[str, str], paths: Iterable[str]) -> bool:
+    """Whether the cache holds the same of both, as after a commit that only edits the README."""
+    for folder in _hub_repositories(paths):
+        if _name_on_the_hub(folder) == model.partition(" ")[0]:
+            old, new = (Path(folder, "snapshots", commit) for commit in commits)
+            names, others = (
+                {file.relative_to(root) for file in root.rglob("*") if not file.is_dir()}
+                for root in (old, new)
+            )
+            alike, _, _ = filecmp.cmpfiles(old, new, list(map(str, names)), shallow=False)
+            return 0 < len(alike) == len(names) == len(others)
+    return False
+
+
+def _name_on_the_hub(folder: str) -> str:
+    return os.path.basename(folder).removeprefix("models--").replace("--", "/")
 
 
 @dataclass

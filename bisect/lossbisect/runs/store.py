@@ -119,7 +119,9 @@ class Store:
             if any(Path(path).is_relative_to(folder) for folder in own) and not os.path.isdir(path)
         }
         for name, signature in {**watched, **run.models}.items():
-            if self._inputs.setdefault(name, signature) != signature:
+            first = self._inputs.setdefault(name, signature)
+            both = first, signature
+            if first != signature and not inputs.have_the_same_files(name, both, run.inputs):
                 raise SetupError(
                     f"{name} changed between two runs, so their numbers can't be compared.",
                     "Run the same command again, and leave it unchanged until the end.",
