@@ -2,7 +2,7 @@
 
 import pytest
 
-from lossbisect.runs.inputs import hub_models, sign_files, signature
+from lossbisect.runs.inputs import have_the_same_files, hub_models, sign_files, signature
 
 OLD, NEW = "a" * 40, "b" * 40
 
@@ -33,6 +33,25 @@ def test_a_run_is_stale_if_its_branch_moved_before_it_ended(write):
     config = write(f"hf/hub/models--a--b/snapshots/{OLD}/config.json")
     assert hold(sign_files([config, write("hf/hub/models--a--b/refs/main", OLD)], "/project/"))
     assert not hold(sign_files([config, write("hf/hub/models--a--b/refs/main", NEW)], "/project/"))
+
+
+@pytest.mark.parametrize(
+    ("files", "same"),
+    [
+        ({"config.json": "a", "onnx/model": "b"}, True),
+        ({"config.json": "a", "onnx/model": "c"}, False),
+        ({"config.json": "a"}, False),
+        ({"config.json": "a", "onnx/model": "b", "generation_config.json": ""}, False),
+        ({}, False),
+    ],
+)
+def test_two_commits_of_a_model_are_alike_only_if_all_their_files_are(write, files, same):
+    for commit, held in ((OLD, {"config.json": "a", "onnx/model": "b"}), (NEW, files)):
+        for name, text in held.items():
+            write(f"hub/models--a--b/snapshots/{commit}/{name}", text)
+    read = [write("hub/models--a--b/refs/main", NEW)]
+    assert have_the_same_files("a/b", (OLD, NEW), read) == same
+    assert not have_the_same_files("a/c", (OLD, NEW), read)
 
 
 def test_a_data_set_is_held_to_its_revision_like_a_model(write):
